@@ -1,0 +1,49 @@
+# tfx::tfx is the headers alone. tfx::compiled builds their `-inl.hpp` definitions once, as a static library.
+
+# Warnings for tfx's own targets. They never reach a user's.
+function(tfx_add_warnings target)
+  target_compile_options(${target} PRIVATE -Wall -Wextra -Wconversion $<$<BOOL:${TFX_WARNINGS_AS_ERRORS}>:-Werror>)
+endfunction()
+
+add_library(tfx_headers INTERFACE)
+target_include_directories(tfx_headers INTERFACE ${PROJECT_SOURCE_DIR}/include)
+target_compile_features(tfx_headers INTERFACE cxx_std_20)
+target_link_libraries(tfx_headers INTERFACE Boost::mp11 fmt::fmt Threads::Threads)
+if(TFX_FAMILIES)
+  list(JOIN TFX_FAMILIES "," families)
+  target_compile_definitions(tfx_headers INTERFACE "TFX_FAMILIES=${families}")
+endif()
+
+add_library(tfx_header_only INTERFACE)
+add_library(tfx::tfx ALIAS tfx_header_only)
+target_link_libraries(tfx_header_only INTERFACE tfx_headers hwy::hwy PCRE2::8BIT nlohmann_json::nlohmann_json)
+if(TARGET utf8proc::utf8proc)
+  target_link_libraries(tfx_header_only INTERFACE utf8proc::utf8proc)
+  target_compile_definitions(tfx_header_only INTERFACE TFX_HAVE_UTF8PROC)
+endif()
+
+# One translation unit per folder, and one for the kernels.
+file(GLOB_RECURSE definitions CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/include/*-inl.hpp)
+set(units kernels)
+foreach(header IN LISTS definitions)
+  string(REGEX REPLACE "^tfx/([a-z]+)/.*" "\\1" unit ${header})
+  if(header MATCHES "kernels-inl")
+    set(unit kernels)
+  endif()
+  list(APPEND units ${unit})
+  string(APPEND ${unit}_source "#include <${header}>\n")
+endforeach()
+list(REMOVE_DUPLICATES units)
+
+add_library(tfx_compiled STATIC EXCLUDE_FROM_ALL)
+add_library(tfx::compiled ALIAS tfx_compiled)
+foreach(unit IN LISTS units)
+  file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/compiled/${unit}.cpp CONTENT "${${unit}_source}")
+  target_sources(tfx_compiled PRIVATE ${PROJECT_BINARY_DIR}/compiled/${unit}.cpp)
+endforeach()
+set_target_properties(tfx_compiled PROPERTIES OUTPUT_NAME tfx POSITION_INDEPENDENT_CODE ON)
+target_compile_definitions(tfx_compiled PUBLIC TFX_COMPILED)
+target_link_libraries(tfx_compiled PUBLIC tfx_headers PRIVATE tfx_header_only)
+tfx_add_warnings(tfx_compiled)
+# Unoptimised kernels are a hundred times slower, which would make a host's debug build useless.
+set_source_files_properties(${PROJECT_BINARY_DIR}/compiled/kernels.cpp PROPERTIES COMPILE_OPTIONS -O2)

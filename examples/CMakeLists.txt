@@ -1,0 +1,26 @@
+function(tfx_add_example name)
+  add_executable(${name} ${ARGN})
+  tfx_add_warnings(${name})
+endfunction()
+
+# The commands, as a library, so that a program with families of its own can offer them too.
+add_library(tfx_cli STATIC
+  cli/arguments.cpp cli/bench.cpp cli/files.cpp cli/generate.cpp cli/http.cpp cli/hub.cpp cli/inspect.cpp cli/perplexity.cpp)
+target_include_directories(tfx_cli PUBLIC .)
+target_link_libraries(tfx_cli PUBLIC tfx::compiled PRIVATE CLI11::CLI11 CURL::libcurl nlohmann_json::nlohmann_json)
+tfx_add_warnings(tfx_cli)
+
+tfx_add_example(tfx_command cli/main.cpp)
+target_link_libraries(tfx_command PRIVATE tfx_cli)
+set_target_properties(tfx_command PROPERTIES OUTPUT_NAME tfx)
+
+tfx_add_example(tfx-gpt2 gpt2/main.cpp)
+target_link_libraries(tfx-gpt2 PRIVATE tfx_cli)
+
+tfx_add_example(tfx-minimal minimal/main.cpp minimal/answer.cpp)
+target_link_libraries(tfx-minimal PRIVATE tfx::tfx)
+
+set(TFX_DEMO_MODEL hf:HuggingFaceTB/SmolLM2-135M-Instruct CACHE STRING "The model that the demo runs")
+add_custom_target(demo
+  COMMAND tfx_command run -m ${TFX_DEMO_MODEL} --quant Q8_0 --temp 0 -n 200 -p "Why is the sky blue?"
+  USES_TERMINAL VERBATIM)

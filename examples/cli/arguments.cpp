@@ -1,0 +1,179 @@
+// The grammar of the command line. Flags follow llama.cpp's.
+
+#include <CLI/CLI.hpp>
+
+#include "cli/commands.hpp"
+#include "cli/files.hpp"
+
+namespace cli {
+namespace {
+
+CLI::Range at_least(int64_t least) { return {least, int64_t{UINT32_MAX}, least == 0 ? "COUNT" : "POSITIVE"}; }
+
+CLI::Option* add_model_name(CLI::App& command, ModelArguments& model) {
+  return command
+      .add_option("-m,--model", model.name, "A GGUF file, a Hugging Face folder, or hf:OWNER/REPO[:FILE or QUANT]")
+      ->required();
+}
+
+CLI::App& add_model_command(CLI::App& app, const char* name, const char* description, ModelArguments& model) {
+  CLI::App& command = *app.add_subcommand(name, description);
+  std::vector<std::string> writable;
+  for (const tfx::Format format : tfx::Format::all()) {
+    if (format.can_encode()) writable.emplace_back(format.name());
+  }
+  add_model_name(command, model);
+  command
+      .add_option_function<std::string>(
+          "--quant", [&](const std::string& format) { model.options.quantize = tfx::Format::named(format); },
+          "Quantise float weights as they load")
+      ->check(CLI::IsMember(writable, CLI::ignore_case));
+  command.add_option("-c,--ctx-size", model.options.context, "The longest sequence; 0 is the model's own")
+      ->check(at_least(0));
+  command.add_option("-t,--threads", model.options.threads, "0 is as many as this process may use")
+      ->check(CLI::Range(size_t{0}, tfx::ThreadPool::max_threads));
+  command.add_option("-b,--batch-size", model.batch, "Tokens in a step")->check(at_least(1))->capture_default_str();
+  command.add_option("--simd", model.options.simd, "The SIMD target; the default is the best")
+      ->check(CLI::IsMember(tfx::simd_targets()));
+  command.add_flag_callback(
+      "--no-repack", [&] { model.options.repack = false; }, "Run from the mapped file: slow, but it needs no memory");
+  return command;
+}
+
+void add_generation(CLI::App& command, GenerateArguments& arguments) {
+  tfx::Sampling& sampling = arguments.options.sampling;
+  const CLI::Range probability(0.0, 1.0), or_minus_one(int64_t{-1}, INT64_MAX, "COUNT");
+  // -1 converts to the largest size, which means no limit.
+  const auto limit = [](size_t& target) { return [&target](int64_t value) { target = static_cast<size_t>(value); }; };
+  command
+      .add_option_function<int64_t>("-n,--predict,--n-predict", limit(arguments.options.max_tokens),
+                                    "The most tokens in an answer; -1 is no limit")
+      ->check(or_minus_one);
+  command.add_option("--temp,--temperature", sampling.temperature, "0 always takes the best token")
+      ->check(CLI::NonNegativeNumber)
+      ->capture_default_str();
+  command.add_option("--top-k", sampling.top_k, "0 keeps all")->check(at_least(0))->capture_default_str();
+  command.add_option("--top-p", sampling.top_p)->check(probability)->capture_default_str();
+  command.add_option("--min-p", sampling.min_p)->check(probability)->capture_default_str();
+  command.add_option("--repeat-penalty", sampling.repeat_penalty)->check(CLI::PositiveNumber)->capture_default_str();
+  command.add_option("--frequency-penalty", sampling.frequency_penalty)->capture_default_str();
+  command.add_option("--presence-penalty", sampling.presence_penalty)->capture_default_str();
+  command
+      .add_option_function<int64_t>("--repeat-last-n", limit(sampling.penalty_window),
+                                    "The tokens that penalties count; -1 is all")
+      ->check(or_minus_one)
+      ->default_str("64");
+  command
+      .add_option_function<int64_t>(
+          "-s,--seed",
+          [&](int64_t seed) { sampling.seed = seed < 0 ? std::nullopt : std::optional(static_cast<uint64_t>(seed)); },
+          "-1 is random")
+      ->check(or_minus_one);
+  command.add_option("--system-prompt,--system", arguments.chat.system, "The system message");
+  command.add_option("--chat-template-file", arguments.template_file, "A Jinja template in place of the model's");
+  command.add_option("--chat-template-kwargs", arguments.chat.variables, "A JSON object of variables for the template");
+}
+
+/// Text given directly or in a file; one of the two.
+void add_text(CLI::App& command, std::string& text, std::string& file) {
+  CLI::App& source = *command.add_option_group("Text");
+  source.add_option("-p,--prompt", text, "The text itself");
+  source.add_option("-f,--file", file, "A file that holds it; - is stdin");
+  source.require_option(1);
+}
+
+void add_bench(CLI::App& command, BenchArguments& arguments) {
+  const auto add_list = [&](const char* names, std::vector<size_t>& values, int64_t least, const char* description) {
+    command.add_option(names, values, description)->delimiter(',')->check(at_least(least))->capture_default_str();
+  };
+  add_list("-p,--n-prompt", arguments.prompts, 0, "Tokens to prefill");
+  add_list("-n,--n-gen", arguments.generations, 0, "Tokens to decode");
+  add_list("-d,--n-depth", arguments.depths, 0, "Tokens already in the cache");
+  add_list("--parallel", arguments.sequences, 1, "Sequences that decode together");
+  command.add_option("-r,--repetitions", arguments.repetitions)->check(at_least(1))->capture_default_str();
+  command.add_option("-o,--output", arguments.output)->check(CLI::IsMember({"md", "json"}))->capture_default_str();
+  command.add_flag("--profile", arguments.profile, "Show where the time goes, by policy");
+  command.add_flag("--ceilings", arguments.ceilings, "Measure this machine's bandwidth and int8 rate; needs no model");
+  command.get_option("-m")->required(false);
+}
+
+void add_perplexity(CLI::App& command, PerplexityArguments& arguments) {
+  command.add_option("-f,--file", arguments.text_file, "The text");
+  command.add_option("--chunks", arguments.chunks, "The most chunks to score")->check(at_least(1));
+  CLI::Option* base = command.add_option("--kl-divergence-base,--save-all-logits", arguments.base_file,
+                                         "Where to save the log-probabilities");
+  command.add_flag("--kl-divergence", arguments.compare, "Compare with that file, on its text, and do not write it")
+      ->needs(base);
+  command.get_option("-c")->description("Tokens in a chunk; 0 is 512");
+}
+
+int parse_and_run(int argc, char** argv, const Families& families) {
+  CLI::App app("Runs language models.");
+  app.require_subcommand(1);
+  app.set_version_flag("--version", std::string(tfx::version));
+  ModelArguments model{families};
+
+  GenerateArguments generation;
+  CLI::App& run_command = add_model_command(app, "run", "Stream an answer", model);
+  add_text(run_command, generation.prompt, generation.prompt_file);
+  add_generation(run_command, generation);
+  run_command.add_flag("--raw", generation.raw, "Continue the text, without the chat template");
+  run_command.callback([&] { run(model, generation); });
+
+  CLI::App& chat_command = add_model_command(app, "chat", "Hold a conversation", model);
+  add_generation(chat_command, generation);
+  chat_command.callback([&] { chat(model, generation); });
+
+  add_model_command(app, "info", "Describe a model", model).callback([&] { info(model); });
+
+  CLI::App& tokenize_command = *app.add_subcommand("tokenize", "Print a text's token ids");
+  std::string text, input_file, output_file;
+  add_model_name(tokenize_command, model);
+  add_text(tokenize_command, text, input_file);
+  tokenize_command.callback([&] { tokenize(model, input_file.empty() ? text : read_bytes(input_file)); });
+
+  CLI::App& logits_command = add_model_command(app, "logits", "Write the float32 logits of every position", model);
+  logits_command.add_option("--tokens", input_file, "A file of token ids")->required();
+  logits_command.add_option("-o,--output", output_file)->required();
+  logits_command.callback([&] { logits(model, input_file, output_file); });
+
+  BenchArguments bench_arguments;
+  CLI::App& bench_command = add_model_command(app, "bench", "Measure prefill and decode speed", model);
+  add_bench(bench_command, bench_arguments);
+  bench_command.callback([&] {
+    if (model.name.empty() && !bench_arguments.ceilings) throw CLI::RequiredError("--model");
+    bench(model, bench_arguments);
+  });
+
+  PerplexityArguments scoring;
+  CLI::App& perplexity_command =
+      add_model_command(app, "perplexity", "Measure perplexity, and KL divergence from saved logits", model);
+  add_perplexity(perplexity_command, scoring);
+  perplexity_command.callback([&] {
+    if (scoring.text_file.empty() && !scoring.compare) throw CLI::RequiredError("--file");
+    perplexity(model, scoring);
+  });
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : 2;
+  }
+  emit("");
+  return 0;
+}
+
+}  // namespace
+
+int main(int argc, char** argv, const Families& families) {
+  try {
+    return parse_and_run(argc, argv, families);
+  } catch (const std::bad_alloc&) {
+    fmt::print(stderr, "error: out of memory\n");
+  } catch (const std::exception& error) {
+    fmt::print(stderr, "error: {}\n", error.what());
+  }
+  return 1;
+}
+
+}  // namespace cli

@@ -1,0 +1,170 @@
+// `bench` times what llama-bench does: random tokens, logits for the last of a prompt and for every decoded token, and
+// no loading, tokenising or sampling.
+
+#include <nlohmann/json.hpp>
+#include <random>
+
+#include "cli/commands.hpp"
+#include "cli/files.hpp"
+
+namespace cli {
+namespace {
+
+struct Test {
+  size_t prompt, generated, depth, sequences;
+
+  double tokens() const { return static_cast<double>(prompt + generated * sequences); }
+  std::string name() const {
+    return (prompt > 0 ? fmt::format("pp{}", prompt) : fmt::format("tg{}", generated)) +
+           (depth > 0 ? fmt::format(" @ d{}", depth) : "") + (sequences > 1 ? fmt::format(" x {}", sequences) : "");
+  }
+};
+
+struct Result {
+  Test test;
+  std::vector<double> rates{};  // tokens/s
+  tfx::Profile profile{};
+  double seconds = 0;
+
+  double mean() const { return std::accumulate(rates.begin(), rates.end(), 0.0) / static_cast<double>(rates.size()); }
+  double deviation() const {
+    double squares = 0;
+    for (const double rate : rates) squares += (rate - mean()) * (rate - mean());
+    return std::sqrt(squares / std::max(1.0, static_cast<double>(rates.size()) - 1));
+  }
+};
+
+class Bench {
+ public:
+  Bench(const tfx::Model& model, std::shared_ptr<tfx::ThreadPool> pool, size_t batch)
+      : engine_(model, std::move(pool)), batch_(batch) {}
+
+  void set_depth(size_t depth) {
+    if (!sequences_.empty() && sequences_[0].size() == depth) return;
+    sequences_.assign(1, tfx::Sequence(engine_.model()));
+    prefill(depth, {});
+    sequences_[0].checkpoint();
+  }
+
+  Result measure(const Test& test, size_t repetitions, bool profile) {
+    set_depth(test.depth);
+    sequences_.resize(test.sequences, tfx::Sequence(sequences_[0]));
+    Result result{test};
+    run({std::min(test.prompt, batch_), std::min<size_t>(test.generated, 1), test.depth, test.sequences},
+        {});  // Warms up.
+    for (size_t i = 0; i < repetitions; ++i) {
+      const double seconds = run(test, {.profile = profile ? &result.profile : nullptr});
+      result.rates.push_back(test.tokens() / seconds);
+      result.seconds += seconds;
+    }
+    return result;
+  }
+
+ private:
+  std::vector<tfx::Token> random_tokens(size_t count) {
+    std::vector<tfx::Token> tokens(count);
+    for (tfx::Token& token : tokens) token = static_cast<tfx::Token>(random_() % engine_.model().info().vocabulary);
+    return tokens;
+  }
+
+  void prefill(size_t count, const tfx::StepOptions& options) {
+    while (count > 0) {
+      const std::vector<tfx::Token> tokens = random_tokens(std::min(count, batch_));
+      count -= tokens.size();
+      engine_.step({sequences_.data(), tokens, {}, count == 0 ? 1U : 0U}, options);
+    }
+  }
+
+  /// Returns the seconds taken, and leaves the sequences at the test's depth.
+  double run(const Test& test, const tfx::StepOptions& options) {
+    const std::vector<tfx::Token> tokens = random_tokens(test.generated * test.sequences);
+    std::vector<tfx::Work> work(test.sequences);
+    const Stopwatch clock;
+    prefill(test.prompt, options);
+    for (size_t step = 0; step < test.generated; ++step) {
+      for (size_t s = 0; s < work.size(); ++s) work[s] = {&sequences_[s], {&tokens[step * work.size() + s], 1}};
+      engine_.step(work, options);
+    }
+    const double seconds = clock.seconds();
+    for (tfx::Sequence& sequence : sequences_) sequence.rewind(test.depth);
+    set_depth(test.depth);  // A window may have moved on too far to rewind.
+    sequences_.resize(test.sequences, tfx::Sequence(sequences_[0]));
+    return seconds;
+  }
+
+  tfx::Engine engine_;
+  size_t batch_;
+  std::vector<tfx::Sequence> sequences_;
+  std::minstd_rand random_{1};  // NOLINT(bugprone-random-generator-seed): every run times the same tokens
+};
+
+std::vector<Test> list_tests(const BenchArguments& arguments) {
+  std::vector<Test> tests;
+  for (const size_t depth : arguments.depths) {
+    for (const size_t prompt : arguments.prompts) tests.push_back({prompt, 0, depth, 1});
+    for (const size_t generated : arguments.generations) {
+      for (const size_t sequences : arguments.sequences) tests.push_back({0, generated, depth, sequences});
+    }
+  }
+  std::erase_if(tests, [](const Test& test) { return test.tokens() == 0; });
+  return tests;
+}
+
+void print_profile(const Result& result) {
+  const double tokens = result.test.tokens() * static_cast<double>(result.rates.size());
+  const auto row = [&](std::string_view name, double seconds) {
+    fmt::print("| {:>8.3f} | {:>4.1f}% | {} |\n", 1000 * seconds / tokens, 100 * seconds / result.seconds, name);
+  };
+  fmt::print("\n{}\n| ms/token | share | policy |\n|---:|---:|---|\n", result.test.name());
+  double rest = result.seconds;
+  for (const auto& [policy, time] : result.profile) {
+    row(policy, time.count());
+    rest -= time.count();
+  }
+  row("other", rest);
+}
+
+nlohmann::ordered_json to_json(const Result& result, const ModelArguments& model, const tfx::ModelInfo& info,
+                               size_t threads) {
+  nlohmann::ordered_json row{{"model_filename", model.name},   {"simd", info.simd},
+                             {"n_threads", threads},           {"n_batch", model.batch},
+                             {"n_prompt", result.test.prompt}, {"n_gen", result.test.generated},
+                             {"n_depth", result.test.depth},   {"n_parallel", result.test.sequences},
+                             {"avg_ts", result.mean()},        {"stddev_ts", result.deviation()},
+                             {"samples_ts", result.rates}};
+  for (const auto& [policy, time] : result.profile) row["profile"][policy] = time.count() / result.seconds;
+  return row;
+}
+
+}  // namespace
+
+void bench(const ModelArguments& model_arguments, const BenchArguments& arguments) {
+  const bool json = arguments.output == "json";
+  const auto pool = std::make_shared<tfx::ThreadPool>(model_arguments.options.threads);
+  auto rows = nlohmann::ordered_json::array();
+  if (arguments.ceilings) {
+    const tfx::Ceilings ceilings = tfx::measure_ceilings(*pool, model_arguments.options.simd);
+    const double bandwidth = ceilings.bytes_per_second / 1e9, products = ceilings.products_per_second / 1e9;
+    rows.push_back({{"n_threads", pool->size()}, {"read_gb_s", bandwidth}, {"int8_gmac_s", products}});
+    if (!json)
+      fmt::print("Ceilings on {} threads: {:.1f} GB/s read, {:.0f} int8 GMAC/s\n", pool->size(), bandwidth, products);
+  }
+
+  std::vector<Result> results;
+  if (!model_arguments.name.empty()) {
+    const tfx::Model model = model_arguments.load();
+    Bench bench(model, pool, model_arguments.batch);
+    if (!json) fmt::print("| {:<20} | threads | {:>18} |\n|{:-<22}|--------:|{:->20}|\n", "test", "tokens/s", "", ":");
+    for (const Test& test : list_tests(arguments)) {
+      const Result& result = results.emplace_back(bench.measure(test, arguments.repetitions, arguments.profile));
+      rows.push_back(to_json(result, model_arguments, model.info(), pool->size()));
+      if (!json)
+        emit(fmt::format("| {:<20} | {:>7} | {:>9.2f} ± {:<6.2f} |\n", test.name(), pool->size(), result.mean(),
+                         result.deviation()));
+    }
+  }
+  if (json) fmt::print("{}\n", rows.dump(2, ' ', false, nlohmann::ordered_json::error_handler_t::replace));
+  if (!json && arguments.profile) std::ranges::for_each(results, print_profile);
+}
+
+}  // namespace cli

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <tfx/tfx.hpp>
+
+namespace cli {
+
+/// The families that a program runs: `{tfx::load<F>, tfx::inspect<F>}`.
+struct Families {
+  tfx::Model (*load)(const std::filesystem::path&, const tfx::LoadOptions&);
+  tfx::ModelInfo (*inspect)(const std::filesystem::path&, const tfx::LoadOptions&);
+};
+
+/// The whole command line. Returns 0 when done, 1 on failure and 2 on wrong usage.
+int main(int argc, char** argv, const Families& families);
+
+}  // namespace cli

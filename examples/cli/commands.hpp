@@ -1,0 +1,48 @@
+#pragma once
+
+// Each command's arguments, and the function that carries it out. Results go to stdout and all else to stderr.
+
+#include "cli/cli.hpp"
+#include "cli/hub.hpp"
+
+namespace cli {
+
+struct ModelArguments {
+  Families families;
+  std::string name{};
+  tfx::LoadOptions options{};
+  size_t batch = tfx::SessionOptions{}.batch;
+
+  tfx::Model load() const { return families.load(locate(name), options); }
+  tfx::SessionOptions session() const { return {.threads = options.threads, .batch = batch}; }
+};
+
+struct GenerateArguments {
+  std::string prompt, prompt_file, template_file;
+  tfx::ChatOptions chat;
+  tfx::GenerateOptions options;
+  bool raw = false;
+};
+
+struct BenchArguments {
+  std::vector<size_t> prompts{512}, generations{128}, depths{0}, sequences{1};
+  size_t repetitions = 5;
+  std::string output = "md";
+  bool profile = false, ceilings = false;
+};
+
+struct PerplexityArguments {
+  std::string text_file, base_file;
+  bool compare = false;
+  size_t chunks = SIZE_MAX;
+};
+
+void run(const ModelArguments& model, const GenerateArguments& arguments);
+void chat(const ModelArguments& model, const GenerateArguments& arguments);
+void info(const ModelArguments& model);
+void tokenize(const ModelArguments& model, const std::string& text);
+void logits(const ModelArguments& model, const std::string& tokens_file, const std::string& output_file);
+void bench(const ModelArguments& model, const BenchArguments& arguments);
+void perplexity(ModelArguments model, const PerplexityArguments& arguments);
+
+}  // namespace cli

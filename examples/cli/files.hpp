@@ -1,0 +1,59 @@
+#pragma once
+
+#include <chrono>
+#include <cstdio>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string>
+
+namespace cli {
+
+using File = std::unique_ptr<std::FILE, int (*)(std::FILE*)>;
+
+/// Throws an error that names the path and `errno`'s cause.
+[[noreturn]] void fail_on(const std::filesystem::path& path, std::string_view action);
+
+File open_file(const std::filesystem::path& path, const char* mode);
+
+/// "-" is stdin.
+std::string read_bytes(const std::filesystem::path& path);
+/// Without the byte-order mark that some editors write.
+std::string read_text(const std::filesystem::path& path);
+
+/// Writes to stdout at once.
+void emit(std::string_view text);
+
+/// A file that replaces the old one only when it is complete. Devices and pipes are written directly.
+class AtomicFile {
+ public:
+  explicit AtomicFile(const std::filesystem::path& path);
+  AtomicFile(const AtomicFile&) = delete;
+  AtomicFile& operator=(const AtomicFile&) = delete;
+  ~AtomicFile();
+
+  template <class Range>
+  void write(const Range& values) {
+    write_bytes(std::as_bytes(std::span(values)));
+  }
+  void commit();
+
+ private:
+  void write_bytes(std::span<const std::byte> bytes);
+
+  std::filesystem::path path_, temporary_;
+  File file_{nullptr, std::fclose};
+};
+
+class Stopwatch {
+ public:
+  double seconds() const { return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count(); }
+
+ private:
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+};
+
+/// "1.5 GB"
+std::string format_bytes(size_t bytes);
+
+}  // namespace cli

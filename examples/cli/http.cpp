@@ -1,0 +1,105 @@
+#include "cli/http.hpp"
+
+#include <curl/curl.h>
+
+#include <array>
+#include <cctype>
+#include <exception>
+#include <memory>
+#include <tfx/core/error.hpp>
+
+namespace cli {
+namespace {
+
+struct Transfer {
+  CURL* handle;
+  const Receiver* receive;
+  size_t first_byte;
+  size_t received = 0;
+  std::exception_ptr exception{};
+
+  long status() const {
+    long code = 0;
+    curl_easy_getinfo(handle, CURLINFO_RESPONSE_CODE, &code);
+    return code;
+  }
+
+  static size_t write(char* data, size_t /*one*/, size_t size, void* self) {
+    auto& transfer = *static_cast<Transfer*>(self);
+    try {
+      // A server that ignores the range answers 200 and starts over.
+      const long code = transfer.status();
+      if (code == 200 || code == 206)
+        (*transfer.receive)({data, size}, (code == 206 ? transfer.first_byte : 0) + transfer.received);
+      transfer.received += size;
+      return size;
+    } catch (...) {
+      transfer.exception = std::current_exception();
+      return 0;
+    }
+  }
+};
+
+/// libcurl reads the proxy variables itself, but not these.
+void trust_certificates(CURL* handle) {
+  for (const char* name : {"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"}) {  // The last that is set wins.
+    if (const auto bundle = environment(name)) curl_easy_setopt(handle, CURLOPT_CAINFO, bundle->c_str());
+  }
+  if (const auto folder = environment("SSL_CERT_DIR")) curl_easy_setopt(handle, CURLOPT_CAPATH, folder->c_str());
+}
+
+}  // namespace
+
+std::optional<std::string> environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr && *value != '\0' ? std::optional<std::string>(value) : std::nullopt;
+}
+
+Response get(const Request& request, const Receiver& receive) {
+  const std::unique_ptr<CURL, void (*)(CURL*)> owner(curl_easy_init(), curl_easy_cleanup);
+  CURL* handle = owner.get();
+  if (handle == nullptr) throw tfx::Error(tfx::ErrorCode::io, "cannot start libcurl");
+  Transfer transfer{handle, &receive, request.first_byte};
+  std::array<char, CURL_ERROR_SIZE> message{};
+  curl_easy_setopt(handle, CURLOPT_URL, request.url.c_str());
+  curl_easy_setopt(handle, CURLOPT_PROTOCOLS_STR, "http,https");
+  curl_easy_setopt(handle, CURLOPT_REDIR_PROTOCOLS_STR, request.url.starts_with("https:") ? "https" : "http,https");
+  curl_easy_setopt(handle, CURLOPT_FOLLOWLOCATION, 1L);
+  curl_easy_setopt(handle, CURLOPT_MAXREDIRS, 10L);
+  curl_easy_setopt(handle, CURLOPT_USERAGENT, fmt::format("tfx/{}", tfx::version).c_str());
+  curl_easy_setopt(handle, CURLOPT_CONNECTTIMEOUT, 30L);
+  curl_easy_setopt(handle, CURLOPT_LOW_SPEED_LIMIT, 1L);  // bytes/s
+  curl_easy_setopt(handle, CURLOPT_LOW_SPEED_TIME, 120L);
+  curl_easy_setopt(handle, CURLOPT_ERRORBUFFER, message.data());
+  curl_easy_setopt(handle, CURLOPT_WRITEFUNCTION, &Transfer::write);
+  curl_easy_setopt(handle, CURLOPT_WRITEDATA, &transfer);
+  trust_certificates(handle);
+  if (request.first_byte > 0) curl_easy_setopt(handle, CURLOPT_RANGE, fmt::format("{}-", request.first_byte).c_str());
+  if (!request.bearer_token.empty()) {
+    curl_easy_setopt(handle, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
+    curl_easy_setopt(handle, CURLOPT_XOAUTH2_BEARER, request.bearer_token.c_str());
+  }
+
+  const CURLcode result = curl_easy_perform(handle);
+  if (transfer.exception) std::rethrow_exception(transfer.exception);
+  curl_header* link = nullptr;
+  curl_easy_header(handle, "Link", 0, CURLH_HEADER, -1, &link);
+  return {transfer.status(),
+          result == CURLE_OK   ? ""
+          : message[0] != '\0' ? message.data()
+                               : curl_easy_strerror(result),
+          link != nullptr ? link->value : ""};
+}
+
+std::string escape_path(std::string_view path) {
+  std::string escaped;
+  for (const char c : path) {
+    const auto byte = static_cast<unsigned char>(c);
+    escaped += std::isalnum(byte) != 0 || std::string_view("-._~/").find(c) != std::string_view::npos
+                   ? std::string(1, c)
+                   : fmt::format("%{:02X}", byte);
+  }
+  return escaped;
+}
+
+}  // namespace cli

@@ -1,0 +1,88 @@
+// `info`, `tokenize` and `logits`.
+
+#include <fmt/ranges.h>
+
+#include <charconv>
+#include <sstream>
+
+#include "cli/commands.hpp"
+#include "cli/files.hpp"
+
+namespace cli {
+namespace {
+
+/// "0-2, 5": the layers that have this composition.
+std::string layer_ranges(const std::vector<std::string>& layers, const std::string& composition) {
+  std::vector<std::string> ranges;
+  for (size_t i = 0; i < layers.size(); ++i) {
+    if (layers[i] != composition) continue;
+    const size_t first = i;
+    while (i + 1 < layers.size() && layers[i + 1] == composition) ++i;
+    ranges.push_back(first == i ? std::to_string(i) : fmt::format("{}-{}", first, i));
+  }
+  return fmt::to_string(fmt::join(ranges, ", "));
+}
+
+std::vector<tfx::Token> read_token_ids(const std::string& path) {
+  std::vector<tfx::Token> tokens;
+  std::istringstream words(read_text(path));
+  for (std::string word; words >> word;) {
+    const auto [end, problem] = std::from_chars(word.data(), word.data() + word.size(), tokens.emplace_back());
+    if (problem != std::errc{} || end != word.data() + word.size()) {
+      throw tfx::Error(tfx::ErrorCode::bad_file, "{}: entry {}, '{:.40}', is not a token id", path, tokens.size(),
+                       word);
+    }
+  }
+  if (tokens.empty()) throw tfx::Error(tfx::ErrorCode::bad_file, "{}: the file has no token ids", path);
+  return tokens;
+}
+
+}  // namespace
+
+void info(const ModelArguments& model) {
+  const tfx::ModelInfo info = model.families.inspect(locate(model.name), model.options);
+  const auto line = [](std::string_view label, const auto& value) { fmt::print("{:<14}{}\n", label, value); };
+  if (!info.name.empty()) line("name", info.name);
+  line("architecture", info.architecture);
+  line("sizes", fmt::format("{} layers, width {}, vocabulary {}, context {}", info.layers.size(), info.width,
+                            info.vocabulary, info.context));
+  line("input", info.input);
+  for (auto layer = info.layers.begin(); layer != info.layers.end(); ++layer) {
+    if (std::find(info.layers.begin(), layer, *layer) == layer)
+      line("layers", fmt::format("{}: {}", layer_ranges(info.layers, *layer), *layer));
+  }
+  line("output", info.output);
+  for (const auto& [format, tally] : info.formats) {
+    line(format, fmt::format("{} tensors, {} weights, {}", tally.tensors, tally.weights, format_bytes(tally.bytes)));
+  }
+  line("memory", fmt::format("{} of weights, and up to {} for a sequence that fills the context",
+                             format_bytes(info.weight_bytes), format_bytes(info.state_bytes)));
+  line("SIMD target", info.simd);
+  line("placement", fmt::format("CPU, {} threads, weights {}",
+                                model.options.threads != 0 ? model.options.threads : tfx::default_thread_count(),
+                                info.repacked ? "repacked in memory" : "read from the mapped file"));
+}
+
+void tokenize(const ModelArguments& model, const std::string& text) {
+  const tfx::Tokenizer tokenizer(tfx::open_checkpoint(locate(model.name)).metadata);
+  fmt::print("{}\n", fmt::join(tokenizer.encode(text), " "));
+}
+
+void logits(const ModelArguments& model_arguments, const std::string& tokens_file, const std::string& output_file) {
+  const std::vector<tfx::Token> tokens = read_token_ids(tokens_file);
+  const tfx::Model model = model_arguments.load();
+  if (tokens.size() > model.info().context) {
+    throw tfx::Error(tfx::ErrorCode::context_full, "{} tokens do not fit the context of {}", tokens.size(),
+                     model.info().context);
+  }
+  tfx::Session session(model, model_arguments.session());
+  AtomicFile output(output_file);
+  for (size_t first = 0; first < tokens.size(); first += model_arguments.batch) {
+    const size_t count = std::min(model_arguments.batch, tokens.size() - first);
+    const tfx::Rows rows = session.feed(std::span(tokens).subspan(first, count), count);
+    for (size_t row = 0; row < count; ++row) output.write(rows[row]);
+  }
+  output.commit();
+}
+
+}  // namespace cli

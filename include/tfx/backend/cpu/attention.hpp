@@ -1,0 +1,230 @@
+#pragma once
+
+// Spreads attention over threads. The split depends only on the shapes, so no result depends on the number of threads.
+
+#include "tfx/backend/cpu/turn_table.hpp"
+#include "tfx/backend/ops.hpp"
+
+namespace tfx::detail {
+
+class AttentionRun {
+ public:
+  AttentionRun(Workspace& workspace, const AttentionPass& pass)
+      : workspace_(&workspace),
+        kernels_(&workspace.kernels()),
+        pass_(pass),
+        shape_(pass.shape),
+        scope_(workspace.scratch()) {
+    require(shape_.kv_heads > 0 && shape_.heads % shape_.kv_heads == 0, "attend",
+            "the heads do not share key heads evenly");
+    require(!shape_.latent || shape_.value_size <= shape_.key_size, "attend", "a latent value is longer than its key");
+    require(pass.caches.size() == pass.segments.size(), "attend", "each segment needs one cache");
+    require(pass.rotation == nullptr || pass.rotation->head_size == shape_.key_size, "attend",
+            "the rotation is for other heads");
+    const size_t rows = pass.segments.empty() ? 0 : pass.segments.back().first_row + pass.segments.back().rows;
+    require_shape("attend", pass.q, rows, shape_.heads * shape_.key_size);
+    require_shape("attend", pass.k, rows, shape_.kv_heads * shape_.key_size);
+    if (!shape_.latent) require_shape("attend", pass.v, rows, shape_.kv_heads * shape_.value_size);
+    require_shape("attend", pass.out, rows, shape_.heads * shape_.value_size);
+    if (pass.query_norm != nullptr) require_norm(*pass.query_norm, pass.q.width);
+    if (pass.key_norm != nullptr) require_norm(*pass.key_norm, pass.k.width);
+  }
+
+  void attend(TurnTable& table) {
+    for (size_t s = 0; s < pass_.segments.size(); ++s)
+      pass_.caches[s]->extend(pass_.segments[s].position, pass_.segments[s].rows);
+    const size_t rows = pass_.q.count;
+    const Rows turns =
+        pass_.rotation != nullptr ? table.get(*workspace_, *pass_.rotation, pass_.segments, rows) : Rows{};
+    workspace_->for_rows(shape_.kv_heads * rows, 4 * (group() + 2) * shape_.key_size,
+                         [&](size_t i, Arena& scratch) { prepare(i % rows, i / rows, turns, scratch); });
+
+    const std::span<const Task> tasks = plan();
+    workspace_->parallel(tasks.size(), [&](size_t begin, size_t end, Arena& scratch) {
+      for (size_t i = begin; i < end; ++i) run(tasks[i], scratch);
+    });
+    if (std::ranges::all_of(tasks, [](const Task& task) { return task.spans == 1; })) return;
+    workspace_->for_rows(tasks.size(), group() * shape_.value_size, [&](size_t i, Arena& /*scratch*/) {
+      if (tasks[i].spans > 1) merge(tasks.subspan(i, tasks[i].spans));
+    });
+  }
+
+  /// Recomputes one row's softmax in plain loops, as only observers ask for it.
+  void weights(size_t row, Rows out) const {
+    require(row < pass_.q.count, "attention_weights", "there is no such row");
+    const size_t s = segment_of(row);
+    const size_t position = pass_.segments[s].position + row - pass_.segments[s].first_row;
+    require_shape("attention_weights", out, shape_.heads, position + 1);
+    for (size_t head = 0; head < shape_.heads; ++head) {
+      std::ranges::fill(out[head], -HUGE_VALF);
+      for (size_t j = shape_.first_visible(position); j <= position; ++j) {
+        const Half* cached = pass_.caches[s]->tile_of(j, head / group());
+        float score = 0;
+        for (size_t i = 0; i < shape_.key_size; ++i) {
+          const Half key = cached[shape_.latent ? value_index(j, i) : key_index(j, i)];
+          score += shape_.scale * pass_.q[row][head * shape_.key_size + i] * static_cast<float>(key);
+        }
+        out[head][j] = shape_.cap > 0 ? shape_.cap * std::tanh(score / shape_.cap) : score;
+      }
+      const float peak = std::ranges::max(out[head]);
+      float total = 0;
+      for (float& weight : out[head]) total += weight = std::exp(weight - peak);
+      kernels_->scale(out[head].data(), 1 / total, out[head]);
+    }
+  }
+
+ private:
+  static constexpr size_t tile = KvLayout::tile, panel = KvLayout::panel;
+  static constexpr size_t block_queries = 48;    // queries that pass over a tile while it is in L1
+  static constexpr size_t span_positions = 512;  // a lone block of queries splits the context, to occupy every thread
+
+  /// A block of tokens, one key head, and a span of the cache.
+  struct Task {
+    size_t segment, kv_head, first_token, tokens, begin, end;
+    size_t spans;    // in the first task of a block, the number of its tasks; 0 in the others
+    float* partial;  // for `merge`; null if there is one span
+  };
+
+  /// A task's results, before they are normalised.
+  struct Partial {
+    Rows sums;
+    float *peaks, *totals;
+  };
+
+  size_t group() const { return shape_.heads / shape_.kv_heads; }
+  size_t key_index(size_t position, size_t i) const {
+    return (position % tile / panel * shape_.key_size + i) * panel + position % panel;
+  }
+  static size_t value_index(size_t position, size_t i) {
+    return (i / panel * tile + position % tile) * panel + i % panel;
+  }
+
+  size_t segment_of(size_t row) const {
+    return static_cast<size_t>(std::ranges::upper_bound(pass_.segments, row, {}, &Segment::first_row) -
+                               pass_.segments.begin()) -
+           1;
+  }
+
+  size_t partial_floats(size_t tokens) const { return tokens * group() * (round_up(shape_.value_size, panel) + 2); }
+
+  Partial partial_at(float* memory, size_t tokens) const {
+    const size_t count = tokens * group(), width = round_up(shape_.value_size, panel);
+    return {{memory, count, width, width}, memory + count * width, memory + count * (width + 1)};
+  }
+
+  /// Norms and rotates one key head and its queries, and stores the key and the value.
+  void prepare(size_t row, size_t kv_head, Rows turns, Arena& scratch) const {
+    const auto ready = [&](Rows x, size_t head, const Normalization* norm) {
+      float* values = &x[row][head * shape_.key_size];
+      if (norm != nullptr) kernels_->normalize(*norm, head, values, values);
+      if (pass_.rotation != nullptr) kernels_->rotate(*pass_.rotation, turns[row].data(), values);
+      return std::span(values, shape_.key_size);
+    };
+    for (size_t head = kv_head * group(); head < (kv_head + 1) * group(); ++head)
+      ready(pass_.q, head, pass_.query_norm);
+    const std::span<float> key = ready(pass_.k, kv_head, pass_.key_norm);
+
+    const size_t s = segment_of(row);
+    const size_t position = pass_.segments[s].position + row - pass_.segments[s].first_row;
+    Half* cached = pass_.caches[s]->tile_of(position, kv_head);
+    const auto halves = scratch.take<Half>(round_up(std::max(shape_.key_size, shape_.value_size), panel));
+    if (!shape_.latent) {
+      kernels_->to_half(key, halves.data());
+      for (size_t i = 0; i < key.size(); ++i) cached[key_index(position, i)] = halves[i];
+      cached += KvLayout(shape_).key_elements;
+    }
+    const std::span<float> value =
+        shape_.latent ? key : pass_.v[row].subspan(kv_head * shape_.value_size, shape_.value_size);
+    kernels_->to_half(value, halves.data());
+    std::ranges::fill(halves.subspan(value.size()), Half{});
+    for (size_t i = 0; i < value.size(); i += panel)
+      std::memcpy(cached + value_index(position, i), &halves[i], panel * sizeof(Half));
+  }
+
+  template <class Visit>
+  void for_tasks(const Visit& visit) const {
+    const size_t block_tokens = std::max<size_t>(1, block_queries / group());
+    for (size_t kv_head = 0; kv_head < shape_.kv_heads; ++kv_head) {
+      for (size_t s = 0; s < pass_.segments.size(); ++s) {
+        const Segment& segment = pass_.segments[s];
+        for (size_t block = ceil_div(segment.rows, block_tokens);
+             block-- > 0;) {  // Late blocks cost most, so they go first.
+          const size_t first = block * block_tokens, tokens = std::min(block_tokens, segment.rows - first);
+          const size_t begin = shape_.first_visible(segment.position + first) / tile * tile;
+          const size_t end = segment.position + first + tokens;
+          const size_t length = segment.rows <= block_tokens ? span_positions : end - begin;
+          for (size_t at = begin; at < end; at += length) {
+            visit(Task{s, kv_head, first, tokens, at, std::min(end, at + length),
+                       at == begin ? ceil_div(end - begin, length) : 0, nullptr});
+          }
+        }
+      }
+    }
+  }
+
+  std::span<const Task> plan() {
+    size_t count = 0;
+    for_tasks([&](const Task& /*task*/) { ++count; });
+    const auto tasks = workspace_->scratch().take<Task>(count);
+    count = 0;
+    for_tasks([&](Task task) {
+      if (task.spans != 1) task.partial = workspace_->scratch().take<float>(partial_floats(task.tokens)).data();
+      tasks[count++] = task;
+    });
+    return tasks;
+  }
+
+  /// Query r of a task, among `rows` whose heads are `size` wide.
+  std::span<float> head_of(const Task& task, size_t r, Rows rows, size_t size) const {
+    return rows[pass_.segments[task.segment].first_row + task.first_token + r / group()].subspan(
+        (task.kv_head * group() + r % group()) * size, size);
+  }
+
+  void run(Task task, Arena& scratch) const {
+    const Arena::Scope scope(scratch);
+    const Rows queries = take_rows(scratch, task.tokens * group(), shape_.key_size);
+    for (size_t r = 0; r < queries.count; ++r)
+      kernels_->scale(head_of(task, r, pass_.q, queries.width).data(), shape_.scale, queries[r]);
+    if (task.spans == 1) task.partial = scratch.take<float>(partial_floats(task.tokens)).data();
+    const Partial partial = partial_at(task.partial, task.tokens);
+    kernels_->attend({.shape = &shape_,
+                      .cache = pass_.caches[task.segment],
+                      .kv_head = task.kv_head,
+                      .position = pass_.segments[task.segment].position + task.first_token,
+                      .begin = task.begin,
+                      .end = task.end,
+                      .queries = queries,
+                      .sums = partial.sums,
+                      .peaks = partial.peaks,
+                      .totals = partial.totals,
+                      .scores = scratch.take<float>(queries.count * (tile + 1)).data(),
+                      .keys = scratch.take<Half>(shape_.latent ? KvLayout(shape_).head_elements : 0).data()});
+    if (task.spans == 1) merge({&task, 1});
+  }
+
+  /// Writes the output of one block from its spans.
+  void merge(std::span<const Task> spans) const {
+    const size_t tokens = spans[0].tokens;
+    for (size_t r = 0; r < tokens * group(); ++r) {
+      float peak = -HUGE_VALF, total = 0;
+      for (const Task& task : spans) peak = std::max(peak, partial_at(task.partial, tokens).peaks[r]);
+      const std::span<float> out = head_of(spans[0], r, pass_.out, shape_.value_size);
+      std::ranges::fill(out, 0.0F);
+      for (const Task& task : spans) {
+        const Partial partial = partial_at(task.partial, tokens);
+        const float share = std::exp(partial.peaks[r] - peak);
+        total += share * partial.totals[r];
+        kernels_->add_scaled(partial.sums[r].data(), share, out);
+      }
+      kernels_->scale(out.data(), 1 / total, out);
+    }
+  }
+
+  Workspace* workspace_;
+  const Kernels* kernels_;
+  AttentionPass pass_;
+  AttentionShape shape_;
+  Arena::Scope scope_;
+};
+
+}  // namespace tfx::detail

@@ -1,0 +1,51 @@
+#pragma once
+
+// Compiles `simd/` once for each target, and picks among them at run time.
+
+#include <boost/mp11/list.hpp>
+
+#include "tfx/backend/cpu/kernels.hpp"
+#include "tfx/backend/cpu/panel_layout.hpp"
+
+// Every target costs compile time, so only those that change the kernels are kept: SSE2, AVX2, AVX-512 without and with
+// VNNI, and NEON. Tiles are arrays of vectors, which rules out the targets whose vectors have no size.
+#ifndef HWY_DISABLED_TARGETS
+#define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_ZEN4 | HWY_AVX3_SPR | HWY_AVX10_2 | HWY_ALL_SVE)
+#endif
+
+// GCC 12 warns about the deliberately undefined vectors in its own AVX-512 headers.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+
+// clang-format off
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "tfx/backend/cpu/simd/table.hpp"
+#include <hwy/foreach_target.h>
+#include "tfx/backend/cpu/simd/table.hpp"
+#include <hwy/targets.h>
+// clang-format on
+
+#pragma GCC diagnostic pop
+
+namespace tfx::detail {
+
+TFX_INLINE std::vector<const Kernels*> supported_kernels() {
+  // Highway numbers its targets best first.
+  std::vector<std::pair<int64_t, const Kernels*>> compiled;
+#define TFX_ADD_TARGET(target, name) compiled.emplace_back(target, &name::kernels);
+  HWY_VISIT_TARGETS(TFX_ADD_TARGET)
+#undef TFX_ADD_TARGET
+  std::ranges::sort(compiled);
+
+  const int64_t runnable = hwy::SupportedTargets();
+  std::vector<const Kernels*> supported;
+  for (const auto& [target, kernels] : compiled) {
+    if ((target & runnable) != 0 || target == HWY_STATIC_TARGET) supported.push_back(kernels);
+  }
+  return supported;
+}
+
+}  // namespace tfx::detail

@@ -1,0 +1,96 @@
+#pragma once
+
+// The kernels of one SIMD target, as a table of plain functions. Each runs on the calling thread.
+
+#include <array>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "tfx/backend/kv_cache.hpp"
+#include "tfx/backend/operands.hpp"
+
+namespace tfx::detail {
+
+/// A packed matrix is a list of panels: as many rows as a vector has float lanes, interleaved so that each lane
+/// computes one output. Four panels make a strip, the unit of work; rows of zeros fill the last one.
+inline constexpr size_t strip_panels = 4;
+
+/// out[token][row] = the dot products of some strips with some prepared inputs.
+struct StripProduct {
+  const std::byte* weights;
+  size_t strips, columns;
+  std::span<const std::byte* const> inputs;
+  float* out;  ///< [inputs.size()][strips * strip_rows], aligned
+};
+
+struct ProductKernels {
+  /// The bytes that `prepare` writes for each block of a row.
+  size_t input_block_bytes;
+  /// Turns a row of floats into what `multiply` reads. Formats with the same function can share its result.
+  void (*prepare)(std::span<const float> row, std::byte* input);
+  void (*multiply)(const StripProduct& product);
+};
+
+/// Some queries of one key head against a span of the cache, with a running softmax.
+struct AttentionTask {
+  const AttentionShape* shape;
+  const KvCache* cache;
+  size_t kv_head;
+  size_t position;    ///< of the first query; it advances every heads / kv_heads rows
+  size_t begin, end;  ///< cached positions; `begin` starts a tile
+  Rows queries;       ///< already scaled
+  Rows sums;          ///< out: the values weighted by exp(score - peak), padded to whole panels
+  float* peaks;       ///< out, per query: the largest score
+  float* totals;      ///< out, per query: the sum of exp(score - peak)
+  float* scores;      ///< scratch, [queries.count][KvLayout::tile + 1]
+  Half* keys;         ///< scratch for a latent cache, one head's part of a tile
+};
+
+/// The delta rule for one value head.
+struct DeltaTask {
+  Rows q, k, v, out;
+  const float *decays, *strengths;  ///< per row: exp(g) and beta
+  float* state;                     ///< [k.width][v.width]
+};
+
+struct Kernels {
+  std::string_view target;
+  size_t lanes;  ///< floats in a vector
+  std::span<const ProductKernels> products;
+
+  /// out = scale * in
+  void (*scale)(const float* in, float scale, std::span<float> out);
+  /// out += scale * in
+  void (*add_scaled)(const float* in, float scale, std::span<float> out);
+  /// out *= factors
+  void (*multiply)(const float* factors, std::span<float> out);
+  /// out += a * b
+  void (*add_product)(const float* a, const float* b, std::span<float> out);
+  void (*activate)(const Elementwise& function, std::span<float> x);
+  /// One run; `run` picks its weights.
+  void (*normalize)(const Normalization& norm, size_t run, const float* in, float* out);
+  /// One head. `turns` holds a cosine for each rotated dimension, then the signed sines.
+  void (*rotate)(const Rotation& rotation, const float* turns, float* head);
+  /// Saturates, so that one huge value does not turn a whole row to NaN.
+  void (*to_half)(std::span<const float> in, Half* out);
+  void (*attend)(const AttentionTask& task);
+  void (*delta_rule)(const DeltaTask& task);
+
+  /// Reads `bytes` in several streams and does nothing else.
+  void (*read_only)(std::span<const std::byte> bytes, size_t streams);
+  /// Runs a 4-bit GEMM tile's multiplications and additions in registers, and returns the number of products.
+  size_t (*multiply_only)(size_t rounds);
+
+  size_t strip_rows() const { return strip_panels * lanes; }
+  const ProductKernels& product(Format format) const { return products[format.index()]; }
+};
+
+/// The targets that are compiled in and that this CPU runs, best first. Never empty.
+std::vector<const Kernels*> supported_kernels();
+
+}  // namespace tfx::detail
+
+#ifndef TFX_COMPILED
+#include "tfx/backend/cpu/kernels-inl.hpp"
+#endif

@@ -1,0 +1,38 @@
+#pragma once
+
+#include "tfx/core/blocks.hpp"
+
+namespace tfx::detail {
+
+/// Where a panel keeps the parts of one block. Offsets are bytes per row: multiply them by the panel's rows.
+///
+/// Codes go in runs of 32, as 8 quads. A vector holds one quad from each row, so that a lane's dot product with a
+/// broadcast quad of inputs belongs to one output. Codes narrower than a byte share it with those of the next quads,
+/// and 3, 5 and 6 bits are split into a low and a high plane. A run therefore takes `bits` vectors.
+struct PanelLayout {
+  static constexpr size_t run = 32, run_quads = 8;
+
+  constexpr explicit PanelLayout(const Coding& coding)
+      : low_bits(std::bit_floor(coding.bits)),
+        high_bits(coding.bits - low_bits),
+        run_bytes(4 * coding.bits),
+        scales(coding.block / run * run_bytes),
+        minima(scales + (coding.groups() > 1 ? coding.groups() : 0)),
+        d(minima + (coding.groups() > 1 && coding.minima ? coding.groups() : 0)),
+        dmin(d + 2),
+        bytes(dmin + (coding.minima ? 2 : 0)) {}
+
+  size_t low_bits, high_bits, run_bytes;
+  size_t scales;  ///< int8 [group][row]
+  size_t minima;  ///< uint8 [group / 2][row][2]
+  size_t d, dmin;
+  size_t bytes;
+};
+
+/// Float formats are stored [column][row].
+template <class Block>
+inline constexpr size_t packed_block_bytes = sizeof(Block);
+template <CodedBlock Block>
+inline constexpr size_t packed_block_bytes<Block> = PanelLayout(Block::coding).bytes;
+
+}  // namespace tfx::detail

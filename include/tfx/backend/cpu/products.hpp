@@ -1,0 +1,279 @@
+#pragma once
+
+// Spreads matrix products over threads: projections, gated pairs, per-head stacks and experts.
+// Each output is computed by one thread in a fixed order, so no result depends on the number of threads.
+
+#include "tfx/backend/cpu/pack.hpp"
+#include "tfx/backend/cpu/workspace.hpp"
+
+namespace tfx::detail {
+
+class Products {
+ public:
+  explicit Products(Workspace& workspace)
+      : workspace_(&workspace), kernels_(&workspace.kernels()), scope_(workspace.scratch()) {}
+
+  void project(Input in, std::span<const Projection> projections) {
+    const auto matrices = take<const Matrix*>(projections.size());
+    for (size_t i = 0; i < projections.size(); ++i) {
+      require_linear(*projections[i].linear, in.rows.count, projections[i].out.rows);
+      matrices[i] = &projections[i].linear->weight;
+    }
+    const auto inputs = prepare(in, matrices);
+    start_jobs(projections.size(), projections.size() * in.rows.count);
+    for (size_t i = 0; i < projections.size(); ++i) add_jobs(i, matrices[i]->rows, 0, in.rows.count);
+
+    run_jobs([&](const Piece& piece, Arena& scratch) {
+      const Projection& projection = projections[piece.item];
+      const Rows tile = multiply(*matrices[piece.item], 0, inputs[piece.item], piece, scratch);
+      finish(tile, piece, projection.linear->bias, projection.activation);
+      store(tile, piece, projection.out);
+    });
+  }
+
+  void project_gated(Input in, const Linear& gate, const Linear& up, const Elementwise& activation, Rows out) {
+    require_linear(gate, in.rows.count, out);
+    require_linear(up, in.rows.count, out);
+    const auto inputs = prepare(in, std::array{&gate.weight, &up.weight});
+    start_jobs(1, in.rows.count);
+    add_jobs(0, out.width, 0, in.rows.count);
+    run_gated(gate, up, inputs[0], inputs[1], activation, out);
+  }
+
+  void project_heads(Rows in, const Matrix& stack, Rows out) {
+    require(in.count % stack.count == 0, "project_heads", "the rows are not whole sets of heads");
+    require_shape("project_heads", out, in.count, stack.rows);
+    const size_t tokens = in.count / stack.count;
+    const Inputs by_token = prepare(in, std::array{&stack})[0];
+    const auto by_head = take<const std::byte*>(in.count);
+    for (size_t i = 0; i < in.count; ++i) by_head[i] = by_token[i % tokens * stack.count + i / tokens];
+    start_jobs(stack.count, in.count);
+    for (size_t head = 0; head < stack.count; ++head) add_jobs(head, stack.rows, 0, tokens);
+
+    run_jobs([&](const Piece& piece, Arena& scratch) {
+      const size_t head = piece.item;
+      const Rows tile = multiply(stack, head, by_head.subspan(head * tokens, tokens), piece, scratch);
+      store(tile, piece, Rows{out[head].data(), tokens, out.width, out.stride * stack.count});
+    });
+  }
+
+  void mix_experts(Input in, const Routing& routing, const Experts& experts, Output out) {
+    const size_t count = experts.down.count;
+    require(experts.gate.count == count && experts.up.count == count && experts.gate.rows == experts.up.rows,
+            "mix_experts", "the stacks differ in size");
+    require(routing.choices.size() == in.rows.count * routing.per_row, "mix_experts", "the routing is for other rows");
+    require_shape("mix_experts", out.rows, in.rows.count, experts.down.rows);
+
+    const Grouping groups = group_by_expert(routing, count);
+    const auto by_row = prepare(in, std::array{&experts.gate, &experts.up});
+    const size_t uses = groups.uses.size();
+    const auto gate_inputs = take<const std::byte*>(uses), up_inputs = take<const std::byte*>(uses);
+    for (size_t i = 0; i < uses; ++i) {
+      gate_inputs[i] = by_row[0][groups.uses[i].row];
+      up_inputs[i] = by_row[1][groups.uses[i].row];
+    }
+    const Rows hidden = take_rows(workspace_->scratch(), uses, experts.gate.rows);
+    start_jobs(count, uses);
+    for (size_t e = 0; e < count; ++e) add_jobs(e, hidden.width, groups.starts[e], groups.starts[e + 1]);
+    run_gated({experts.gate}, {experts.up}, gate_inputs, up_inputs, experts.activation, hidden);
+
+    // A thread owns some output columns and adds every expert to them, which needs neither locks nor a buffer.
+    const Inputs down_inputs = prepare(hidden, std::array{&experts.down})[0];
+    workspace_->parallel(strip_count(*kernels_, out.rows.width), [&](size_t begin, size_t end, Arena& scratch) {
+      const size_t first = begin * kernels_->strip_rows();
+      const Rows owned = out.rows.columns(first, std::min(out.rows.width, end * kernels_->strip_rows()) - first);
+      for (size_t row = 0; !out.add && row < owned.count; ++row) std::ranges::fill(owned[row], 0.0F);
+      for (const Job& job : jobs_) {
+        for_pieces(job, begin, end, scratch, [&](const Piece& piece, Arena& /*scratch*/) {
+          const Rows tile = multiply(experts.down, piece.item, down_inputs, piece, scratch);
+          for (size_t t = 0; t < tile.count; ++t) {
+            const Use& use = groups.uses[piece.first_token + t];
+            kernels_->add_scaled(tile[t].data(), use.weight,
+                                 out.rows[use.row].subspan(first_column(piece), tile.width));
+          }
+        });
+      }
+    });
+  }
+
+ private:
+  static constexpr size_t token_block = 256;    // tokens whose inputs stay in L2 while weights pass
+  static constexpr size_t tile_floats = 16384;  // results that stay in cache until they are stored
+
+  /// Prepared rows.
+  using Inputs = std::span<const std::byte* const>;
+
+  /// One matrix against a block of tokens. Its strips are units [first_unit, end_unit) of the parallel loop.
+  struct Job {
+    size_t item, first_token, tokens, first_unit, end_unit;
+  };
+
+  /// The part of a job that makes one tile.
+  struct Piece {
+    size_t item, first_token, tokens, first_strip, strips;
+  };
+
+  struct Use {
+    size_t row;
+    float weight;
+  };
+
+  /// Expert e has uses [starts[e], starts[e + 1]).
+  struct Grouping {
+    std::span<size_t> starts;
+    std::span<Use> uses;
+  };
+
+  template <class T>
+  std::span<T> take(size_t count) {
+    return workspace_->scratch().take<T>(count);
+  }
+
+  static void require_linear(const Linear& linear, size_t tokens, Rows out) {
+    require_shape("project", out, tokens, linear.weight.rows);
+    require(linear.bias.empty() || linear.bias.size() == out.width, "project", "the bias does not fit the matrix");
+  }
+
+  /// Normalises and quantises each row, once for all the matrices that read it the same way.
+  std::span<const Inputs> prepare(Input in, std::span<const Matrix* const> matrices) {
+    struct Form {
+      void (*prepare)(std::span<const float>, std::byte*);
+      std::span<std::byte*> rows;
+    };
+    const auto inputs = take<Inputs>(matrices.size());
+    const auto room = take<Form>(matrices.size());
+    std::span<Form> forms = room.first(0);
+    if (in.norm != nullptr) require_norm(*in.norm, in.rows.width);
+    for (size_t i = 0; i < matrices.size(); ++i) {
+      require_shape("project", in.rows, in.rows.count, matrices[i]->columns);
+      const ProductKernels& product = kernels_->product(matrices[i]->format);
+      const auto form = static_cast<size_t>(std::ranges::find(forms, product.prepare, &Form::prepare) - forms.begin());
+      if (form == forms.size()) {
+        // An odd number of cache lines apart, so that the rows of a tile do not compete for a cache set.
+        const size_t bytes =
+            round_up(in.rows.width / matrices[i]->format.block_size() * product.input_block_bytes, 64) | 64;
+        std::byte* storage = take<std::byte>(bytes * in.rows.count).data();
+        forms = room.first(form + 1);
+        forms[form] = {product.prepare, take<std::byte*>(in.rows.count)};
+        for (size_t row = 0; row < in.rows.count; ++row) forms[form].rows[row] = storage + row * bytes;
+      }
+      inputs[i] = forms[form].rows;
+    }
+
+    workspace_->for_rows(in.rows.count, in.rows.width, [&](size_t row, Arena& scratch) {
+      std::span<float> values = in.rows[row];
+      if (in.norm != nullptr) {
+        values = scratch.take<float>(values.size());
+        normalize_row(*kernels_, *in.norm, in.rows[row], values.data());
+      }
+      for (const Form& form : forms) form.prepare(values, form.rows[row]);
+    });
+    return inputs;
+  }
+
+  Grouping group_by_expert(const Routing& routing, size_t experts) {
+    const Grouping groups{take<size_t>(experts + 2), take<Use>(routing.choices.size())};
+    std::ranges::fill(groups.starts, 0);
+    for (const Choice& choice : routing.choices) {
+      require(choice.expert < experts, "mix_experts", "the router chose an expert that does not exist");
+      ++groups.starts[choice.expert + 2];
+    }
+    std::partial_sum(groups.starts.begin(), groups.starts.end(), groups.starts.begin());
+    for (size_t i = 0; i < routing.choices.size(); ++i) {
+      groups.uses[groups.starts[routing.choices[i].expert + 1]++] = {i / routing.per_row, routing.choices[i].weight};
+    }
+    return groups;
+  }
+
+  void start_jobs(size_t items, size_t tokens_in_all) {
+    jobs_ = take<Job>(items + tokens_in_all / token_block).first(0);
+  }
+  size_t units() const { return jobs_.empty() ? 0 : jobs_.back().end_unit; }
+
+  void add_jobs(size_t item, size_t rows, size_t first_token, size_t end_token) {
+    while (first_token < end_token) {
+      const size_t left = end_token - first_token;
+      const size_t tokens = ceil_div(left, ceil_div(left, token_block));
+      const Job job{item, first_token, tokens, units(), units() + strip_count(*kernels_, rows)};
+      jobs_ = {jobs_.data(), jobs_.size() + 1};
+      jobs_.back() = job;
+      first_token += tokens;
+    }
+  }
+
+  template <class Body>
+  void for_pieces(const Job& job, size_t first_strip, size_t end_strip, Arena& scratch, const Body& body) const {
+    const size_t most = std::max<size_t>(1, tile_floats / (job.tokens * kernels_->strip_rows()));
+    for (size_t strip = first_strip; strip < end_strip; strip += most) {
+      const Arena::Scope scope(scratch);
+      body(Piece{job.item, job.first_token, job.tokens, strip, std::min(most, end_strip - strip)}, scratch);
+    }
+  }
+
+  template <class Body>
+  void run_jobs(const Body& body) {
+    workspace_->parallel(units(), [&](size_t begin, size_t end, Arena& scratch) {
+      for (auto job = std::ranges::upper_bound(jobs_, begin, {}, &Job::end_unit); begin < end; ++job) {
+        const size_t stop = std::min(end, job->end_unit);
+        for_pieces(*job, begin - job->first_unit, stop - job->first_unit, scratch, body);
+        begin = stop;
+      }
+    });
+  }
+
+  void run_gated(const Linear& gate, const Linear& up, Inputs gate_inputs, Inputs up_inputs,
+                 const Elementwise& activation, Rows out) {
+    run_jobs([&](const Piece& piece, Arena& scratch) {
+      const Rows gates = multiply(gate.weight, piece.item, gate_inputs, piece, scratch);
+      const Rows ups = multiply(up.weight, piece.item, up_inputs, piece, scratch);
+      finish(gates, piece, gate.bias, activation);
+      finish(ups, piece, up.bias, {});
+      kernels_->multiply(gates.data, {ups.data, ups.count * ups.stride});
+      store(ups, piece, out);
+    });
+  }
+
+  size_t first_column(const Piece& piece) const { return piece.first_strip * kernels_->strip_rows(); }
+
+  /// The piece's results from matrix `part` of the stack, as [token][output].
+  Rows multiply(const Matrix& matrix, size_t part, Inputs inputs, const Piece& piece, Arena& scratch) const {
+    const Rows tile = take_rows(scratch, piece.tokens, piece.strips * kernels_->strip_rows());
+    const size_t bytes = strip_bytes(*kernels_, matrix.format, matrix.columns);
+    const auto kernel = kernels_->product(matrix.format).multiply;
+    inputs = inputs.subspan(piece.first_token, piece.tokens);
+    if (matrix.packed != nullptr) {
+      const std::byte* weights =
+          matrix.packed + (part * strip_count(*kernels_, matrix.rows) + piece.first_strip) * bytes;
+      kernel({weights, piece.strips, matrix.columns, inputs, tile.data});
+    } else {  // Packs a strip at a time from the mapping.
+      const Arena::Scope scope(scratch);
+      std::byte* weights = scratch.take<std::byte>(bytes).data();
+      const Rows results = take_rows(scratch, piece.tokens, kernels_->strip_rows());
+      for (size_t s = 0; s < piece.strips; ++s) {
+        pack_strip(*kernels_, matrix.stored[part], matrix.format, piece.first_strip + s, weights, scratch);
+        kernel({weights, 1, matrix.columns, inputs, results.data});
+        for (size_t t = 0; t < piece.tokens; ++t) std::ranges::copy(results[t], &tile[t][s * results.width]);
+      }
+    }
+    return tile.columns(0, std::min(tile.width, matrix.rows - first_column(piece)));
+  }
+
+  void finish(Rows tile, const Piece& piece, Vector bias, const Elementwise& activation) const {
+    for (size_t t = 0; !bias.empty() && t < tile.count; ++t)
+      kernels_->add_scaled(&bias[first_column(piece)], 1, tile[t]);
+    kernels_->activate(activation, {tile.data, tile.count * tile.stride});
+  }
+
+  void store(Rows tile, const Piece& piece, Output out) const {
+    const Rows target = out.rows.slice(piece.first_token, tile.count).columns(first_column(piece), tile.width);
+    const auto kernel = out.add ? kernels_->add_scaled : kernels_->scale;
+    for (size_t t = 0; t < tile.count; ++t) kernel(tile[t].data(), 1, target[t]);
+  }
+
+  Workspace* workspace_;
+  const Kernels* kernels_;
+  Arena::Scope scope_;
+  std::span<Job> jobs_;
+};
+
+}  // namespace tfx::detail

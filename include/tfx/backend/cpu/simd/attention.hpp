@@ -1,0 +1,168 @@
+// Attention over the tiles of a `KvCache`. The query heads that share a key head are rows of one small GEMM, so the
+// cache is read once for all of them.
+
+#if defined(TFX_SIMD_ATTENTION) == defined(HWY_TARGET_TOGGLE)
+#ifdef TFX_SIMD_ATTENTION
+#undef TFX_SIMD_ATTENTION
+#else
+#define TFX_SIMD_ATTENTION
+#endif
+
+#include "tfx/backend/cpu/simd/elementwise.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace tfx::detail::HWY_NAMESPACE {
+
+/// c = a·b, or c = carry * c + a·b with a carry per row. `b` is F16 in panels, [column / 16][k][column % 16].
+struct PanelProduct {
+  Rows a;
+  const Half* b;
+  size_t panel_depth;  ///< the k that a panel has room for; `a.width` of them are used
+  Rows c;
+  const float* carry;
+  size_t ahead;  ///< bytes from `b` to what should be prefetched in step with it
+};
+
+template <size_t rows, size_t vectors>
+HWY_INLINE void panel_tile(const PanelProduct& product, size_t row, size_t column) {
+  constexpr size_t panel = KvLayout::panel;
+  const float* a = product.a.data + row * product.a.stride;
+  float* c = product.c.data + row * product.c.stride + column;
+  const Half* b[vectors];
+  Floats sums[rows][vectors];
+  TFX_UNROLL
+  for (size_t v = 0; v < vectors; ++v) {
+    b[v] = product.b + (column / panel + v * lanes / panel) * product.panel_depth * panel + column % panel +
+           v * lanes % panel;
+    TFX_UNROLL
+    for (size_t r = 0; r < rows; ++r) {
+      sums[r][v] = product.carry == nullptr ? hn::Zero(f32)
+                                            : hn::Mul(hn::LoadU(f32, c + r * product.c.stride + v * lanes),
+                                                      hn::Set(f32, product.carry[row + r]));
+    }
+  }
+  for (size_t k = 0; k < product.a.width; ++k) {
+    Floats column_values[vectors];
+    TFX_UNROLL
+    for (size_t v = 0; v < vectors; ++v) {
+      if (v * lanes % panel == 0) prefetch<1>(b[v] + k * panel, product.ahead);
+      column_values[v] = load_floats<Half>(b[v] + k * panel);
+    }
+    TFX_UNROLL
+    for (size_t r = 0; r < rows; ++r) {
+      const Floats x = hn::Set(f32, a[r * product.a.stride + k]);
+      TFX_UNROLL
+      for (size_t v = 0; v < vectors; ++v) sums[r][v] = hn::MulAdd(x, column_values[v], sums[r][v]);
+    }
+  }
+  TFX_UNROLL
+  for (size_t i = 0; i < rows * vectors; ++i) {
+    hn::StoreU(sums[i / vectors][i % vectors], f32, c + i / vectors * product.c.stride + i % vectors * lanes);
+  }
+}
+
+template <size_t rows>
+HWY_NOINLINE void panel_rows(const PanelProduct& product, size_t row) {
+  constexpr size_t vectors = rows <= 2 ? 4 : 2;  // Eight sums hide the latency of a multiply-add.
+  size_t column = 0;
+  for (; column + vectors * lanes <= product.c.width; column += vectors * lanes)
+    panel_tile<rows, vectors>(product, row, column);
+  for (; column < product.c.width; column += lanes) panel_tile<rows, 1>(product, row, column);
+}
+
+inline void multiply_panels(const PanelProduct& product) {
+  constexpr std::array by_rows{panel_rows<1>, panel_rows<2>, panel_rows<3>,
+                               panel_rows<4>, panel_rows<5>, panel_rows<6>};
+  for (size_t row = 0; row < product.a.count;) {
+    const size_t left = product.a.count - row;
+    const size_t rows = ceil_div(left, ceil_div(left, by_rows.size()));
+    by_rows[rows - 1](product, row);
+    row += rows;
+  }
+}
+
+/// Lays out the first `positions` rows of a latent tile as keys, in transposes of 8 x 8.
+inline void transpose_latents(const Half* latents, size_t positions, size_t depth, Half* keys) {
+  constexpr size_t panel = KvLayout::panel;
+  const hn::Full128<uint16_t> d;
+  for (size_t position = 0; position < positions; position += 8) {
+    for (size_t dimension = 0; dimension < depth; dimension += 8) {
+      const Half* from = latents + (dimension / panel * KvLayout::tile + position) * panel + dimension % panel;
+      Half* to = keys + (position / panel * depth + dimension) * panel + position % panel;
+      hn::Vec<decltype(d)> rounds[4][8];
+      TFX_UNROLL
+      for (size_t i = 0; i < 8; ++i) rounds[0][i] = hn::LoadU(d, &from[i * panel].bits);
+      TFX_UNROLL
+      for (size_t step = 0; step < 12; ++step) {  // Three perfect shuffles transpose.
+        const size_t round = step / 4, i = step % 4;
+        rounds[round + 1][2 * i] = hn::InterleaveLower(d, rounds[round][i], rounds[round][i + 4]);
+        rounds[round + 1][2 * i + 1] = hn::InterleaveUpper(d, rounds[round][i], rounds[round][i + 4]);
+      }
+      TFX_UNROLL
+      for (size_t i = 0; i < 8; ++i) hn::StoreU(rounds[3][i], d, &to[i * panel].bits);
+    }
+  }
+}
+
+/// Turns one query's scores into weights, zero outside [first, last), and returns what its earlier sums shrink by.
+HWY_INLINE float advance_softmax(std::span<float> scores, size_t first, size_t last, float& peak, float& total) {
+  std::fill(scores.begin(), scores.begin() + static_cast<ptrdiff_t>(first), -HUGE_VALF);
+  std::fill(scores.begin() + static_cast<ptrdiff_t>(last), scores.end(), -HUGE_VALF);
+  Floats peaks = hn::Set(f32, peak);
+  for (size_t i = 0; i < scores.size(); i += lanes) peaks = hn::Max(peaks, hn::LoadU(f32, &scores[i]));
+  peaks = hn::MaxOfLanes(f32, peaks);
+
+  Floats sum = hn::Zero(f32);
+  for (size_t i = 0; i < scores.size(); i += lanes) {
+    // Weights below exp(-40) change no float sum, and their subnormal products are very slow on some CPUs.
+    const Floats x = hn::Sub(hn::LoadU(f32, &scores[i]), peaks);
+    const Floats weights = hn::IfThenZeroElse(hn::Lt(x, hn::Set(f32, -40)), hn::FastExpMinusOrZero(f32, x));
+    hn::StoreU(weights, f32, &scores[i]);
+    sum = hn::Add(sum, weights);
+  }
+  const float earlier = std::exchange(peak, hn::GetLane(peaks));
+  const float carry = earlier == peak ? 1 : hn::GetLane(hn::FastExpMinusOrZero(f32, hn::Set(f32, earlier - peak)));
+  total = total * carry + hn::ReduceSum(f32, sum);
+  return carry;
+}
+
+inline void attend(const AttentionTask& task) {
+  constexpr size_t tile = KvLayout::tile;
+  const AttentionShape& shape = *task.shape;
+  const size_t group = shape.heads / shape.kv_heads;
+  const size_t count = task.queries.count;
+  float* carries = task.scores + count * tile;
+  for (size_t r = 0; r < count; ++r) {
+    std::ranges::fill(task.sums[r], 0.0F);
+    task.peaks[r] = -1e30F;  // Finite, so that a query which sees nothing here gets weights of 0, not NaN.
+    task.totals[r] = 0;
+  }
+
+  for (size_t start = task.begin; start < task.end; start += tile) {
+    const size_t positions = std::min(tile, task.end - start);
+    const Half* keys = task.cache->tile_of(start, task.kv_head);
+    const Half* values = keys + KvLayout(shape).key_elements;
+    const size_t ahead = reinterpret_cast<uintptr_t>(task.cache->tile_of(start + tile, task.kv_head)) -
+                         reinterpret_cast<uintptr_t>(keys);
+    const Rows scores{task.scores, count, round_up(positions, KvLayout::panel), tile};
+    const size_t key_depth = shape.latent ? round_up(shape.key_size, KvLayout::panel) : shape.key_size;
+    if (shape.latent) transpose_latents(values, scores.width, key_depth, task.keys);
+    multiply_panels(
+        {task.queries, shape.latent ? task.keys : keys, key_depth, scores, nullptr, shape.latent ? 0 : ahead});
+
+    for (size_t r = 0, position = task.position; r < count; ++position) {
+      const size_t first = std::clamp(shape.first_visible(position), start, start + positions) - start;
+      const size_t last = std::clamp(position + 1, start, start + positions) - start;
+      for (size_t head = 0; head < group; ++head, ++r) {
+        if (shape.cap > 0) activate_as<Elementwise::soft_cap>(scores[r], shape.cap);
+        carries[r] = advance_softmax(scores[r], first, last, task.peaks[r], task.totals[r]);
+      }
+    }
+    multiply_panels({scores.columns(0, positions), values, tile, task.sums, carries, ahead});
+  }
+}
+
+}  // namespace tfx::detail::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,242 @@
+// Products of quantised weights with inputs rounded to 8 bits.
+
+#if defined(TFX_SIMD_INTEGER_TILE) == defined(HWY_TARGET_TOGGLE)
+#ifdef TFX_SIMD_INTEGER_TILE
+#undef TFX_SIMD_INTEGER_TILE
+#else
+#define TFX_SIMD_INTEGER_TILE
+#endif
+
+#include "tfx/backend/cpu/panel_layout.hpp"
+#include "tfx/backend/cpu/simd/dots.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace tfx::detail::HWY_NAMESPACE {
+
+/// What is left of a `Coding` once its codes are bytes. Formats that agree on it share their inputs and GEMM tiles.
+struct Arithmetic {
+  size_t block, group;
+  bool minima;
+  bool is_signed;  ///< the bytes are the levels themselves
+  int bias;        ///< otherwise they are level + bias
+  size_t chain;    ///< quads in a partial sum
+
+  constexpr size_t groups() const { return block / group; }
+};
+
+constexpr Arithmetic arithmetic_of(const Coding& coding) {
+  const bool is_signed = coding.highest() - coding.lowest() > 127 && !Dot::takes_unsigned_bytes;
+  // A partial sum starts at -bias * (the sum of its inputs) and may wrap on the way, so only the levels bound it.
+  const size_t chain = std::min(coding.group / 4, Dot::chain(std::max(coding.highest(), -coding.lowest())));
+  return {coding.block, coding.group, coding.minima, is_signed, is_signed ? 0 : -coding.lowest(), chain};
+}
+
+/// One block of one token's inputs.
+template <size_t block, size_t group, int bias, bool minima>
+struct InputBlock {
+  static_assert(bias == 0 || !minima);
+  static constexpr size_t groups = block / group;
+
+  int8_t levels[block];
+  /// With a bias, where each group's partial sum starts. With minima, the sum of each group's levels.
+  std::conditional_t<bias != 0 || groups == 1, int32_t, int16_t> sums[groups];
+  float scale;
+
+  static void prepare(std::span<const float> row, std::byte* input) {
+    auto* out = reinterpret_cast<InputBlock*>(input);
+    for (size_t i = 0; i < row.size(); i += block) (out++)->round(&row[i]);
+  }
+
+  HWY_INLINE void round(const float* x) {
+    Floats peaks = hn::Zero(f32);
+    for (size_t i = 0; i < block; i += lanes) peaks = hn::Max(peaks, hn::Abs(hn::LoadU(f32, x + i)));
+    const float peak = hn::ReduceMax(f32, peaks);
+    scale = peak / 127;
+    const Floats inverse = hn::Set(f32, peak > 1e-30F ? 127 / peak : 0);
+
+    const hn::Rebind<int8_t, decltype(i32)> narrow;
+    for (size_t g = 0; g < groups; ++g) {
+      Ints total = hn::Zero(i32);
+      TFX_UNROLL
+      for (size_t i = 0; i < group; i += lanes) {
+        const Ints rounded = hn::NearestInt(hn::Mul(hn::LoadU(f32, x + g * group + i), inverse));
+        hn::StoreU(hn::DemoteTo(narrow, rounded), narrow, levels + g * group + i);
+        total = hn::Add(total, bias != 0 ? Dot::place(rounded) : rounded);
+      }
+      if constexpr (bias != 0) sums[g] = Dot::partial_word(hn::ReduceSum(i32, total), -bias);
+      if constexpr (minima) sums[g] = static_cast<int16_t>(hn::ReduceSum(i32, total));
+    }
+  }
+};
+
+/// Reads one block of a packed panel, as `PanelLayout` describes it.
+template <class Block>
+struct PackedCodes {
+  static constexpr Coding coding = Block::coding;
+  static constexpr PanelLayout layout{coding};
+  static constexpr Arithmetic math = arithmetic_of(coding);
+
+  const std::byte* block;
+
+  HWY_INLINE Octets weights(size_t run, size_t quad) const {
+    const std::byte* low = at(run * layout.run_bytes);
+    Octets codes = field<layout.low_bits, 0>(low, quad);
+    if constexpr (layout.high_bits > 0) {
+      codes = hn::Or(codes, field<layout.high_bits, layout.low_bits>(low + layout.low_bits * 4 * lanes, quad));
+    }
+    if constexpr (coding.has_codebook()) return hn::TableLookupBytes(hn::LoadDup128(u8, codebook.data()), codes);
+    return math.is_signed ? hn::Xor(codes, hn::Set(u8, 0x80)) : codes;
+  }
+  HWY_INLINE Ints scales(size_t group) const {
+    return Dot::spread(load_widened<int8_t>(i32, at(layout.scales + group)));
+  }
+  HWY_INLINE Shorts minima(size_t pair) const { return load_widened<uint8_t>(i16, at(layout.minima + 2 * pair)); }
+  HWY_INLINE Floats d() const { return load_floats<decltype(Codes<coding>::d)>(at(layout.d)); }
+  HWY_INLINE Floats dmin() const { return load_floats<Half>(at(layout.dmin)); }
+
+ private:
+  alignas(16) static constexpr Bytes<16> codebook = [] {
+    Bytes<16> bytes{};
+    for (size_t code = 0; code < 16; ++code) bytes[code] = static_cast<uint8_t>(coding.level(code) + math.bias);
+    return bytes;
+  }();
+
+  HWY_INLINE const std::byte* at(size_t offset) const { return block + offset * lanes; }
+
+  /// A quad's `width` bits of a plane, moved to bit `to`. The mask hides what 16-bit shifts carry between bytes.
+  template <size_t width, size_t to>
+  static HWY_INLINE Octets field(const std::byte* plane, size_t quad) {
+    constexpr size_t per_byte = 8 / width;
+    const Octets bytes = hn::LoadU(u8, reinterpret_cast<const uint8_t*>(plane) + quad / per_byte * 4 * lanes);
+    if constexpr (width == 8) return bytes;
+    const int down = static_cast<int>(quad % per_byte * width) - static_cast<int>(to);
+    auto moved = hn::BitCast(u16, bytes);
+    if (down > 0) moved = hn::ShiftRightSame(moved, down);
+    if (down < 0) moved = hn::ShiftLeftSame(moved, -down);
+    return hn::And(hn::BitCast(u8, moved), hn::Set(u8, static_cast<uint8_t>(((1U << width) - 1) << to)));
+  }
+};
+
+template <Arithmetic math>
+struct IntegerTile {
+  static_assert(math.bias == 0 || math.chain * 4 == math.group, "one starting value serves a whole group");
+
+  using Input = InputBlock<math.block, math.group, math.bias, math.minima>;
+  static constexpr size_t max_tokens = 4;
+  static constexpr size_t groups = math.groups();
+  static constexpr size_t runs = math.block / PanelLayout::run;
+  static constexpr size_t run_quads = PanelLayout::run_quads;
+
+  /// A block of a panel, decoded once for many tokens. It reads like `PackedCodes`.
+  struct Expanded {
+    Octets weight[runs][run_quads];
+    Ints scale[groups > 1 ? groups : 1];
+    Shorts minimum[math.minima && groups > 1 ? groups / 2 : 1];
+    Floats step, floor;
+
+    template <class Packed>
+    HWY_INLINE void assign(const Packed& packed) {
+      for (size_t run = 0; run < runs; ++run) {
+        TFX_UNROLL
+        for (size_t quad = 0; quad < run_quads; ++quad) weight[run][quad] = packed.weights(run, quad);
+      }
+      for (size_t g = 0; groups > 1 && g < groups; ++g) scale[g] = packed.scales(g);
+      for (size_t pair = 0; math.minima && pair < groups / 2; ++pair) minimum[pair] = packed.minima(pair);
+      step = packed.d();
+      if constexpr (math.minima) floor = packed.dmin();
+    }
+
+    HWY_INLINE Octets weights(size_t run, size_t quad) const { return weight[run][quad]; }
+    HWY_INLINE Ints scales(size_t group) const { return scale[group]; }
+    HWY_INLINE Shorts minima(size_t pair) const { return minimum[pair]; }
+    HWY_INLINE Floats d() const { return step; }
+    HWY_INLINE Floats dmin() const { return floor; }
+  };
+
+  /// sums[token][panel] += one block's dot products. The order of its float operations does not depend on the tile's
+  /// size, so a row's result is the same in any batch.
+  template <size_t tokens, size_t panels, class Source, class Ahead>
+  static HWY_INLINE void accumulate(const Source* source, const Input* const* inputs, size_t block,
+                                    Floats (&sums)[tokens][panels], const Ahead& ahead) {
+    Ints whole[tokens][panels];
+    TFX_UNROLL
+    for (size_t i = 0; i < tokens * panels; ++i) whole[i / panels][i % panels] = hn::Zero(i32);
+    for (size_t run = 0; run < runs; ++run) {
+      ahead.template fetch<runs>(run);
+      TFX_UNROLL
+      for (size_t quad = 0; quad < run_quads; quad += math.chain) add_chain(source, inputs, block, run, quad, whole);
+    }
+
+    TFX_UNROLL
+    for (size_t p = 0; p < panels; ++p) {
+      const Floats d = source[p].d();
+      TFX_UNROLL
+      for (size_t t = 0; t < tokens; ++t) {
+        const Input& input = inputs[t][block];
+        Floats dot = hn::Mul(hn::ConvertTo(f32, whole[t][p]), d);
+        if constexpr (math.minima)
+          dot = hn::NegMulAdd(hn::ConvertTo(f32, minima_dot(source[p], input)), source[p].dmin(), dot);
+        sums[t][p] = hn::MulAdd(dot, hn::Set(f32, input.scale), sums[t][p]);
+      }
+    }
+  }
+
+ private:
+  template <size_t tokens, size_t panels, class Source>
+  static HWY_INLINE void add_chain(const Source* source, const Input* const* inputs, size_t block, size_t run,
+                                   size_t first_quad, Ints (&whole)[tokens][panels]) {
+    const hn::DFromV<Dot::Partial> partial_tag;
+    const size_t group = run * (PanelLayout::run / math.group) + first_quad * 4 / math.group;
+    Dot::Partial partial[tokens][panels];
+    TFX_UNROLL
+    for (size_t i = 0; i < tokens * panels; ++i) {
+      const Ints start = math.bias != 0 ? broadcast_word(&inputs[i / panels][block].sums[group]) : hn::Zero(i32);
+      partial[i / panels][i % panels] = hn::BitCast(partial_tag, start);
+    }
+
+    TFX_UNROLL
+    for (size_t step = 0; step < math.chain; ++step) {
+      const size_t quad = first_quad + step;
+      Octets weights[panels];
+      TFX_UNROLL
+      for (size_t p = 0; p < panels; ++p) weights[p] = source[p].weights(run, quad);
+      TFX_UNROLL
+      for (size_t t = 0; t < tokens; ++t) {
+        const Ints x = broadcast_word(&inputs[t][block].levels[run * PanelLayout::run + 4 * quad]);
+        TFX_UNROLL
+        for (size_t p = 0; p < panels; ++p) {
+          partial[t][p] = Dot::add<math.is_signed>(partial[t][p], weights[p], x);
+          pin(partial[t][p]);
+        }
+      }
+    }
+
+    TFX_UNROLL
+    for (size_t i = 0; i < tokens * panels; ++i) {
+      const size_t t = i / panels, p = i % panels;
+      if constexpr (groups > 1) {
+        whole[t][p] = hn::Add(whole[t][p], Dot::widen(partial[t][p], source[p].scales(group)));
+      } else {
+        whole[t][p] = hn::Add(whole[t][p], Dot::widen(partial[t][p]));
+      }
+      pin(whole[t][p]);
+    }
+  }
+
+  template <class Source>
+  static HWY_INLINE Ints minima_dot(const Source& source, const Input& input) {
+    if constexpr (groups == 1) return broadcast_word(input.sums);
+    Ints dot = hn::Zero(i32);
+    TFX_UNROLL
+    for (size_t pair = 0; pair < groups / 2; ++pair) {
+      const Shorts sums = hn::BitCast(i16, broadcast_word(&input.sums[2 * pair]));
+      dot = hn::Add(dot, hn::WidenMulPairwiseAdd(i32, source.minima(pair), sums));
+    }
+    return dot;
+  }
+};
+
+}  // namespace tfx::detail::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

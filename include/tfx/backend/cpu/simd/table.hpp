@@ -1,0 +1,41 @@
+// Gathers one target's kernels.
+
+#if defined(TFX_SIMD_TABLE) == defined(HWY_TARGET_TOGGLE)
+#ifdef TFX_SIMD_TABLE
+#undef TFX_SIMD_TABLE
+#else
+#define TFX_SIMD_TABLE
+#endif
+
+#include "tfx/backend/cpu/simd/attention.hpp"
+#include "tfx/backend/cpu/simd/ceilings.hpp"
+#include "tfx/backend/cpu/simd/delta_rule.hpp"
+#include "tfx/backend/cpu/simd/product.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace tfx::detail::HWY_NAMESPACE {
+
+inline constexpr auto products = product_kernels(Blocks{});
+
+inline constexpr Kernels kernels{
+    .target = std::string_view(HWY_STR(HWY_NAMESPACE)).substr(2),  // "N_AVX2"
+    .lanes = lanes,
+    .products = products,
+    .scale = scale,
+    .add_scaled = add_scaled,
+    .multiply = multiply,
+    .add_product = add_product,
+    .activate = activate,
+    .normalize = normalize,
+    .rotate = rotate,
+    .to_half = to_half,
+    .attend = attend,
+    .delta_rule = delta_rule,
+    .read_only = read_only,
+    .multiply_only = multiply_only,
+};
+
+}  // namespace tfx::detail::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,113 @@
+#pragma once
+
+#include <algorithm>
+#include <cstring>
+
+#include "tfx/core/half.hpp"
+#include "tfx/core/pages.hpp"
+
+namespace tfx {
+
+struct AttentionShape {
+  size_t heads = 0, kv_heads = 0;
+  size_t key_size = 0, value_size = 0;
+  float scale = 1;      ///< multiplies q·k
+  float cap = 0;        ///< a score becomes cap * tanh(score / cap); 0 for none
+  size_t window = 0;    ///< position i sees j when 0 <= i - j < window; 0 for all
+  bool latent = false;  ///< a value is the first `value_size` elements of its key, and is stored once
+
+  size_t first_visible(size_t position) const { return window == 0 || position < window ? 0 : position + 1 - window; }
+};
+
+namespace detail {
+
+/// The cache is a ring of tiles. A tile holds, head by head, the keys and then the values of 64 positions in F16.
+/// Both are cut into panels 16 wide, which the kernels read front to back without a shuffle:
+///   keys   [position / 16][dimension][position % 16]
+///   values [dimension / 16][position][dimension % 16]
+/// A latent cache has the second part only, as wide as the key.
+struct KvLayout {
+  static constexpr size_t tile = 64, panel = 16;
+
+  explicit KvLayout(const AttentionShape& shape)
+      : key_elements(shape.latent ? 0 : tile * shape.key_size),
+        head_elements(key_elements + tile * round_up(shape.latent ? shape.key_size : shape.value_size, panel)),
+        tile_bytes(shape.kv_heads * head_elements * sizeof(Half)) {}
+
+  size_t key_elements, head_elements, tile_bytes;
+};
+
+}  // namespace detail
+
+/// The keys and values of one sequence in one layer. It grows with use, up to what its window needs.
+class KvCache {
+ public:
+  explicit KvCache(const AttentionShape& shape) : shape_(shape), layout_(shape) {}
+
+  KvCache(const KvCache& other) : KvCache(other.shape_) { adopt(other, other.end_tile() - other.first_tile_); }
+  KvCache(KvCache&&) = default;
+  KvCache& operator=(const KvCache& other) { return *this = KvCache(other); }
+  KvCache& operator=(KvCache&&) = default;
+  ~KvCache() = default;
+
+  /// The memory that a sequence of `tokens` keeps in use.
+  static size_t bytes(const AttentionShape& shape, size_t tokens) {
+    const size_t kept = shape.window == 0 ? tokens : std::min(tokens, shape.window + tile);
+    return detail::ceil_div(kept, tile) * detail::KvLayout(shape).tile_bytes;
+  }
+
+  /// Forgets the positions from `position` on. Fails if its window has already been overwritten.
+  bool rewind(size_t position) {
+    if (position == 0) first_tile_ = 0;
+    if (shape_.first_visible(position) / tile < first_tile_) return false;
+    size_ = position;
+    return true;
+  }
+
+  /// For backends: makes room for positions [position, position + rows), and keeps all that they can see.
+  void extend(size_t position, size_t rows) {
+    const size_t end = detail::ceil_div(position + rows, tile);
+    const size_t needed = end - shape_.first_visible(position) / tile;
+    if (needed > slots() && first_tile_ == 0) {
+      pages_.grow(slots_for(needed) * layout_.tile_bytes);
+    } else if (needed > slots()) {
+      KvCache larger(shape_);
+      larger.adopt(*this, slots_for(needed));
+      *this = std::move(larger);
+    }
+    size_ = position + rows;
+    if (end > slots()) first_tile_ = std::max(first_tile_, end - slots());
+  }
+
+  /// For backends: one head's part of the tile that holds `position`.
+  detail::Half* tile_of(size_t position, size_t head) const {
+    return reinterpret_cast<detail::Half*>(slot(position / tile)) + head * layout_.head_elements;
+  }
+
+ private:
+  static constexpr size_t tile = detail::KvLayout::tile;
+
+  size_t slots() const { return pages_.size() / layout_.tile_bytes; }
+  size_t end_tile() const { return detail::ceil_div(size_, tile); }
+  std::byte* slot(size_t index) const { return pages_.data() + index % slots() * layout_.tile_bytes; }
+
+  /// Doubles, as untouched pages cost nothing; but a ring touches all its slots, so it gets only one spare.
+  size_t slots_for(size_t needed) const {
+    return shape_.window == 0 ? 2 * needed : std::min(2 * needed, std::max(needed, shape_.window / tile) + 2);
+  }
+
+  void adopt(const KvCache& other, size_t slot_count) {
+    pages_ = detail::Pages(slot_count * layout_.tile_bytes);
+    first_tile_ = other.first_tile_;
+    size_ = other.size_;
+    for (size_t t = first_tile_; t < end_tile(); ++t) std::memcpy(slot(t), other.slot(t), layout_.tile_bytes);
+  }
+
+  AttentionShape shape_;
+  detail::KvLayout layout_;
+  detail::Pages pages_;
+  size_t first_tile_ = 0;  // the oldest that is still held
+  size_t size_ = 0;        // positions
+};
+
+}  // namespace tfx

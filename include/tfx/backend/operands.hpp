@@ -1,0 +1,134 @@
+#pragma once
+
+// What policies hand to `Ops`. All of these are views; the model or the step owns the memory.
+
+#include <span>
+
+#include "tfx/core/tensor.hpp"
+
+namespace tfx {
+
+/// The consecutive rows of a step that belong to one sequence.
+struct Segment {
+  size_t first_row = 0, rows = 0;
+  size_t position = 0;  ///< of the first row, in its sequence
+};
+
+/// Activations: `count` rows of `width` floats, each `stride` floats after the last.
+struct Rows {
+  float* data = nullptr;
+  size_t count = 0, width = 0, stride = 0;
+
+  std::span<float> operator[](size_t row) const { return {data + row * stride, width}; }
+  Rows slice(size_t first, size_t rows) const { return {data + first * stride, rows, width, stride}; }
+  Rows slice(const Segment& segment) const { return slice(segment.first_row, segment.rows); }
+  Rows columns(size_t first, size_t columns) const { return {data + first, count, columns, stride}; }
+  /// Every run of `part` columns as a row of its own, such as one row per head. The rows must have no gaps.
+  Rows split(size_t part) const { return {data, count * (width / part), part, part}; }
+};
+
+/// A small weight in floats. Empty means absent.
+using Vector = std::span<const float>;
+
+/// A weight matrix, or a stack of them, in the backend's own layout. `Loader` makes these.
+struct Matrix {
+  Format format;
+  size_t columns = 0, rows = 0;  ///< inputs and outputs
+  size_t count = 1;              ///< matrices in the stack: experts or heads
+  const std::byte* packed = nullptr;
+  const Tensor* stored = nullptr;  ///< in place of `packed`, `count` tensors that are read from their mapping
+};
+
+struct Linear {
+  Matrix weight;
+  Vector bias{};
+};
+
+/// y = weight * x / sqrt(mean(x²) + epsilon) + bias, on every run of `width` values in a row.
+/// A weight or bias longer than `width` gives each run its own.
+struct Normalization {
+  size_t width = 0;
+  float epsilon = 0;
+  bool centred = false;  ///< subtract the mean first
+  Vector weight{}, bias{};
+};
+
+/// Rows on their way into an operation, with a norm that it is to apply as it reads them.
+struct Input {
+  Input(Rows values, const Normalization* pending = nullptr) : rows(values), norm(pending) {}
+  Rows rows;
+  const Normalization* norm;
+};
+
+/// Rows that an operation overwrites or, with `add`, adds its result to.
+struct Output {
+  Output(Rows target, bool accumulate = false) : rows(target), add(accumulate) {}
+  Rows rows;
+  bool add;
+};
+
+/// A function of each value: one that the backend knows, or a callback on a tile that is still in cache.
+struct Elementwise {
+  enum Kind : uint8_t { identity, silu, gelu, gelu_tanh, relu, sigmoid, soft_cap, callback };
+  Kind kind = identity;
+  float cap = 0;                                 ///< soft_cap: cap * tanh(x / cap)
+  void (*function)(std::span<float>) = nullptr;  ///< callback: called from several threads at once
+};
+
+/// out = activation(linear(x))
+struct Projection {
+  const Linear* linear;
+  Output out;
+  Elementwise activation{};
+};
+
+/// Rotary positions: in each head, pair i turns by position * frequencies[i].
+struct Rotation {
+  size_t head_size = 0;
+  size_t offset = 0;      ///< the first rotated dimension of a head
+  bool adjacent = false;  ///< pairs are (2i, 2i + 1), not (i, i + frequencies.size())
+  float magnitude = 1;    ///< multiplies cos and sin
+  Vector frequencies{};
+};
+
+/// One row's use of one expert.
+struct Choice {
+  uint32_t expert = 0;
+  float weight = 0;
+};
+
+/// The experts of every row of a step.
+struct Routing {
+  std::span<Choice> choices;
+  size_t per_row = 0;
+
+  std::span<Choice> operator[](size_t row) const { return choices.subspan(row * per_row, per_row); }
+};
+
+/// How router logits become a `Routing`.
+struct RoutingRule {
+  bool sigmoid = false;  ///< otherwise softmax over all experts
+  Vector bias{};         ///< moves the selection, never the weights
+  size_t groups = 1, groups_kept = 1;
+  size_t group_score_terms = 1;  ///< a group ranks by the sum of this many of its best scores
+  bool renormalize = false;
+  float scale = 1;
+};
+
+/// Stacks of gated feed-forward networks.
+struct Experts {
+  Matrix gate, up, down;
+  Elementwise activation{};
+};
+
+/// One sequence's rows of the gated delta rule. Per value head, with S of key_size x value_size:
+/// S *= exp(decay * softplus(a + step_bias)); S += k (sigmoid(b) (v - Sᵀk))ᵀ; out = Sᵀq.
+struct DeltaRule {
+  size_t key_heads = 0, value_heads = 0;
+  Vector decay, step_bias;  ///< [value_heads]
+  Rows q, k, v;
+  Rows gates;  ///< per key head, the b of its value heads and then their a
+  Rows out;
+};
+
+}  // namespace tfx

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <algorithm>
+#include <memory>
+#include <type_traits>
+#include <vector>
+
+#include "tfx/core/pages.hpp"
+
+namespace tfx::detail {
+
+/// A stack of uninitialised memory whose addresses never move. It keeps what it has grown to, so work that repeats
+/// allocates only the first time.
+class Arena {
+ public:
+  /// A point to return to.
+  struct Mark {
+    size_t slab = 0, used = 0;
+  };
+
+  /// Gives back, when it ends, all that was taken during its life.
+  class Scope {
+   public:
+    explicit Scope(Arena& arena) : arena_(&arena), mark_(arena.mark()) {}
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+    ~Scope() { arena_->release(mark_); }
+
+   private:
+    Arena* arena_;
+    Mark mark_;
+  };
+
+  /// `slab_bytes`: the least that is asked of the system at a time. Untouched memory is not resident.
+  explicit Arena(size_t slab_bytes = size_t{4} << 20) : slab_bytes_(slab_bytes) {}
+
+  /// Aligned to a cache line.
+  template <class T>
+    requires std::is_trivially_destructible_v<T>
+  std::span<T> take(size_t count) {
+    const size_t bytes = round_up(count * sizeof(T), 64);  // NOLINT(bugprone-sizeof-expression): T may be a pointer
+    if (top_.used > 0 && top_.used + bytes > slabs_[top_.slab].size()) top_ = {top_.slab + 1, 0};
+    if (top_.slab == slabs_.size()) slabs_.emplace_back();
+    Pages& slab = slabs_[top_.slab];
+    if (slab.size() < bytes) slab = Pages(std::max(slab_bytes_, bytes));
+    T* first = reinterpret_cast<T*>(slab.data() + top_.used);
+    top_.used += bytes;
+    return {first, count};
+  }
+
+  Mark mark() const { return top_; }
+  void release(Mark mark) { top_ = mark; }
+  void clear() { top_ = {}; }
+
+ private:
+  size_t slab_bytes_;
+  std::vector<Pages> slabs_;
+  Mark top_;
+};
+
+}  // namespace tfx::detail

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <fmt/format.h>
+
+#include <new>
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+#include "tfx/core/config.hpp"
+
+namespace tfx {
+
+enum class ErrorCode : uint8_t {
+  io,                ///< A file is missing, or cannot be read or written.
+  bad_file,          ///< A file is cut, damaged or of another kind.
+  bad_model,         ///< A key or tensor is missing, left over, or contradicts another.
+  unsupported,       ///< A valid family, format or feature that this build does not run.
+  invalid_argument,  ///< The caller passed a value outside its range.
+  context_full,      ///< The tokens do not fit the context.
+  bad_template,      ///< A chat template does not parse, or fails on these messages.
+  out_of_memory,     ///< Memory or threads ran out.
+};
+
+/// Every failure of the library. The message names the file, key or tensor at fault.
+class Error : public std::runtime_error {
+ public:
+  template <class... Args>
+  Error(ErrorCode code, fmt::format_string<Args...> message, Args&&... args)
+      : std::runtime_error(fmt::format(message, std::forward<Args>(args)...)), code_(code) {}
+
+  ErrorCode code() const noexcept { return code_; }
+
+ private:
+  ErrorCode code_;
+};
+
+namespace detail {
+
+/// Calls `body`; any failure leaves as an `Error` whose message starts with `subject`.
+template <class Body>
+decltype(auto) naming(std::string_view subject, const Body& body) {
+  try {
+    return body();
+  } catch (const Error& error) {
+    if (std::string_view(error.what()).starts_with(subject)) throw;
+    throw Error(error.code(), "{}: {}", subject, error.what());
+  } catch (const std::bad_alloc&) {
+    throw Error(ErrorCode::out_of_memory, "{}: out of memory", subject);
+  }
+}
+
+}  // namespace detail
+}  // namespace tfx

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+#include <system_error>
+
+#include "tfx/core/error.hpp"
+#include "tfx/core/pages.hpp"
+
+namespace tfx::detail {
+
+inline std::span<std::byte> adopt_anonymous(void* address, size_t size) {
+  if (address == MAP_FAILED) throw Error(ErrorCode::out_of_memory, "cannot allocate {} bytes", size);
+#ifdef MADV_HUGEPAGE
+  // Streaming from huge pages is faster. Small ranges would waste too much of their last one.
+  if (size >= (size_t{8} << 20)) ::madvise(address, size, MADV_HUGEPAGE);
+#endif
+  return {static_cast<std::byte*>(address), size};
+}
+
+TFX_INLINE Pages::Pages(size_t size) {
+  if (size == 0) return;
+  bytes_ = adopt_anonymous(::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), size);
+}
+
+TFX_INLINE Pages::~Pages() {
+  if (!bytes_.empty()) ::munmap(data(), size());
+}
+
+TFX_INLINE Pages Pages::map_file(const std::filesystem::path& path) {
+  const auto failure = [&](int number) {
+    return Error(number == ENOMEM ? ErrorCode::out_of_memory : ErrorCode::io, "{}: cannot read the file: {}",
+                 path.string(), std::generic_category().message(number));
+  };
+  // O_NONBLOCK keeps a named pipe from hanging the caller.
+  const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (descriptor < 0) throw failure(errno);
+  struct stat status{};
+  const bool regular = ::fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode);
+  const size_t size = regular ? static_cast<size_t>(status.st_size) : 0;
+  void* address = size == 0 ? nullptr : ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+  const int mapping_error = errno;
+  ::close(descriptor);
+  if (!regular) throw Error(ErrorCode::io, "{}: not a regular file", path.string());
+  if (address == MAP_FAILED) throw failure(mapping_error);
+  Pages pages;
+  pages.bytes_ = {static_cast<std::byte*>(address), size};
+  return pages;
+}
+
+TFX_INLINE void Pages::grow(size_t size) {
+#ifdef MREMAP_MAYMOVE
+  if (!bytes_.empty()) {
+    bytes_ = adopt_anonymous(::mremap(data(), bytes_.size(), size, MREMAP_MAYMOVE), size);
+    return;
+  }
+#endif
+  Pages larger(size);
+  std::ranges::copy(bytes_, larger.data());
+  *this = std::move(larger);
+}
+
+TFX_INLINE void Pages::evict(const std::byte* begin, const std::byte* end) const {
+  const auto base = reinterpret_cast<uintptr_t>(data());
+  const auto offset = [&](const std::byte* p) {
+    return std::clamp(reinterpret_cast<uintptr_t>(p), base, base + size()) - base;
+  };
+  if (offset(begin) >= offset(end)) return;
+  const auto page = static_cast<size_t>(::sysconf(_SC_PAGESIZE));
+  const size_t first = offset(begin) / page * page;
+  ::madvise(data() + first, offset(end) - first, MADV_DONTNEED);
+}
+
+}  // namespace tfx::detail

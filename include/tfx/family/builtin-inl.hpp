@@ -1,0 +1,17 @@
+#pragma once
+
+#include "tfx/family/builtin.hpp"
+#include "tfx/model/dispatch.hpp"
+
+namespace tfx::detail {
+
+template <class List>
+std::span<const Variant> builtin_variants() {
+  return variant_table<List>;
+}
+
+#ifdef TFX_COMPILED
+template std::span<const Variant> builtin_variants<Builtin>();
+#endif
+
+}  // namespace tfx::detail

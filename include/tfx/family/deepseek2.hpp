@@ -1,0 +1,43 @@
+#pragma once
+
+#include "tfx/family/standard_names.hpp"
+
+namespace tfx {
+
+struct DeepSeekMapping {
+  static void import(Checkpoint& checkpoint) {
+    checkpoint.rename(
+        {{"*.self_attn.*_a_layernorm", "*.attn_*_a_norm"}, {"*.self_attn.kv_a_proj_with_mqa", "*.attn_kv_a_mqa"}});
+    hf::import_standard_names(checkpoint);
+    hf::import_standard_experts(checkpoint);
+    hf::import_rope(checkpoint);
+    checkpoint.import_keys({{"q_lora_rank", "attention.q_lora_rank"},
+                            {"kv_lora_rank", "attention.kv_lora_rank"},
+                            {"v_head_dim", "attention.value_length"}});
+    hf::set(checkpoint, "attention.key_length",
+            hf::size(checkpoint, "qk_nope_head_dim") + hf::size(checkpoint, "qk_rope_head_dim"));
+    hf::set(checkpoint, "expert_gating_func", checkpoint.config<std::string>("model_type") == "deepseek_v2" ? 1 : 2);
+    if (checkpoint.config<std::string>("topk_method") == "greedy") hf::set(checkpoint, "expert_group_count", 1);
+    if (checkpoint.config<bool>("rope_interleave") == false)
+      throw Error(ErrorCode::unsupported, "rope_interleave must be true");
+  }
+};
+
+/// Softmax, for a file that does not say; but early files of GLM-4.7-Flash, known by their sizes, need the sigmoid.
+struct DeepSeekGate {
+  static void configure(const Loader& loader, RoutingRule& rule) {
+    rule.sigmoid =
+        loader.vocabulary_size() == 154880 && (loader.size("block_count") == 47 || loader.size("block_count") == 48);
+  }
+};
+
+/// DeepSeek-V2, V2-Lite, V3 and R1. YaRN's magnitude is in the attention scale, so cos and sin keep theirs.
+using DeepSeek2 = Family<
+    "deepseek2",
+    Block<RmsNorm, LatentAttention<Rope<Adjacent>, RmsNorm>,
+          OneOf<Moe<TopK<DeepSeekGate>, Silu, If<HasTensor<"ffn_up_shexp">, SharedExpert<Silu>>>, GatedFfn<Silu>>,
+          Sequential>,
+    Default<"rope.scaling.yarn_attn_factor", 1>, Refuse<"attention.temperature_scale">,
+    HuggingFace<DeepSeekMapping, "deepseek_v2", "deepseek_v3">, HiddenAct<Silu>>;
+
+}  // namespace tfx

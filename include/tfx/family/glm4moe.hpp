@@ -1,0 +1,24 @@
+#pragma once
+
+#include "tfx/family/standard_names.hpp"
+
+namespace tfx {
+
+struct Glm4MoeMapping {
+  static void import(Checkpoint& checkpoint) {
+    hf::import_standard_names(checkpoint);
+    hf::import_standard_experts(checkpoint);
+    hf::import_rope(checkpoint, 10000, 0.5);
+  }
+};
+
+/// GLM-4.5, 4.6 and 4.7. The vision variants' multi-axis RoPE is refused.
+using Glm4Moe =
+    Family<"glm4moe",
+           Block<RmsNorm, Attention<Rope<Halves>, If<HasTensor<"attn_q_norm">, QkNorm<RmsNorm>>>,
+                 OneOf<Moe<TopK<SigmoidGate>, Silu, If<HasTensor<"ffn_up_shexp">, SharedExpert<Silu>>>, GatedFfn<Silu>>,
+                 Sequential>,
+           Rename<"blk.#.post_attention_norm", "blk.#.ffn_norm">, Refuse<"rope.dimension_sections">,
+           HuggingFace<Glm4MoeMapping, "glm4_moe">, HiddenAct<Silu>>;
+
+}  // namespace tfx

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "tfx/family/standard_names.hpp"
+
+namespace tfx {
+
+struct Lfm2Mapping {
+  static void import(Checkpoint& checkpoint) {
+    checkpoint.rename({{"model.embedding_norm", "output_norm"},
+                       {"*.operator_norm", "*.attn_norm"},
+                       {"*.conv.*_proj", "*.shortconv.*_proj"},
+                       {"*.conv.conv", "*.shortconv.conv"},
+                       {"*.self_attn.out_proj", "*.attn_output"},
+                       {"*.self_attn.*_layernorm", "*.attn_*_norm"},
+                       {"*.feed_forward.w1", "*.ffn_gate"},
+                       {"*.feed_forward.w2", "*.ffn_down"},
+                       {"*.feed_forward.w3", "*.ffn_up"},
+                       {"*.feed_forward.expert_bias", "*.exp_probs_b.bias"},
+                       {"*.feed_forward.*", "*.mlp.*"}});
+    hf::import_standard_names(checkpoint);
+    hf::import_standard_experts(checkpoint);
+    hf::import_rope(checkpoint, 1000000);
+    checkpoint.import_keys({{"norm_eps", "attention.layer_norm_rms_epsilon"}, {"conv_L_cache", "shortconv.l_cache"}});
+    std::vector<int64_t> kv_heads(hf::size(checkpoint, "num_hidden_layers"));  // 0 marks a convolution
+    for (size_t i = 0; i < kv_heads.size(); ++i) {
+      if (checkpoint.tensors.contains(fmt::format("blk.{}.attn_q.weight", i)))
+        kv_heads[i] = static_cast<int64_t>(hf::size(checkpoint, "num_key_value_heads"));
+    }
+    hf::set(checkpoint, "attention.head_count_kv", std::move(kv_heads));
+  }
+};
+
+using Lfm2Mixer = OneOf<ShortConv, Attention<Rope<Halves>, QkNorm<RmsNorm>, SlidingWindow>>;
+
+/// Some files state the FFN's width from before its adjustment, so the tensors tell it.
+using Lfm2 = Family<"lfm2", Block<RmsNorm, Lfm2Mixer, GatedFfn<Silu>, Sequential>, FinalNorm<"token_embd_norm">,
+                    Ignore<"feed_forward_length">, HuggingFace<Lfm2Mapping, "lfm2">>;
+
+}  // namespace tfx

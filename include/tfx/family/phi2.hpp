@@ -1,0 +1,22 @@
+#pragma once
+
+#include "tfx/family/standard_names.hpp"
+
+namespace tfx {
+
+struct Phi2Mapping {
+  static void import(Checkpoint& checkpoint) {
+    hf::import_standard_names(checkpoint);
+    checkpoint.rename({{"model.final_layernorm", "output_norm"},
+                       {"blk.#.self_attn.dense", "blk.#.attn_output"},
+                       {"blk.#.mlp.fc1", "blk.#.ffn_up"},
+                       {"blk.#.mlp.fc2", "blk.#.ffn_down"}});
+    hf::import_rope(checkpoint, 10000, 0.5);
+  }
+};
+
+/// Phi-1, 1.5 and 2.
+using Phi2 = Family<"phi2", Block<LayerNorm, Attention<Rope<Halves>>, Mlp<GeluTanh>, ParallelSharedNorm>,
+                    HuggingFace<Phi2Mapping, "phi">, HiddenAct<GeluTanh>>;
+
+}  // namespace tfx

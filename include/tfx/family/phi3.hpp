@@ -1,0 +1,20 @@
+#pragma once
+
+#include "tfx/family/standard_names.hpp"
+
+namespace tfx {
+
+struct Phi3Mapping {
+  static void import(Checkpoint& checkpoint) {
+    hf::import_standard_names(checkpoint);
+    checkpoint.rename({{"blk.#.mlp.gate_up_proj", "blk.#.ffn_up"}});
+    hf::import_rope(checkpoint);
+    hf::import_windows(checkpoint);
+  }
+};
+
+/// Phi-3, 3.5 and 4.
+using Phi3 = Family<"phi3", Block<RmsNorm, Attention<Rope<Halves>, SlidingWindow>, GatedFfn<Silu>, Sequential>,
+                    HuggingFace<Phi3Mapping, "phi3">, HiddenAct<Silu>>;
+
+}  // namespace tfx

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "tfx/family/standard_names.hpp"
+
+namespace tfx {
+
+struct QwenMapping {
+  static void import(Checkpoint& checkpoint) {
+    hf::import_standard_names(checkpoint);
+    hf::import_standard_experts(checkpoint);
+    hf::import_rope(checkpoint);
+    if (checkpoint.config<bool>("use_sliding_window") == true) {
+      hf::import_windows(checkpoint, checkpoint.config<size_t>("max_window_layers").value_or(0));
+    }
+  }
+};
+
+/// Qwen 1.5, 2 and 2.5.
+using Qwen2 = Family<"qwen2", Block<RmsNorm, Attention<Rope<Halves>, SlidingWindow>, GatedFfn<Silu>, Sequential>,
+                     HuggingFace<QwenMapping, "qwen2">, HiddenAct<Silu>>;
+
+}  // namespace tfx

@@ -1,0 +1,41 @@
+#pragma once
+
+#include "tfx/family/standard_names.hpp"
+
+namespace tfx {
+
+struct Qwen3NextMapping {
+  static void import(Checkpoint& checkpoint) {
+    checkpoint.erase("mtp.*");
+    hf::import_standard_names(checkpoint);
+    hf::import_standard_experts(checkpoint);
+    hf::import_rope(checkpoint, 10000, 0.25);
+    checkpoint.import_keys({{"linear_conv_kernel_dim", "ssm.conv_kernel"},
+                            {"linear_key_head_dim", "ssm.state_size"},
+                            {"linear_num_key_heads", "ssm.group_count"},
+                            {"linear_num_value_heads", "ssm.time_step_rank"},
+                            {"full_attention_interval", "full_attention_interval"}});
+    hf::set(checkpoint, "ssm.inner_size",
+            hf::size(checkpoint, "linear_value_head_dim") * hf::size(checkpoint, "linear_num_value_heads"));
+    hf::import_layer_types(checkpoint, "attention.recurrent_layers", "linear_attention");
+
+    hf::map_values(checkpoint, "*_norm", [](float w) { return w + 1; });  // all but linear_attn.norm
+    hf::map_values(checkpoint, "*.A_log", [](float a) { return -std::exp(a); });
+    checkpoint.rename({{"*.linear_attn.in_proj_qkvz", "*.ssm_in"},
+                       {"*.linear_attn.in_proj_ba", "*.ssm_ba"},
+                       {"*.linear_attn.A_log", "*.ssm_a"},
+                       {"*.linear_attn.dt_bias", "*.ssm_dt.bias"},
+                       {"*.linear_attn.out_proj", "*.ssm_out"},
+                       {"*.linear_attn.*", "*.ssm_*"}});
+  }
+};
+
+using Qwen3Next =
+    Family<"qwen3next",
+           Block<RmsNorm, OneOf<GatedDeltaNet<RmsNorm>, Attention<Rope<Halves>, QkNorm<RmsNorm>, OutputGate>>,
+                 OneOf<Moe<TopK<SoftmaxGate, Renormalize>, Silu, SigmoidScaled<SharedExpert<Silu>>>, GatedFfn<Silu>>,
+                 Sequential>,
+           Rename<"blk.#.post_attention_norm", "blk.#.ffn_norm">, HuggingFace<Qwen3NextMapping, "qwen3_next">,
+           HiddenAct<Silu>>;
+
+}  // namespace tfx

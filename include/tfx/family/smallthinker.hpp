@@ -1,0 +1,42 @@
+#pragma once
+
+#include "tfx/family/standard_names.hpp"
+
+namespace tfx {
+
+struct SmallThinkerMapping {
+  static void import(Checkpoint& checkpoint) {
+    hf::import_standard_names(checkpoint);
+    hf::import_rope(checkpoint);
+    checkpoint.rename({{"*.block_sparse_moe.primary_router", "*.ffn_gate_inp"},
+                       {"*.block_sparse_moe.experts.#.gate", "*.ffn_gate.#"},
+                       {"*.block_sparse_moe.experts.#.up", "*.ffn_up.#"},
+                       {"*.block_sparse_moe.experts.#.down", "*.ffn_down.#"}});
+    checkpoint.import_keys({{"moe_num_primary_experts", "expert_count"},
+                            {"moe_num_active_primary_experts", "expert_used_count"},
+                            {"moe_ffn_hidden_size", "expert_feed_forward_length"},
+                            {"sliding_window_size", "attention.sliding_window"},
+                            {"sliding_window_layout", "attention.window_layers"},
+                            {"rope_layout", "rope.layers"}});
+    hf::set(checkpoint, "expert_gating_func",
+            checkpoint.config<bool>("moe_primary_router_apply_softmax") == true ? 1 : 2);
+  }
+};
+
+/// GGUF lists neither kind of layer: in a model with a window, every fourth has no window and no RoPE.
+template <Name list>
+struct SmallThinkerLayers {
+  static bool matches(const Loader& loader) {
+    return loader.get<bool>(
+        list, loader.get<size_t>("attention.sliding_window", 0) == 0 || loader.layer().value_or(0) % 4 != 0);
+  }
+};
+
+using SmallThinker = Family<"smallthinker",
+                            Block<RmsNorm,
+                                  Attention<OneOf<When<SmallThinkerLayers<"rope.layers">, Rope<Halves>>, NoPosition>,
+                                            If<SmallThinkerLayers<"attention.window_layers">, SlidingWindow>>,
+                                  Moe<TopK<SoftmaxGate, Renormalize>, Relu>, RouteFirst>,
+                            HuggingFace<SmallThinkerMapping, "smallthinker", "SmallThinkerForCausalLM">>;
+
+}  // namespace tfx

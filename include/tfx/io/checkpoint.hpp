@@ -1,0 +1,64 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <initializer_list>
+#include <map>
+#include <memory>
+#include <string>
+
+#include "tfx/core/pages.hpp"
+#include "tfx/core/tensor.hpp"
+#include "tfx/io/metadata.hpp"
+
+namespace tfx {
+
+/// The keys and tensors of a model on disk, whatever its container. Editing the view never changes the files.
+///
+/// A Hugging Face folder starts with its own tensor names, its `config.json` under "config." (nested objects joined by
+/// dots) and its tokenizer under the GGUF keys. A family's `HuggingFace` option then edits it into GGUF's terms.
+///
+/// In the patterns that the editing functions take, `#` stands for a number and `*` for any text. A pattern matches a
+/// whole name, with or without a last `.weight` or `.bias`.
+class Checkpoint {
+ public:
+  using Tensors = std::map<std::string, Tensor, std::less<>>;
+  using NamePairs = std::initializer_list<std::pair<std::string_view, std::string_view>>;
+
+  Metadata metadata;
+  Tensors tensors;
+
+  /// `general.architecture`.
+  std::string architecture() const { return metadata.get<std::string>("general.architecture"); }
+  /// The full name of one of the architecture's keys: "block_count" gives "llama.block_count".
+  std::string key(std::string_view name) const { return fmt::format("{}.{}", architecture(), name); }
+
+  /// A value of `config.json`.
+  template <class T>
+  std::optional<T> config(std::string_view name) const {
+    return metadata.find<T>(fmt::format("config.{}", name));
+  }
+
+  /// For each {name in `config.json`, key}: sets the architecture's key, if the config has that name.
+  void import_keys(NamePairs pairs);
+
+  std::vector<std::string> names(std::string_view pattern) const;
+  /// For each {pattern, new name}: renames what matches. Wildcards and the suffix carry over in order.
+  void rename(NamePairs pairs);
+  void edit(std::string_view pattern, const std::function<Tensor(const Tensor&)>& change);
+  void erase(std::string_view pattern);
+
+  /// Maps a file for as long as this view or any tensor made from the result lives.
+  std::shared_ptr<const detail::Pages> map(const std::filesystem::path& path);
+  /// Takes the mapped bytes among [begin, end) out of resident memory. They stay readable.
+  void evict(const std::byte* begin, const std::byte* end) const;
+
+ private:
+  std::vector<std::shared_ptr<const detail::Pages>> files_;
+};
+
+}  // namespace tfx
+
+#ifndef TFX_COMPILED
+#include "tfx/io/checkpoint-inl.hpp"
+#endif

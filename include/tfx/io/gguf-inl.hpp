@@ -1,0 +1,220 @@
+#pragma once
+
+#include <limits>
+
+#include "tfx/io/byte_reader.hpp"
+#include "tfx/io/gguf.hpp"
+
+namespace tfx::detail {
+
+enum class GgufType : uint32_t {
+  u8,
+  i8,
+  u16,
+  i16,
+  u32,
+  i32,
+  f32,
+  boolean,
+  string,
+  array,
+  u64,
+  i64,
+  f64
+};  // NOLINT(performance-enum-size)
+
+/// Parses the header of one file.
+class GgufParser {
+ public:
+  explicit GgufParser(std::shared_ptr<const Pages> file) : file_(std::move(file)), in_(as_text(*file_)) {}
+
+  /// Returns the file's keys, and adds its tensors to `tensors`.
+  Metadata parse(Checkpoint::Tensors& tensors) {
+    check_signature();
+    const size_t tensor_count = count("tensors", 24, max_entries);
+    const size_t key_count = count("keys", 13, max_entries);
+    Metadata metadata;
+    for (size_t i = 0; i < key_count; ++i) {
+      std::string key(text());
+      if (metadata.contains(key)) throw Error(ErrorCode::bad_file, "the key '{}' occurs twice", key);
+      const auto type = in_.read<GgufType>();
+      auto parsed = type == GgufType::array ? array(0) : values(type, std::nullopt);
+      if (parsed) metadata.set(std::move(key), *std::move(parsed));
+    }
+    read_tensors(tensor_count, metadata.find<uint32_t>("general.alignment").value_or(32), tensors);
+    return metadata;
+  }
+
+ private:
+  static constexpr size_t max_entries = size_t{1} << 20;   // keys or tensors
+  static constexpr size_t max_elements = size_t{1} << 24;  // in all arrays together
+  static constexpr size_t max_nesting = 8;
+
+  void check_signature() {
+    const std::string_view bytes = as_text(*file_);
+    if (!bytes.starts_with("GGUF")) {
+      reject_impostors(bytes);
+      for (const std::string_view magic : {"lmgg", "fmgg", "tjgg"}) {
+        if (bytes.starts_with(magic))
+          throw Error(ErrorCode::unsupported, "this GGML file predates GGUF; convert it again");
+      }
+      if (bytes.size() > 9 && bytes.substr(8, 2) == "{\"") {
+        throw Error(ErrorCode::bad_file, "this is a safetensors file, not GGUF; give its folder, with config.json");
+      }
+      throw Error(ErrorCode::bad_file, "not a GGUF file");
+    }
+    in_.take(4);
+    const auto file_version = in_.read<uint32_t>();
+    if (file_version != 0 && (file_version & 0xffffU) == 0) {
+      throw Error(ErrorCode::unsupported, "this GGUF file is big-endian");
+    }
+    if (file_version != 2 && file_version != 3) {
+      throw Error(ErrorCode::unsupported, "GGUF version {} is not supported, only 2 and 3", file_version);
+    }
+  }
+
+  /// Reads a count, and checks it before anything is allocated for it.
+  size_t count(std::string_view what, size_t least_bytes_each, size_t limit) {
+    const auto n = in_.read<uint64_t>();
+    if (n > in_.remaining() / least_bytes_each) {
+      throw Error(ErrorCode::bad_file, "the file is cut or damaged: {} {} do not fit in its {} bytes", n, what,
+                  file_->size());
+    }
+    if (n > limit) throw Error(ErrorCode::bad_file, "{} {} are more than the limit of {}", n, what, limit);
+    return n;
+  }
+
+  std::string_view text() { return in_.take(in_.read<uint64_t>()); }
+
+  template <class Held, class Stored>
+  Held one() {
+    if constexpr (std::is_same_v<Stored, std::string>) {
+      return std::string(text());
+    } else if constexpr (std::is_same_v<Stored, uint64_t>) {  // Saturates: no key that tfx reads is so large.
+      return static_cast<Held>(std::min<uint64_t>(in_.read<Stored>(), std::numeric_limits<Held>::max()));
+    } else {
+      return in_.read<Stored>();
+    }
+  }
+
+  template <class Held, class Stored>
+  Metadata::Value one_or_many(std::optional<size_t> length) {
+    if (!length) return one<Held, Stored>();
+    std::vector<Held> elements;
+    elements.reserve(*length);
+    for (size_t i = 0; i < *length; ++i) elements.push_back(one<Held, Stored>());
+    return elements;
+  }
+
+  std::optional<Metadata::Value> values(GgufType type, std::optional<size_t> length) {
+    switch (type) {
+      case GgufType::boolean:
+      case GgufType::u8: return one_or_many<int64_t, uint8_t>(length);
+      case GgufType::i8: return one_or_many<int64_t, int8_t>(length);
+      case GgufType::u16: return one_or_many<int64_t, uint16_t>(length);
+      case GgufType::i16: return one_or_many<int64_t, int16_t>(length);
+      case GgufType::u32: return one_or_many<int64_t, uint32_t>(length);
+      case GgufType::i32: return one_or_many<int64_t, int32_t>(length);
+      case GgufType::u64: return one_or_many<int64_t, uint64_t>(length);
+      case GgufType::i64: return one_or_many<int64_t, int64_t>(length);
+      case GgufType::f32: return one_or_many<double, float>(length);
+      case GgufType::f64: return one_or_many<double, double>(length);
+      case GgufType::string: return one_or_many<std::string, std::string>(length);
+      default:
+        throw Error(ErrorCode::bad_file, "unknown value type {} before byte {}", static_cast<uint32_t>(type),
+                    in_.offset());
+    }
+  }
+
+  /// Arrays of arrays are legal, but no model's behaviour depends on one: they are skipped.
+  std::optional<Metadata::Value> array(size_t depth) {
+    if (depth > max_nesting) throw Error(ErrorCode::bad_file, "arrays nest more than {} deep", max_nesting);
+    const auto type = in_.read<GgufType>();
+    const size_t length = count("array elements", type == GgufType::string ? 8 : 1, elements_left_);
+    elements_left_ -= length;
+    if (type != GgufType::array) return values(type, length);
+    for (size_t i = 0; i < length; ++i) array(depth + 1);
+    return std::nullopt;
+  }
+
+  void read_tensors(size_t tensor_count, size_t alignment, Checkpoint::Tensors& tensors) {
+    struct Entry {
+      std::string_view name;
+      Format format;
+      Shape shape;
+      size_t offset;
+    };
+    if (alignment == 0) throw Error(ErrorCode::bad_file, "the key 'general.alignment' is 0");
+    std::vector<Entry> entries;
+    size_t data_bytes = 0;
+    for (size_t i = 0; i < tensor_count; ++i) {
+      const std::string_view name = text();
+      const auto rank = in_.read<uint32_t>();
+      if (rank > 4) throw Error(ErrorCode::bad_file, "the tensor '{}' has {} dimensions", name, rank);
+      Shape shape(rank);
+      for (size_t& extent : shape) extent = in_.read<uint64_t>();
+      const auto id = in_.read<uint32_t>();
+      const std::optional<Format> format = Format::from_gguf_id(id);
+      if (!format)
+        throw Error(ErrorCode::unsupported, "the tensor '{}' has an unsupported format, GGUF type {}", name, id);
+      const auto offset = in_.read<uint64_t>();
+      if (offset >> 60 != 0) throw Error(ErrorCode::bad_file, "the tensor '{}' has an impossible offset", name);
+      data_bytes = std::max(data_bytes, offset + checked_bytes(name, *format, shape));
+      entries.push_back({name, *format, std::move(shape), offset});
+    }
+    const size_t data_start = round_up(in_.offset(), alignment);
+    if (!entries.empty()) require_size(file_->size(), data_start + data_bytes);
+    for (Entry& entry : entries) {
+      Tensor tensor(entry.format, std::move(entry.shape), {file_, file_->data() + data_start + entry.offset});
+      if (!tensors.emplace(entry.name, std::move(tensor)).second) {
+        throw Error(ErrorCode::bad_file, "the tensor '{}' occurs twice", entry.name);
+      }
+    }
+  }
+
+  std::shared_ptr<const Pages> file_;
+  ByteReader in_;
+  size_t elements_left_ = max_elements;
+};
+
+inline Metadata add_gguf_file(const std::filesystem::path& path, Checkpoint& checkpoint) {
+  return naming(path.string(), [&] { return GgufParser(checkpoint.map(path)).parse(checkpoint.tensors); });
+}
+
+/// What the names of a split model's parts share, given part `index` of `count`.
+inline std::string split_stem(const std::filesystem::path& path, size_t index, size_t count) {
+  const std::string ending = fmt::format("-{:05}-of-{:05}.gguf", index + 1, count);
+  std::error_code no_target;
+  for (const std::string& name : {path.string(), std::filesystem::canonical(path, no_target).string()}) {
+    if (name.ends_with(ending)) return name.substr(0, name.size() - ending.size());
+  }
+  throw Error(ErrorCode::bad_file, "this is part {} of {}; to find the others its name must end in '{}'", index + 1,
+              count, ending);
+}
+
+TFX_INLINE Checkpoint open_gguf(const std::filesystem::path& path) {
+  Checkpoint checkpoint;
+  checkpoint.metadata = add_gguf_file(path, checkpoint);
+  const size_t parts = checkpoint.metadata.find<size_t>("split.count").value_or(1);
+  if (parts <= 1) return checkpoint;
+
+  const auto given = checkpoint.metadata.get<size_t>("split.no");
+  const std::string stem = split_stem(path, given, parts);
+  for (size_t part = 0; part < parts; ++part) {
+    if (part == given) continue;
+    const std::string name = fmt::format("{}-{:05}-of-{:05}.gguf", stem, part + 1, parts);
+    if (std::error_code ignored; !std::filesystem::exists(name, ignored)) {
+      throw Error(ErrorCode::io, "part {} of {} is missing: {}", part + 1, parts, name);
+    }
+    Metadata metadata = add_gguf_file(name, checkpoint);
+    if (metadata.find<size_t>("split.no") != part)
+      throw Error(ErrorCode::bad_file, "{} is not part {}", name, part + 1);
+    if (part == 0) checkpoint.metadata = std::move(metadata);
+  }
+  const size_t found = checkpoint.tensors.size();
+  const size_t expected = checkpoint.metadata.find<size_t>("split.tensors.count").value_or(found);
+  if (found != expected) throw Error(ErrorCode::bad_file, "the parts hold {} tensors, but declare {}", found, expected);
+  return checkpoint;
+}
+
+}  // namespace tfx::detail

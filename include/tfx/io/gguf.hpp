@@ -1,0 +1,14 @@
+#pragma once
+
+#include "tfx/io/checkpoint.hpp"
+
+namespace tfx::detail {
+
+/// Maps a GGUF file of version 2 or 3. Any part of a split model opens all of them.
+Checkpoint open_gguf(const std::filesystem::path& path);
+
+}  // namespace tfx::detail
+
+#ifndef TFX_COMPILED
+#include "tfx/io/gguf-inl.hpp"
+#endif

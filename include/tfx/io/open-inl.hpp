@@ -1,0 +1,60 @@
+#pragma once
+
+#include "tfx/io/gguf.hpp"
+#include "tfx/io/hf_tokenizer.hpp"
+#include "tfx/io/open.hpp"
+#include "tfx/io/safetensors.hpp"
+
+namespace tfx {
+namespace detail {
+
+/// Stores `value` under `key`, an object's members under `key.member`. Nulls and mixed arrays are left out.
+inline void flatten_json(const std::string& key, const nlohmann::json& value, Metadata& metadata) {
+  const auto all = [&](auto is_kind) { return std::all_of(value.begin(), value.end(), std::mem_fn(is_kind)); };
+  if (value.is_object()) {
+    for (const auto& [name, child] : value.items()) flatten_json(fmt::format("{}.{}", key, name), child, metadata);
+  } else if (value.is_array()) {
+    if (all(&nlohmann::json::is_number_integer)) {
+      metadata.set(key, value.get<std::vector<int64_t>>());
+    } else if (all(&nlohmann::json::is_number)) {
+      metadata.set(key, value.get<std::vector<double>>());
+    } else if (all(&nlohmann::json::is_string)) {
+      metadata.set(key, value.get<std::vector<std::string>>());
+    }
+  } else if (value.is_boolean()) {
+    metadata.set(key, value.get<bool>());
+  } else if (value.is_number_integer()) {
+    metadata.set(key, value.get<int64_t>());
+  } else if (value.is_number()) {
+    metadata.set(key, value.get<double>());
+  } else if (value.is_string()) {
+    metadata.set(key, value.get<std::string>());
+  }
+}
+
+inline Checkpoint open_hf_folder(const std::filesystem::path& folder) {
+  if (!file_exists(folder / "config.json")) {
+    throw Error(ErrorCode::io, "the folder has no config.json; give a Hugging Face model folder or a GGUF file");
+  }
+  Checkpoint checkpoint;
+  with_json_file(folder / "config.json",
+                 [&](const nlohmann::json& json) { flatten_json("config", json, checkpoint.metadata); });
+  if (const auto method = checkpoint.config<std::string>("quantization_config.quant_method")) {
+    throw Error(ErrorCode::unsupported, "weights quantised by '{}' are not supported; use the unquantised model",
+                *method);
+  }
+  add_safetensors(folder, checkpoint);
+  HfTokenizerReader(folder, checkpoint.metadata).read();
+  return checkpoint;
+}
+
+}  // namespace detail
+
+TFX_INLINE Checkpoint open_checkpoint(const std::filesystem::path& path) {
+  return detail::naming(path.string(), [&] {
+    std::error_code ignored;
+    return std::filesystem::is_directory(path, ignored) ? detail::open_hf_folder(path) : detail::open_gguf(path);
+  });
+}
+
+}  // namespace tfx

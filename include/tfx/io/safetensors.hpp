@@ -1,0 +1,73 @@
+#pragma once
+
+#include <set>
+
+#include "tfx/io/checkpoint.hpp"
+#include "tfx/io/json_file.hpp"
+
+namespace tfx::detail {
+
+/// Masks and tables that old checkpoints saved beside their weights. The model computes them, whatever they hold.
+inline bool is_saved_buffer(std::string_view name) {
+  return name.ends_with(".inv_freq") || name.ends_with(".masked_bias") || name.ends_with(".attn.bias") ||
+         name.ends_with(".attention.bias");
+}
+
+inline void add_safetensors_file(const std::filesystem::path& path, Checkpoint& checkpoint) {
+  constexpr size_t max_header = size_t{100} << 20;  // the format's own limit
+  const auto file = checkpoint.map(path);
+  const std::string_view bytes = as_text(*file);
+  if (bytes.size() < 9 || bytes[8] != '{') {
+    reject_impostors(bytes);
+    throw Error(ErrorCode::bad_file, "not a safetensors file");
+  }
+  ByteReader in(bytes);
+  const std::string_view header = in.take(in.read<uint64_t>());
+  if (header.size() > max_header) throw Error(ErrorCode::bad_file, "the header is {} bytes long", header.size());
+
+  with_json(header, ErrorCode::bad_file, [&](const nlohmann::json& entries) {
+    size_t data_bytes = 0;
+    for (const auto& [name, entry] : entries.items()) {
+      if (name == "__metadata__" || is_saved_buffer(name)) continue;
+      const auto type = entry.at("dtype").get<std::string>();
+      if (type != "F32" && type != "F16" && type != "BF16") {
+        throw Error(ErrorCode::unsupported, "the tensor '{}' has the unsupported format {}", name, type);
+      }
+      const Format format = Format::named(type);
+      auto shape = entry.at("shape").get<Shape>();
+      std::ranges::reverse(shape);
+      const auto [begin, end] = entry.at("data_offsets").get<std::array<size_t, 2>>();
+      if (end < begin || end >> 60 != 0 || end - begin != checked_bytes(name, format, shape)) {
+        throw Error(ErrorCode::bad_file, "the shape of the tensor '{}' contradicts its offsets", name);
+      }
+      data_bytes = std::max(data_bytes, end);
+      if (end > in.remaining()) continue;  // reported below, with the whole size
+      Tensor tensor(format, std::move(shape), {file, file->data() + in.offset() + begin});
+      if (!checkpoint.tensors.emplace(name, std::move(tensor)).second) {
+        throw Error(ErrorCode::bad_file, "the tensor '{}' occurs twice", name);
+      }
+    }
+    require_size(bytes.size(), in.offset() + data_bytes);
+  });
+}
+
+/// Adds the tensors of `model.safetensors`, or of the shards that its index lists.
+inline void add_safetensors(const std::filesystem::path& folder, Checkpoint& checkpoint) {
+  std::set<std::string> shards;
+  if (file_exists(folder / "model.safetensors")) {
+    shards.insert("model.safetensors");
+  } else if (const auto index = folder / "model.safetensors.index.json"; file_exists(index)) {
+    with_json_file(index, [&](const nlohmann::json& json) {
+      for (const auto& shard : json.at("weight_map")) shards.insert(shard.get<std::string>());
+    });
+  } else {
+    throw Error(ErrorCode::io, "the folder has neither model.safetensors nor model.safetensors.index.json");
+  }
+  for (const std::string& shard : shards) {
+    if (shard.find('/') != std::string::npos)
+      throw Error(ErrorCode::bad_file, "the shard '{}' is outside the folder", shard);
+    naming((folder / shard).string(), [&] { add_safetensors_file(folder / shard, checkpoint); });
+  }
+}
+
+}  // namespace tfx::detail

@@ -1,0 +1,116 @@
+#pragma once
+
+// Translates `tokenizer.json` to the GGUF keys. What GGUF cannot say goes under "tokenizer.tfx.".
+
+#include "tfx/io/json_file.hpp"
+#include "tfx/io/token_list.hpp"
+
+namespace tfx::detail {
+
+class TokenizerJson {
+ public:
+  TokenizerJson(TokenList& tokens, Metadata& metadata) : tokens_(&tokens), metadata_(&metadata) {}
+
+  void read(const nlohmann::json& json) {
+    const nlohmann::json& model = json.at("model");
+    if (model.value("type", "BPE") != "BPE") refuse("model", model);
+    for (const nlohmann::json* step : steps(member(json, "normalizer"), "normalizers")) read_normalizer(*step);
+    for (const nlohmann::json* step : steps(member(json, "pre_tokenizer"), "pretokenizers")) read_splitter(*step);
+    for (const auto& [text, id] : model.at("vocab").items()) {
+      const bool byte = !byte_level_ && text.size() == 6 && text.starts_with("<0x") && text.ends_with('>');
+      tokens_->define(id.get<size_t>(), text, byte ? TokenType::byte : TokenType::normal);
+    }
+    read_merges(model);
+    metadata_->set("tokenizer.ggml.model", byte_level_ ? "gpt2" : "llama");
+    metadata_->set("tokenizer.ggml.add_space_prefix", space_prefix_);
+    metadata_->set("tokenizer.ggml.add_bos_token", false);
+    for (const nlohmann::json* step : steps(member(json, "post_processor"), "processors")) read_post_processor(*step);
+  }
+
+ private:
+  [[noreturn]] static void refuse(std::string_view stage, const nlohmann::json& step) {
+    throw Error(ErrorCode::unsupported, "the tokenizer's {} '{}' is not supported in this form", stage,
+                step.value("type", ""));
+  }
+
+  /// A stage is null, one step, or a `Sequence` that lists them under `list`.
+  static std::vector<const nlohmann::json*> steps(const nlohmann::json& stage, const char* list) {
+    if (stage.is_null()) return {};
+    if (stage.at("type") != "Sequence") return {&stage};
+    std::vector<const nlohmann::json*> all;
+    for (const nlohmann::json& step : stage.at(list)) std::ranges::copy(steps(step, list), std::back_inserter(all));
+    return all;
+  }
+
+  void read_normalizer(const nlohmann::json& step) {
+    const nlohmann::json& type = step.at("type");
+    if (type == "NFC") {
+      metadata_->set("tokenizer.tfx.nfc", true);
+    } else if (type == "Prepend" && step.at("prepend") == "▁") {
+      space_prefix_ = true;
+    } else if (type != "Replace" || step.at("content") != "▁" || member(step.at("pattern"), "String") != " ") {
+      refuse("normalizer", step);
+    }
+  }
+
+  void read_splitter(const nlohmann::json& step) {
+    const nlohmann::json& type = step.at("type");
+    if (type == "ByteLevel") {
+      byte_level_ = true;
+      space_prefix_ = step.value("add_prefix_space", false);
+      if (step.value("use_regex", true)) patterns_.emplace_back(gpt2_split_pattern);
+    } else if (type == "Digits") {
+      patterns_.emplace_back(step.value("individual_digits", false) ? R"(\p{N})" : R"(\p{N}+)");
+    } else if (type == "Metaspace") {
+      const std::string scheme =
+          step.value("prepend_scheme", step.value("add_prefix_space", true) ? "always" : "never");
+      space_prefix_ = scheme != "never";
+      metadata_->set("tokenizer.tfx.metaspace", scheme);
+    } else if (type == "Split" && step.at("pattern").contains("Regex") &&
+               step.at("behavior") == (step.value("invert", false) ? "Removed" : "Isolated")) {
+      patterns_.push_back(step.at("pattern").at("Regex").get<std::string>());
+    } else if (type != "Split" ||
+               member(step.at("pattern"), "String") != " ") {  // No space is left after ▁ replaces them.
+      refuse("pre-tokenizer", step);
+    }
+  }
+
+  void read_merges(const nlohmann::json& model) {
+    // Scores stand in for ranks in a SentencePiece vocabulary. A token that no merge makes is never merged into.
+    if (!byte_level_) std::ranges::fill(tokens_->scores, -HUGE_VAL);
+    std::vector<std::string> merges;
+    double score = 0;
+    for (const nlohmann::json& merge : model.at("merges")) {
+      std::string pair = merge.is_string() ? merge.get<std::string>()
+                                           : merge.at(0).get<std::string>() + ' ' + merge.at(1).get<std::string>();
+      if (byte_level_) {
+        merges.push_back(std::move(pair));
+        continue;
+      }
+      std::erase(pair, ' ');
+      const nlohmann::json& id = member(model.at("vocab"), pair);
+      if (!id.is_null()) tokens_->scores[id.get<size_t>()] = std::max(tokens_->scores[id.get<size_t>()], --score);
+    }
+    if (!byte_level_) return;
+    metadata_->set("tokenizer.ggml.merges", std::move(merges));
+    metadata_->set("tokenizer.tfx.split_patterns", std::move(patterns_));
+    metadata_->set("tokenizer.tfx.ignore_merges", model.value("ignore_merges", false));
+  }
+
+  void read_post_processor(const nlohmann::json& step) {
+    if (step.at("type") != "TemplateProcessing") return;
+    const nlohmann::json& first = member(step.at("single").at(0), "SpecialToken");
+    if (first.is_null()) return;
+    const nlohmann::json& ids = step.at("special_tokens").at(first.at("id").get<std::string>()).at("ids");
+    metadata_->set("tokenizer.ggml.add_bos_token", true);
+    metadata_->set("tokenizer.ggml.bos_token_id", ids.at(0).get<int64_t>());
+  }
+
+  TokenList* tokens_;
+  Metadata* metadata_;
+  std::vector<std::string> patterns_;
+  bool byte_level_ = false;
+  bool space_prefix_ = false;
+};
+
+}  // namespace tfx::detail

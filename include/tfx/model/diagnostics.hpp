@@ -1,0 +1,169 @@
+#pragma once
+
+// Turns a wrong composition into one sentence. A static_assert cannot name a type in C++20, but the error for calling
+// an unavailable function template prints both its argument and its message:
+//
+//   error: 'void policy() [with P = MyNorm]' is unavailable: a norm needs `void forward(...) const`
+//
+// Checking is therefore a search for the first fault, as a type; `load` reports that one and compiles nothing else.
+
+#include "tfx/model/family.hpp"
+#include "tfx/policy/policies.hpp"
+
+namespace tfx::detail {
+
+#define TFX_FAULT(Kind, sentence)                        \
+  struct Kind {                                          \
+    template <class P>                                   \
+    [[gnu::unavailable(sentence)]] static void policy(); \
+  }
+
+TFX_FAULT(NotAFamily, "this is not a tfx::Family<\"name\", tfx::Block<...>, options...>");
+TFX_FAULT(NotABlock, "a family needs a tfx::Block<Norm, Mixer, Ffn, Residual> here");
+TFX_FAULT(NotFound, "Replace found this policy nowhere in the composition");
+TFX_FAULT(BadFamilyOption, "an option of a family needs `static void prepare(tfx::Checkpoint&)`");
+TFX_FAULT(BadCondition,
+          "an alternative before the last needs `static bool matches(const tfx::Loader&)`, or a When<> around it");
+TFX_FAULT(BadConstructor, "this policy needs a constructor from `(const tfx::Loader&)`");
+TFX_FAULT(BadNormConstructor, "a norm needs a constructor from `(const tfx::Loader&, const tfx::NormSite&)`");
+TFX_FAULT(BadNorm, "a norm needs `void forward(tfx::Step&, tfx::Rows in, tfx::Rows out) const`");
+TFX_FAULT(BadPositionConstructor, "a position needs a constructor from `(const tfx::Loader&, size_t size)`");
+TFX_FAULT(BadPosition, "a position needs `void forward(tfx::Step&, tfx::Rows x) const`");
+TFX_FAULT(BadActivation, "an activation needs `static float apply(float)`");
+TFX_FAULT(BadState, "a mixer needs a copyable type `State` and `State make_state() const`");
+TFX_FAULT(BadMixer, "a mixer needs `void forward(tfx::Step&, tfx::Rows in, tfx::Rows out, tfx::States<State>) const`");
+TFX_FAULT(BadAttentionOption,
+          "an option of attention needs `static void configure(const tfx::Loader&, tfx::AttentionShape&)`");
+TFX_FAULT(BadFfn, "an FFN needs `void forward(tfx::Step&, tfx::Rows in, tfx::Rows out) const`");
+TFX_FAULT(BadRouter, "a router needs `void forward(tfx::Step&, tfx::Rows in, tfx::Routing out) const`");
+TFX_FAULT(BadRouterOption, "an option of TopK needs `static void configure(const tfx::Loader&, tfx::RoutingRule&)`");
+TFX_FAULT(BadResidual,
+          "a residual needs `template <class Norm> struct With`, built from a Loader, whose "
+          "`forward(tfx::Step&, tfx::Rows x, mixer, ffn) const` accepts this block's mixer and FFN");
+TFX_FAULT(BadEmbedding,
+          "an embedding needs `void forward(tfx::Step&, std::span<const tfx::Token>, tfx::Rows out) const`");
+TFX_FAULT(BadHead, "a head needs `void forward(tfx::Step&, tfx::Rows in, tfx::Rows logits) const`");
+
+#undef TFX_FAULT
+
+template <class K, class P>
+struct Fault {
+  using Kind = K;
+  using Policy = P;
+};
+
+/// A check is a class whose `type` is a `Fault`, or void.
+template <bool holds, class Kind, class P>
+struct Need : std::conditional<holds, void, Fault<Kind, P>> {};
+
+/// The first fault. Later checks are not instantiated, so they may rely on the earlier ones.
+template <class... Checks>
+struct All : std::type_identity<void> {};
+template <class First, class... Rest>
+struct All<First, Rest...> : std::conditional_t<std::is_void_v<typename First::type>, All<Rest...>, First> {};
+
+template <class P>
+struct CheckConstructor : Need<std::constructible_from<P, const Loader&>, BadConstructor, P> {};
+
+template <class P>
+struct CheckNorm : All<Need<std::constructible_from<P, const Loader&, const NormSite&>, BadNormConstructor, P>,
+                       Need<NormPolicy<P>, BadNorm, P>> {};
+
+template <class P>
+struct CheckPosition : All<Need<std::constructible_from<P, const Loader&, size_t>, BadPositionConstructor, P>,
+                           Need<PositionPolicy<P>, BadPosition, P>> {};
+
+template <class P>
+struct CheckActivation : Need<ActivationPolicy<P>, BadActivation, P> {};
+
+template <class P>
+struct CheckAttentionOption
+    : Need<AttentionOption<P> || std::same_as<P, OutputGate> || std::same_as<P, None>, BadAttentionOption, P> {};
+template <class Norm>
+struct CheckAttentionOption<QkNorm<Norm>> : CheckNorm<Norm> {};
+
+template <class P>
+concept HasState = std::copyable<typename P::State> && requires(const P& mixer) {
+  { mixer.make_state() } -> std::same_as<typename P::State>;
+};
+
+template <class P>
+struct CheckMixer : All<CheckConstructor<P>, Need<HasState<P>, BadState, P>, Need<MixerPolicy<P>, BadMixer, P>> {};
+template <class Position, class... Options>
+struct CheckMixer<Attention<Position, Options...>> : All<CheckPosition<Position>, CheckAttentionOption<Options>...> {};
+template <class Position, class Norm>
+struct CheckMixer<LatentAttention<Position, Norm>> : All<CheckPosition<Position>, CheckNorm<Norm>> {};
+template <class Norm>
+struct CheckMixer<GatedDeltaNet<Norm>> : CheckNorm<Norm> {};
+
+template <class P>
+struct CheckRouter : All<CheckConstructor<P>, Need<RouterPolicy<P>, BadRouter, P>> {};
+template <class... Options>
+struct CheckRouter<TopK<Options...>>
+    : All<Need<RouterOption<Options> || std::same_as<Options, None>, BadRouterOption, Options>...> {};
+
+template <class P>
+struct CheckFfn : All<CheckConstructor<P>, Need<FfnPolicy<P>, BadFfn, P>> {};
+template <class Activation>
+struct CheckFfn<Mlp<Activation>> : CheckActivation<Activation> {};
+template <class Activation>
+struct CheckFfn<GatedFfn<Activation>> : CheckActivation<Activation> {};
+template <class Activation>
+struct CheckFfn<SharedExpert<Activation>> : CheckActivation<Activation> {};
+template <class Ffn>
+struct CheckFfn<SigmoidScaled<Ffn>> : CheckFfn<Ffn> {};
+template <class Router, class Activation, class Shared>
+struct CheckFfn<Moe<Router, Activation, Shared>>
+    : All<CheckRouter<Router>, CheckActivation<Activation>,
+          std::conditional_t<std::same_as<Shared, None>, All<>, CheckFfn<Shared>>> {};
+
+template <class P, class Norm, class Mixer, class Ffn>
+struct CheckResidual : Need<ResidualPolicy<P, Norm, BoundMixer<Mixer>, Ffn>, BadResidual, P> {};
+
+template <class P>
+struct CheckBlock : Need<false, NotABlock, P> {};
+template <class Norm, class Mixer, class Ffn, class Residual>
+struct CheckBlock<Block<Norm, Mixer, Ffn, Residual>>
+    : All<CheckNorm<Norm>, CheckMixer<Mixer>, CheckFfn<Ffn>, CheckResidual<Residual, Norm, Mixer, Ffn>> {};
+
+template <class P>
+struct CheckFamilyOption : Need<Preparation<P> || std::same_as<P, None>, BadFamilyOption, P> {};
+template <Name name>
+struct CheckFamilyOption<Alias<name>> : All<> {};
+template <class Mapping, Name... types>
+struct CheckFamilyOption<HuggingFace<Mapping, types...>> : All<> {};
+template <class P>
+struct CheckFamilyOption<Embed<P>> : All<CheckConstructor<P>, Need<EmbeddingPolicy<P>, BadEmbedding, P>> {};
+template <class P>
+struct CheckFamilyOption<InputPosition<P>> : CheckPosition<P> {};
+template <class P>
+struct CheckFamilyOption<Head<P>> : All<CheckConstructor<P>, Need<HeadPolicy<P>, BadHead, P>> {};
+
+template <class Alternative>
+struct CheckCondition : Need<Condition<Alternative>, BadCondition, Alternative> {};
+template <class C, class Policy>
+struct CheckCondition<When<C, Policy>> : CheckCondition<C> {};
+
+/// `Check` on every type that the choices in `T` can settle to.
+template <template <class> class Check, class T, class Choices = typename ChoicesIn<T>::type>
+struct CheckSettled : Check<T> {};
+template <template <class> class Check, class T, class... Alternatives, class... Later>
+struct CheckSettled<Check, T, mp::mp_list<OneOf<Alternatives...>, Later...>>
+    : All<CheckSettled<Check, Substitute<T, OneOf<Alternatives...>, typename PolicyOf<Alternatives>::type>>...,
+          mp::mp_pop_back<All<CheckCondition<Alternatives>...>>> {};
+
+template <class P>
+struct CheckFamily : Need<false, NotAFamily, P> {};
+template <class Policy>
+struct CheckFamily<NothingToReplace<Policy>> : Need<false, NotFound, Policy> {};
+template <Name name, class Layer, class... Options>
+struct CheckFamily<Family<name, Layer, Options...>>
+    : All<CheckSettled<CheckBlock, Layer>, CheckSettled<CheckFamilyOption, Options>...> {};
+template <class... Members>
+struct CheckFamily<Families<Members...>> : All<CheckFamily<Members>...> {};
+
+/// The first fault in a family or a list of them, or void.
+template <class T>
+using FaultIn = typename CheckFamily<T>::type;
+
+}  // namespace tfx::detail

@@ -1,0 +1,100 @@
+#pragma once
+
+// Turns a list of family types into a table that non-template code can search.
+
+#include <array>
+
+#include "tfx/model/stages.hpp"
+#include "tfx/policy/attention.hpp"
+#include "tfx/policy/embedding.hpp"
+
+namespace tfx::detail {
+
+/// One family, instantiated.
+struct Variant {
+  std::string_view name;
+  bool (*runs)(std::string_view architecture);
+  /// Edits a Hugging Face view into GGUF's terms, if it is this family's, and says whether it was.
+  bool (*import)(Checkpoint& checkpoint, std::string_view model_type);
+  void (*prepare)(Checkpoint& checkpoint);
+  Network (*build)(LoadContext& context, const ChoiceOverride& override);
+};
+
+/// The final norm is of the block's kind; among several blocks, of the fallback's.
+template <class Composition>
+struct NormOf : std::type_identity<mp::mp_front<Composition>> {};
+template <class... Blocks>
+struct NormOf<OneOf<Blocks...>> : NormOf<typename PolicyOf<mp::mp_back<OneOf<Blocks...>>>::type> {};
+
+template <class F>
+struct VariantOf;
+
+template <Name name, class Composition, class... Options>
+struct VariantOf<Family<name, Composition, Options...>> {
+  template <class Visit>
+  static void for_each_option(const Visit& visit) {
+    (visit(std::type_identity<Options>{}), ...);
+  }
+
+  static bool runs(std::string_view architecture) {
+    bool found = architecture == std::string_view(name);
+    for_each_option([&]<class Option>(std::type_identity<Option>) {
+      if constexpr (requires { Option::alias; }) found |= architecture == Option::alias;
+    });
+    return found;
+  }
+
+  static bool import(Checkpoint& checkpoint, std::string_view model_type) {
+    bool found = false;
+    for_each_option([&]<class Option>(std::type_identity<Option>) {
+      if constexpr (requires { Option::reads(model_type); }) {
+        if (found || !Option::reads(model_type)) return;
+        found = true;
+        checkpoint.metadata.set("general.architecture", std::string(name));
+        Option::import(checkpoint);
+      }
+    });
+    return found;
+  }
+
+  static void prepare(Checkpoint& checkpoint) {
+    for_each_option([&]<class Option>(std::type_identity<Option>) {
+      if constexpr (Preparation<Option>) Option::prepare(checkpoint);
+    });
+  }
+
+  static Network build(LoadContext& context, const ChoiceOverride& override) {
+    const Loader global(context);
+    Network network;
+    network.width = global.width();
+    network.vocabulary = global.vocabulary_size();
+
+    using First = mp::mp_list<typename SlotOf<Embed, TokenEmbedding, Options...>::type,
+                              typename SlotOf<InputPosition, NoPosition, Options...>::type>;
+    network.entrance =
+        settle<First>(global, override, [&]<class T>(std::type_identity<T>) -> std::unique_ptr<const Entrance> {
+          return std::make_unique<mp::mp_rename<T, EntranceOf>>(global);
+        });
+    for (size_t i = 0, count = global.layer_count(); i < count; ++i) {
+      const Loader loader(context, i);
+      network.layers.push_back(
+          settle<Composition>(loader, override, [&]<class T>(std::type_identity<T>) -> std::unique_ptr<const Layer> {
+            return std::make_unique<BlockLayer<T>>(loader);
+          }));
+    }
+    using Last = mp::mp_list<typename NormOf<Composition>::type, typename SlotOf<Head, LinearHead, Options...>::type>;
+    network.exit = settle<Last>(global, override, [&]<class T>(std::type_identity<T>) -> std::unique_ptr<const Exit> {
+      return std::make_unique<mp::mp_rename<T, ExitOf>>(global);
+    });
+    return network;
+  }
+
+  static constexpr Variant variant{name, runs, import, prepare, build};
+};
+
+template <class List>
+inline constexpr auto variant_table = []<class... Members>(Families<Members...>) {
+  return std::array<Variant, sizeof...(Members)>{VariantOf<Members>::variant...};
+}(List{});
+
+}  // namespace tfx::detail

@@ -1,0 +1,149 @@
+#pragma once
+
+#include "tfx/model/choice.hpp"
+
+namespace tfx {
+
+/// One layer. The residual policy owns the norms and the data flow.
+template <class Norm, class Mixer, class Ffn, class Residual>
+struct Block {};
+
+/// An architecture: its `general.architecture`, its block, and options from among those below.
+template <Name architecture, class Layer, class... Options>
+struct Family {
+  static constexpr std::string_view name = architecture;
+};
+
+/// Option: how tokens become rows. The default is `TokenEmbedding`.
+template <class Embedding>
+struct Embed {};
+
+/// Option: a position policy that is applied to the rows before the first layer. The default is `NoPosition`.
+template <class Position>
+struct InputPosition {};
+
+/// Option: how the final norm's output becomes logits. The default is `LinearHead`.
+template <class Policy>
+struct Head {};
+
+/// Option: another spelling of the architecture.
+template <Name other>
+struct Alias {
+  static constexpr std::string_view alias = other;
+};
+
+/// Option: reads the Hugging Face folders whose `model_type` is among `types`. `Mapping::import(Checkpoint&)` gives the
+/// view the keys and tensors that the family's GGUF files have.
+template <class Mapping, Name... types>
+struct HuggingFace {
+  static bool reads(std::string_view model_type) { return ((model_type == std::string_view(types)) || ...); }
+  static void import(Checkpoint& checkpoint) { Mapping::import(checkpoint); }
+};
+
+/// Any other option edits the view before the policies read it, in the order given.
+template <class P>
+concept Preparation = requires(Checkpoint& checkpoint) { P::prepare(checkpoint); };
+
+/// Option: gives tensors the names that the policies expect.
+template <Name from, Name to>
+struct Rename {
+  static void prepare(Checkpoint& checkpoint) { checkpoint.rename({{from, to}}); }
+};
+
+/// Option: the final norm may be stored under this name.
+template <Name stored>
+using FinalNorm = Rename<stored, "output_norm">;
+
+/// Option: the value of a key that the file does not have.
+template <Name key, int value>
+struct Default {
+  static void prepare(Checkpoint& checkpoint) {
+    if (!checkpoint.metadata.contains(checkpoint.key(key))) checkpoint.metadata.set(checkpoint.key(key), value);
+  }
+};
+
+/// Option: a key that files get wrong.
+template <Name key>
+struct Ignore {
+  static void prepare(Checkpoint& checkpoint) { checkpoint.metadata.erase(checkpoint.key(key)); }
+};
+
+/// Option: a key that marks a variant which this composition would run wrongly.
+template <Name key>
+struct Refuse {
+  static void prepare(Checkpoint& checkpoint) {
+    if (checkpoint.metadata.contains(checkpoint.key(key))) {
+      throw Error(ErrorCode::unsupported, "models with the key '{}' are not supported", checkpoint.key(key));
+    }
+  }
+};
+
+/// Option: a Hugging Face folder's `hidden_act` must name this built-in activation. Replacing the activation lifts it.
+template <class Activation>
+struct HiddenAct {
+  static void prepare(Checkpoint& checkpoint) {
+    const auto stated = checkpoint.config<std::string>("hidden_act");
+    if (!stated) return;
+    // The forms of GELU differ by less than 1e-3, so they stand in for each other.
+    constexpr Elementwise::Kind kind = Activation::fused.kind;
+    if (kind == Elementwise::silu   ? stated == "silu" || stated == "swish"
+        : kind == Elementwise::relu ? stated == "relu"
+                                    : stated->starts_with("gelu")) {
+      return;
+    }
+    throw Error(ErrorCode::unsupported, "config.json has hidden_act '{}', but the family uses {}", *stated,
+                detail::type_name<Activation>());
+  }
+};
+
+/// Families for the dispatcher to choose among. Of two with one name, the later wins.
+template <class... Members>
+struct Families {};
+
+namespace detail {
+
+template <Name name, class Layer, class... Options, class From, class To>
+struct Substitution<Family<name, Layer, Options...>, From, To>
+    : std::type_identity<Family<name, Substitute<Layer, From, To>, Substitute<Options, From, To>...>> {};
+
+template <class Activation, class From, class To>
+struct Substitution<HiddenAct<Activation>, From, To>
+    : std::conditional<std::same_as<Activation, From>, None, HiddenAct<Activation>> {};
+
+template <class T, class... More>
+struct Extension : std::type_identity<T> {};
+template <Name name, class Layer, class... Options, class... More>
+struct Extension<Family<name, Layer, Options...>, More...>
+    : std::type_identity<Family<name, Layer, Options..., More...>> {};
+
+template <class T>
+struct AsFamilies : std::type_identity<Families<T>> {};
+template <class... Members>
+struct AsFamilies<Families<Members...>> : std::type_identity<Families<Members...>> {};
+
+/// Stands in for a family after a `Replace` that found nothing, so that loading it can say so.
+template <class Policy>
+struct NothingToReplace {};
+
+struct Everywhere {};
+
+template <class T, class From, class To, class Where>
+using Replaced = std::conditional_t<
+    std::same_as<Substitute<T, From, Everywhere>, T>, NothingToReplace<From>,
+    Substitute<T, From, std::conditional_t<std::same_as<Where, Everywhere>, To, OneOf<When<Where, To>, From>>>>;
+
+}  // namespace detail
+
+/// A list of the given families and lists.
+template <class... Parts>
+using With = detail::mp::mp_append<Families<>, typename detail::AsFamilies<Parts>::type...>;
+
+/// A family with more options. A later `Embed`, `InputPosition` or `Head` overrides an earlier one.
+template <class F, class... Options>
+using Extend = typename detail::Extension<F, Options...>::type;
+
+/// `T` with the policy `To` in place of `From`: everywhere, or in the layers that meet the condition `Where`.
+template <class T, class From, class To, class Where = detail::Everywhere>
+using Replace = detail::Replaced<T, From, To, Where>;
+
+}  // namespace tfx

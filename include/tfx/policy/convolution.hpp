@@ -1,0 +1,53 @@
+#pragma once
+
+#include "tfx/policy/mixer.hpp"
+
+namespace tfx {
+namespace detail {
+
+/// [channel][tap], as files store a depthwise kernel, to the [tap][channel] that `Ops::convolve` reads.
+inline Vector load_taps(const Loader& loader, std::string_view name, size_t length, size_t channels) {
+  return loader.keep(
+      Tensor::from(loader.tensor(name, {length, channels}).values(), {length, channels}).transposed().values());
+}
+
+}  // namespace detail
+
+/// LFM2's gated short convolution: [B | C | X] = in_proj(x); out_proj(C * convolve(B * X)).
+class ShortConv {
+ public:
+  /// The last `shortconv.l_cache` - 1 rows of B * X.
+  using State = std::vector<float>;
+
+  static bool matches(const Loader& loader) { return loader.find<size_t>("attention.head_count_kv") == 0U; }
+
+  explicit ShortConv(const Loader& loader)
+      : width_(loader.width()),
+        in_(loader.linear("shortconv.in_proj", width_, 3 * width_)),
+        taps_(detail::load_taps(loader, "shortconv.conv", loader.size("shortconv.l_cache"), width_)),
+        out_(loader.linear("shortconv.out_proj", width_, width_)) {}
+
+  State make_state() const { return State(taps_.size() - width_); }
+  size_t state_bytes(size_t /*tokens*/) const { return (taps_.size() - width_) * sizeof(float); }
+
+  void forward(Step& step, Input in, Output out, States<State> histories) const {
+    const Rows parts = step.scratch(in.rows.count, 3 * width_), mixed = step.scratch(in.rows.count, width_);
+    const Rows gated = parts.columns(0, width_);
+    step.ops().project(in, in_, parts);
+    step.ops().multiply(gated, parts.columns(2 * width_, width_));
+    for (size_t s = 0; s < histories.size(); ++s) {
+      const Segment& segment = step.segments()[s];
+      step.ops().convolve(taps_, *histories[s], gated.slice(segment), mixed.slice(segment));
+    }
+    step.ops().multiply(mixed, parts.columns(width_, width_));
+    step.ops().project(mixed, out_, out);
+  }
+
+ private:
+  size_t width_;
+  Linear in_;
+  Vector taps_;
+  Linear out_;
+};
+
+}  // namespace tfx

@@ -1,0 +1,131 @@
+#pragma once
+
+#include <fmt/ranges.h>
+
+#include "tfx/policy/loader.hpp"
+
+namespace tfx {
+namespace detail {
+
+inline constexpr size_t max_size_key = size_t{1} << 24;
+
+inline Shape without_ones(Shape shape) {
+  std::erase(shape, 1);
+  return shape;
+}
+
+/// The format in which to hold a tensor when `wanted` was asked for. Rows that do not divide into its blocks take a
+/// format with smaller blocks and no fewer bits, or stay as they are.
+inline Format quantized_format(const Tensor& tensor, Format wanted, Loader::Precision precision) {
+  if (tensor.format().is_quantized() || precision == Loader::Precision::stored) return tensor.format();
+  const auto bits = [](Format format) { return format.row_bytes(256) * 8 / 256; };
+  if (precision == Loader::Precision::high && bits(wanted) < 6) wanted = Format::named("Q6_K");
+  for (const Format format : {wanted, Format::named(bits(wanted) <= 5 ? "Q5_0" : "Q8_0")}) {
+    if (tensor.columns() % format.block_size() == 0) return format;
+  }
+  return tensor.format();
+}
+
+}  // namespace detail
+
+TFX_INLINE size_t Loader::layer_count() const {
+  const size_t blocks = size("block_count"), predictors = get<size_t>("nextn_predict_layers", 0);
+  require(predictors < blocks, "nextn_predict_layers", "be below the number of blocks");
+  return blocks - predictors;
+}
+
+TFX_INLINE size_t Loader::vocabulary_size() const {
+  const std::optional<size_t> rows = global().extent("token_embd", 1);
+  if (!rows && !context_->generate) throw Error(ErrorCode::bad_model, "the tensor 'token_embd.weight' is missing");
+  return size("vocab_size", rows);
+}
+
+TFX_INLINE size_t Loader::size(std::string_view key, std::optional<size_t> fallback) const {
+  const size_t value = fallback ? get<size_t>(key, *fallback) : get<size_t>(key);
+  require(value > 0 && value <= detail::max_size_key, key,
+          fmt::format("be between 1 and {}, not {}", detail::max_size_key, value));
+  return value;
+}
+
+TFX_INLINE float Loader::positive(std::string_view key, std::optional<float> fallback) const {
+  const float value = fallback ? get<float>(key, *fallback) : get<float>(key);
+  require(value > 0 && std::isfinite(value), key, fmt::format("be a positive number, not {}", value));
+  return value;
+}
+
+TFX_INLINE bool Loader::in_pattern(std::string_view key, size_t default_period) const {
+  if (find<std::vector<int64_t>>(key).value_or(std::vector<int64_t>{}).size() > 1) return get<bool>(key);
+  return (layer_.value_or(0) + 1) % size(key, default_period) != 0;
+}
+
+TFX_INLINE void Loader::require(bool holds, std::string_view key, std::string_view rule) const {
+  if (!holds) throw Error(ErrorCode::bad_model, "the key '{}' must {}", full_key(key), rule);
+}
+
+TFX_INLINE std::string Loader::full_name(std::string_view name) const {
+  return layer_ ? fmt::format("blk.{}.{}", *layer_, name) : std::string(name);
+}
+
+TFX_INLINE const Checkpoint::Tensors::value_type* Loader::find_tensor(std::string_view name) const {
+  const Checkpoint::Tensors& tensors = context_->checkpoint->tensors;
+  for (const char* suffix : {".weight", ""}) {
+    if (const auto found = tensors.find(full_name(name) + suffix); found != tensors.end()) return &*found;
+  }
+  return nullptr;
+}
+
+TFX_INLINE std::optional<size_t> Loader::extent(std::string_view name, size_t dimension) const {
+  const auto* found = find_tensor(name);
+  if (found == nullptr) return std::nullopt;
+  return dimension < found->second.shape().size() ? found->second.shape()[dimension] : 1;
+}
+
+TFX_INLINE Tensor Loader::tensor(std::string_view name, const Shape& shape) const {
+  const auto* found = find_tensor(name);
+  if (found == nullptr) {
+    const std::string missing = full_name(name) + (name.ends_with(".bias") ? "" : ".weight");
+    if (context_->generate) return context_->generate(missing, shape);
+    throw Error(ErrorCode::bad_model, "the tensor '{}' is missing", missing);
+  }
+  const auto& [stored_name, stored] = *found;
+  if (detail::without_ones(stored.shape()) != detail::without_ones(shape)) {
+    throw Error(ErrorCode::bad_model, "the tensor '{}' has the shape {}, where the model's keys call for {}",
+                stored_name, stored.shape(), shape);
+  }
+  context_->claimed.insert(stored_name);
+  return shape.empty() || stored.columns() == shape[0] ? stored : Tensor::from(stored.values(), shape);
+}
+
+TFX_INLINE Linear Loader::linear(std::string_view name, size_t inputs, size_t outputs, Precision precision) const {
+  return {matrix({tensor(name, {inputs, outputs})}, precision),
+          optional_vector(fmt::format("{}.bias", name), {outputs})};
+}
+
+TFX_INLINE std::vector<Linear> Loader::split_linear(std::string_view name, size_t inputs,
+                                                    std::initializer_list<size_t> outputs) const {
+  const size_t total = std::accumulate(outputs.begin(), outputs.end(), size_t{0});
+  const Tensor weight = tensor(name, {inputs, total});
+  const Vector bias = optional_vector(fmt::format("{}.bias", name), {total});
+  std::vector<Linear> parts;
+  size_t first = 0;
+  for (const size_t rows : outputs) {
+    parts.push_back({matrix({weight.slice(first, rows)}), bias.empty() ? bias : bias.subspan(first, rows)});
+    first += rows;
+  }
+  return parts;
+}
+
+TFX_INLINE Matrix Loader::matrix(std::vector<Tensor> stack, Precision precision) const {
+  if (stack.empty() || stack[0].size() == 0) throw Error(ErrorCode::invalid_argument, "a matrix needs weights");
+  Format format =
+      context_->quantize ? detail::quantized_format(stack[0], *context_->quantize, precision) : stack[0].format();
+  for (const Tensor& tensor : stack) {
+    if (tensor.columns() != stack[0].columns() || tensor.rows() != stack[0].rows()) {
+      throw Error(ErrorCode::invalid_argument, "the matrices of a stack differ in shape");
+    }
+    if (tensor.format() != stack[0].format()) format = Format::named("F16");  // A stack has one format.
+  }
+  return context_->store->add(std::move(stack), format);
+}
+
+}  // namespace tfx

@@ -1,0 +1,77 @@
+#pragma once
+
+#include "tfx/policy/loader.hpp"
+#include "tfx/policy/step.hpp"
+
+namespace tfx {
+
+/// Which tensor a norm reads, and what it normalises: `heads` runs of `width` values in each row.
+struct NormSite {
+  std::string_view name;
+  size_t width = 0;
+  size_t heads = 1;
+};
+
+/// `forward` may be given the same rows as `in` and `out`.
+template <class P>
+concept NormPolicy = std::constructible_from<P, const Loader&, const NormSite&> &&
+                     requires(const P& norm, Step& step, Rows rows) { norm.forward(step, rows, rows); };
+
+/// A norm that other operations can apply as they read their input.
+template <class P>
+concept FusedNorm = NormPolicy<P> && requires(const P& norm) {
+  { norm.fused() } -> std::same_as<const Normalization&>;
+};
+
+namespace detail {
+
+class StandardNorm {
+ public:
+  StandardNorm(const Loader& loader, const NormSite& site, bool centred) {
+    const Shape shape = loader.extent(site.name, 1).value_or(1) > 1 ? Shape{site.width, site.heads} : Shape{site.width};
+    norm_ = {.width = site.width,
+             .epsilon = loader.positive(epsilon_key(loader, centred)),
+             .centred = centred,
+             .weight = loader.vector(site.name, shape),
+             .bias = centred ? loader.optional_vector(fmt::format("{}.bias", site.name), shape) : Vector{}};
+  }
+
+  void forward(Step& step, Rows in, Rows out) const { step.ops().normalize(norm_, in, out); }
+  const Normalization& fused() const { return norm_; }
+
+ private:
+  /// Each kind has its own key, and borrows the other's when it has been swapped into a family.
+  static std::string_view epsilon_key(const Loader& loader, bool centred) {
+    std::string_view own = "attention.layer_norm_rms_epsilon", other = "attention.layer_norm_epsilon";
+    if (centred) std::swap(own, other);
+    return !loader.find<float>(own) && loader.find<float>(other) ? other : own;
+  }
+
+  Normalization norm_;
+};
+
+}  // namespace detail
+
+/// weight * x / sqrt(mean(x²) + ε). Heads share one weight, unless the tensor has a row for each.
+struct RmsNorm : detail::StandardNorm {
+  RmsNorm(const Loader& loader, const NormSite& site) : StandardNorm(loader, site, false) {}
+};
+
+/// As `RmsNorm`, after subtracting the mean, and with a bias if the file has one.
+struct LayerNorm : detail::StandardNorm {
+  LayerNorm(const Loader& loader, const NormSite& site) : StandardNorm(loader, site, true) {}
+};
+
+/// `x` under `norm`: left pending if the norm can be fused, and computed into scratch memory if not.
+template <class Norm>
+Input normed(Step& step, const Norm& norm, Rows x) {
+  if constexpr (FusedNorm<Norm>) {
+    return {x, &norm.fused()};
+  } else {
+    const Rows values = step.scratch(x.count, x.width);
+    norm.forward(step, x, values);
+    return values;
+  }
+}
+
+}  // namespace tfx

@@ -1,0 +1,104 @@
+#pragma once
+
+#include "tfx/backend/cpu/cpu_ops.hpp"
+#include "tfx/runtime/engine.hpp"
+
+namespace tfx {
+
+TFX_INLINE Engine::Engine(Model model, std::shared_ptr<ThreadPool> pool)
+    : model_(std::move(model)),
+      ops_(detail::make_cpu_ops(model_.data_->weights.kernels(),
+                                pool ? std::move(pool) : std::make_shared<ThreadPool>())) {}
+
+/// Returns the number of rows.
+TFX_INLINE size_t Engine::check(std::span<const Work> batch, size_t index, size_t first, size_t end) const {
+  const auto require = [&](bool holds, std::string_view rule) {
+    if (!holds) throw Error(ErrorCode::invalid_argument, "work {} of the step: {}", index, rule);
+  };
+  const Work& work = batch[index];
+  const ModelInfo& info = model_.info();
+  require(work.sequence != nullptr && work.sequence->model() == model_, "it needs a sequence of this model");
+  require(std::ranges::count(batch.first(index), work.sequence, &Work::sequence) == 0,
+          "its sequence is in the step twice");
+  require(work.tokens.empty() != work.embeddings.empty(), "it needs either tokens or embeddings");
+  require(work.tokens.empty() || first == 0, "tokens can only enter at layer 0");
+  require(work.embeddings.size() % info.width == 0, "its embeddings are not whole rows");
+  const size_t rows = work.tokens.size() + work.embeddings.size() / info.width;
+  require(work.outputs <= rows, "it asks for more outputs than it has rows");
+  const size_t position = work.sequence->slots_[first].size;
+  for (size_t layer = first; layer < end; ++layer) {
+    require(!work.sequence->slots_[layer].damaged, "its sequence must be rewound after a failed step");
+    require(work.sequence->slots_[layer].size == position, "its sequence is at different positions in these layers");
+  }
+  for (const Token token : work.tokens) {
+    if (token < 0 || std::cmp_greater_equal(token, info.vocabulary)) {
+      throw Error(ErrorCode::invalid_argument, "the token {} is out of range: the vocabulary has {}", token,
+                  info.vocabulary);
+    }
+  }
+  if (position + rows > info.context)
+    throw Error(ErrorCode::context_full, "{} tokens do not fit the context of {}", position + rows, info.context);
+  return rows;
+}
+
+TFX_INLINE Rows Engine::enter(Step& step, std::span<const Work> batch, bool from_start) const {
+  const detail::Network& network = model_.data_->network;
+  const Rows x = step.scratch(step.segments().back().first_row + step.segments().back().rows, network.width);
+  for (size_t i = 0; i < batch.size(); ++i) {
+    const Rows own = x.slice(step.segments()[i]);
+    if (batch[i].tokens.empty()) {
+      std::ranges::copy(batch[i].embeddings, own.data);
+    } else {
+      network.entrance->embed(step, batch[i].tokens, own);
+    }
+  }
+  if (from_start) {
+    network.entrance->place(step, x);
+    step.observe("embedding", x);
+  }
+  return x;
+}
+
+TFX_INLINE Rows Engine::step(std::span<const Work> batch, const StepOptions& options) {
+  const detail::Network& network = model_.data_->network;
+  const size_t first = options.first_layer, end = std::min(options.end_layer, network.layers.size());
+  if (first >= end)
+    throw Error(ErrorCode::invalid_argument, "the step has no layers: it starts at {} and ends at {}", first, end);
+  if (batch.empty()) return {};
+
+  scratch_.clear();
+  const auto segments = scratch_.take<Segment>(batch.size());
+  const auto outputs = scratch_.take<size_t>(batch.size());
+  const auto states = scratch_.take<detail::LayerState*>((end - first) * batch.size());
+  for (size_t i = 0, row = 0; i < batch.size(); row += segments[i++].rows) {
+    const size_t rows = check(batch, i, first, end);
+    segments[i] = {row, rows, batch[i].sequence->slots_[first].size};
+    outputs[i] = batch[i].outputs;
+  }
+  const auto for_slots = [&](const auto& visit) {
+    for (size_t i = 0; i < states.size(); ++i)
+      visit(batch[i % batch.size()].sequence->slots_[first + i / batch.size()], i);
+  };
+
+  detail::StepFrame frame{ops_.get(), &scratch_, segments, outputs, options.observer, options.profile};
+  Step step(frame);
+  Rows x = enter(step, batch, first == 0);
+  for_slots([&](Sequence::Slot& slot, size_t i) {
+    states[i] = slot.state.get();
+    slot.damaged = true;
+  });
+  x = network.run_layers(frame, x, first, end, states);
+  if (end == network.layers.size() && options.hidden_states) {
+    network.exit->normalize(step, x);
+  } else if (end == network.layers.size()) {
+    const Rows hidden = std::exchange(x, step.scratch(x.count, network.vocabulary));
+    network.exit->logits(step, hidden, x);
+  }
+  for_slots([&](Sequence::Slot& slot, size_t i) {
+    slot.size += segments[i % batch.size()].rows;
+    slot.damaged = false;
+  });
+  return x;
+}
+
+}  // namespace tfx

@@ -1,0 +1,128 @@
+#pragma once
+
+#include <charconv>
+
+#include "tfx/backend/cpu/cpu_ops.hpp"
+#include "tfx/core/machine.hpp"
+#include "tfx/io/open.hpp"
+#include "tfx/runtime/load.hpp"
+
+namespace tfx {
+namespace detail {
+
+/// Finds the family, and leaves the view in the terms that its policies read.
+inline const Variant& dispatch(Checkpoint& checkpoint, std::span<const Variant> variants) {
+  auto model_type = checkpoint.config<std::string>("model_type");
+  if (!model_type) model_type = checkpoint.metadata.find<std::string>("config.architectures", 0);
+  const std::string wanted = model_type ? *model_type : checkpoint.architecture();
+  std::string known;
+  for (size_t i = variants.size(); i-- > 0;) {
+    if (model_type ? variants[i].import(checkpoint, wanted) : variants[i].runs(wanted)) {
+      variants[i].prepare(checkpoint);
+      return variants[i];
+    }
+    known.insert(0, fmt::format(" {}", variants[i].name));
+  }
+  throw Error(ErrorCode::unsupported, "the {} '{}' is not supported; the families here are{}",
+              model_type ? "model type" : "architecture", wanted, known);
+}
+
+/// Every tensor must have been taken, but for those of trailing prediction blocks.
+inline void require_all_claimed(LoadContext& context) {
+  const Loader global(context);
+  for (const auto& [name, tensor] : context.checkpoint->tensors) {
+    size_t block = 0;
+    const bool numbered = name.starts_with("blk.") &&
+                          std::from_chars(name.data() + 4, name.data() + name.size(), block).ec == std::errc{};
+    if (context.claimed.contains(name) ||
+        (numbered && block >= global.layer_count() && block < global.size("block_count")))
+      continue;
+    throw Error(ErrorCode::bad_model, "no policy of the family '{}' uses the tensor '{}', so the result would be wrong",
+                context.checkpoint->architecture(), name);
+  }
+}
+
+inline void describe_network(ModelData& model, const Checkpoint& checkpoint, size_t context) {
+  ModelInfo& info = model.info;
+  info.name = checkpoint.metadata.find<std::string>("general.name").value_or("");
+  info.architecture = checkpoint.architecture();
+  info.width = model.network.width;
+  info.vocabulary = model.network.vocabulary;
+  info.context = context;
+  info.input = model.network.entrance->composition();
+  info.output = model.network.exit->composition();
+  info.simd = model.weights.kernels().target;
+  info.weight_bytes = model.weights.bytes();
+  for (const auto& layer : model.network.layers) {
+    info.layers.push_back(layer->composition());
+    info.state_bytes += layer->state_bytes(context);
+  }
+}
+
+inline void load_text(ModelData& model, const Metadata& metadata, const std::string& path) {
+  model.tokenizer.make([&] { return naming(path, [&] { return Tokenizer(metadata); }); });
+  model.has_chat_template = metadata.contains("tokenizer.chat_template");
+  model.chat_template.make([&] {
+    if (!model.has_chat_template) throw Error(ErrorCode::bad_model, "{}: the model has no chat template", path);
+    return naming(path, [&] { return ChatTemplate(metadata.get<std::string>("tokenizer.chat_template")); });
+  });
+}
+
+inline size_t context_for(const Checkpoint& checkpoint, const LoadOptions& options) {
+  const size_t context =
+      options.context != 0 ? options.context : checkpoint.metadata.get<uint32_t>(checkpoint.key("context_length"));
+  if (context == 0 || context > UINT32_MAX)
+    throw Error(ErrorCode::invalid_argument, "a context of {} tokens is out of range", context);
+  return context;
+}
+
+TFX_INLINE std::shared_ptr<ModelData> load_model(const std::filesystem::path& path, const LoadOptions& options,
+                                                 std::span<const Variant> variants, bool fill) {
+  const Kernels& kernels = find_kernels(options.simd);
+  if (options.quantize && !options.quantize->can_encode()) {
+    throw Error(ErrorCode::unsupported, "tfx reads {} but cannot quantise to it", options.quantize->name());
+  }
+  return naming(path.string(), [&] {
+    Checkpoint checkpoint = open_checkpoint(path);
+    std::map<std::string, ModelInfo::Tally> formats;
+    for (const auto& [name, tensor] : checkpoint.tensors) {
+      ModelInfo::Tally& tally = formats[std::string(tensor.format().name())];
+      tally = {tally.tensors + 1, tally.weights + tensor.size(), tally.bytes + tensor.bytes()};
+    }
+    const Variant& variant = dispatch(checkpoint, variants);
+    if (checkpoint.metadata.find<bool>(checkpoint.key("attention.causal")) == false) {
+      throw Error(ErrorCode::unsupported, "this is an encoder, not a causal language model");
+    }
+
+    const auto build = [&](bool repack) {
+      auto model = std::make_shared<ModelData>(kernels, repack);
+      LoadContext context{&checkpoint, &model->weights, options.quantize, context_for(checkpoint, options)};
+      model->network = variant.build(context, {});
+      require_all_claimed(context);
+      describe_network(*model, checkpoint, context.context);
+      model->info.formats = formats;
+      return model;
+    };
+    // The first build allocates no matrix, and tells what they would take.
+    std::shared_ptr<ModelData> model = build(false);
+    const bool repack = options.repack.value_or(options.quantize || model->weights.bytes() <= memory_limit() / 10 * 9);
+    if (fill && repack) model = build(true);
+    model->info.repacked = repack;
+    if (fill) {
+      ThreadPool pool(options.threads);
+      model->weights.pack(pool, checkpoint);
+      load_text(*model, checkpoint.metadata, path.string());
+    }
+    return model;
+  });
+}
+
+}  // namespace detail
+
+TFX_INLINE std::vector<std::string> simd_targets() {
+  std::vector<std::string> names;
+  for (const detail::Kernels* kernels : detail::supported_kernels()) names.emplace_back(kernels->target);
+  return names;
+}
+
+}  // namespace tfx

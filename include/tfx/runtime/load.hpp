@@ -1,0 +1,64 @@
+#pragma once
+
+#include "tfx/family/builtin.hpp"
+#include "tfx/model/diagnostics.hpp"
+#include "tfx/model/dispatch.hpp"
+#include "tfx/runtime/model.hpp"
+
+namespace tfx {
+
+struct LoadOptions {
+  /// Quantises the matrices that the file holds in floats. The head keeps at least 6 bits.
+  std::optional<Format> quantize{};
+  /// The longest sequence; 0 means what the model was trained for. A long one costs nothing until it is used.
+  size_t context = 0;
+  /// For loading only; 0 means `default_thread_count()`.
+  size_t threads = 0;
+  /// A SIMD target such as "AVX2"; empty means the best that the CPU has.
+  std::string simd{};
+  /// Whether to copy the matrices into the kernels' own layout, which is much faster to run from. By default they are
+  /// copied unless they would not fit in memory.
+  std::optional<bool> repack{};
+};
+
+/// The SIMD targets that `LoadOptions::simd` accepts on this machine, best first.
+std::vector<std::string> simd_targets();
+
+namespace detail {
+
+/// Checks a model and builds its network. Only with `fill` are the weights and the tokenizer read.
+std::shared_ptr<ModelData> load_model(const std::filesystem::path& path, const LoadOptions& options,
+                                      std::span<const Variant> variants, bool fill);
+
+template <class F>
+std::span<const Variant> variants() {
+  if constexpr (std::same_as<F, Builtin>) {
+    return builtin_variants<F>();
+  } else if constexpr (!std::is_void_v<FaultIn<F>>) {
+    FaultIn<F>::Kind::template policy<typename FaultIn<F>::Policy>();
+    return {};
+  } else {
+    return variant_table<With<F>>;
+  }
+}
+
+}  // namespace detail
+
+/// Loads a GGUF file or a Hugging Face folder. `F` is a family or a list of them; only those are compiled, and the
+/// file's `general.architecture` picks among them.
+template <class F = Builtin>
+Model load(const std::filesystem::path& path, const LoadOptions& options = {}) {
+  return Model(detail::load_model(path, options, detail::variants<F>(), true));
+}
+
+/// Checks a model as `load` does and describes it, without reading its matrices.
+template <class F = Builtin>
+ModelInfo inspect(const std::filesystem::path& path, const LoadOptions& options = {}) {
+  return detail::load_model(path, options, detail::variants<F>(), false)->info;
+}
+
+}  // namespace tfx
+
+#ifndef TFX_COMPILED
+#include "tfx/runtime/load-inl.hpp"
+#endif

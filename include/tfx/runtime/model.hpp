@@ -1,0 +1,95 @@
+#pragma once
+
+#include <filesystem>
+
+#include "tfx/backend/weight_store.hpp"
+#include "tfx/model/network.hpp"
+#include "tfx/text/chat_template.hpp"
+
+namespace tfx {
+
+/// What a model is made of, and what running it takes.
+struct ModelInfo {
+  struct Tally {
+    size_t tensors = 0, weights = 0, bytes = 0;
+  };
+
+  std::string name, architecture;
+  size_t width = 0, vocabulary = 0;
+  size_t context = 0;                    ///< the longest sequence
+  std::string input, output;             ///< the policies before and after the layers
+  std::vector<std::string> layers;       ///< each layer's composition
+  std::map<std::string, Tally> formats;  ///< the file's tensors, by format
+  std::string simd;
+  bool repacked = true;     ///< otherwise the weights are read from the mapping as they are needed
+  size_t weight_bytes = 0;  ///< in memory, apart from the rows of the embedding table that are in use
+  size_t state_bytes = 0;   ///< of one sequence that fills the context; it grows to this with use
+};
+
+namespace detail {
+
+/// A part that a model can run without. The reason for its absence is thrown to whoever asks for it.
+template <class T>
+class Deferred {
+ public:
+  template <class Make>
+  void make(const Make& make) {
+    try {
+      value_.emplace(make());
+    } catch (const Error& error) {
+      if (error.code() == ErrorCode::out_of_memory) throw;
+      error_ = error;
+    }
+  }
+
+  const T* find() const { return value_ ? &*value_ : nullptr; }
+  const T& get() const {
+    if (!value_) throw Error(error_);
+    return *value_;
+  }
+
+ private:
+  std::optional<T> value_;
+  Error error_{ErrorCode::bad_model, "the model has no text"};
+};
+
+struct ModelData {
+  ModelData(const Kernels& kernels, bool repack) : weights(kernels, repack) {}
+
+  WeightStore weights;
+  Network network;
+  ModelInfo info;
+  Deferred<Tokenizer> tokenizer;
+  Deferred<ChatTemplate> chat_template;
+  bool has_chat_template = false;
+};
+
+}  // namespace detail
+
+/// A loaded model. It is immutable: copies share it, and any number of threads may use it.
+/// Its files stay mapped, and must not be changed in place while it lives.
+class Model {
+ public:
+  /// Use `load`.
+  explicit Model(std::shared_ptr<const detail::ModelData> data) : data_(std::move(data)) {}
+
+  const ModelInfo& info() const { return data_->info; }
+
+  /// Throws if the model has none that tfx can run. It still runs on token ids.
+  const Tokenizer& tokenizer() const { return data_->tokenizer.get(); }
+
+  bool has_chat_template() const { return data_->has_chat_template; }
+  /// Throws if the model has none, or it does not parse.
+  const ChatTemplate& chat_template() const { return data_->chat_template.get(); }
+
+  /// Whether both are copies of one loaded model.
+  bool operator==(const Model&) const = default;
+
+ private:
+  friend class Engine;
+  friend class Sequence;
+
+  std::shared_ptr<const detail::ModelData> data_;
+};
+
+}  // namespace tfx

@@ -1,0 +1,151 @@
+#pragma once
+
+// Indexing, iteration and arithmetic, with Python's meanings.
+
+#include "tfx/text/jinja/print.hpp"
+
+namespace tfx::detail::jinja {
+
+/// The offset of each character of `text`, then its size.
+inline std::vector<size_t> character_offsets(std::string_view text) {
+  std::vector<size_t> offsets{0};
+  while (offsets.back() < text.size())
+    offsets.push_back(offsets.back() + first_char(text.substr(offsets.back())).length);
+  return offsets;
+}
+
+/// What a `for` loop visits.
+inline List iterate(const Value& value) {
+  if (const auto* items = value.as<List>()) return *items;
+  List items;
+  if (const auto* pairs = value.as<Pairs>()) {
+    for (const auto& pair : *pairs) items.push_back(pair.first);
+  } else if (value.is<std::string>()) {
+    check_size(value.bytes() * sizeof(Value));
+    for (std::string_view rest = value.text(); !rest.empty(); rest.remove_prefix(items.back().bytes()))
+      items.emplace_back(rest.substr(0, first_char(rest).length));
+  } else if (!value.is<Undefined>()) {
+    value.refuse("a list");
+  }
+  return items;
+}
+
+inline size_t length(const Value& value) {
+  if (const auto* items = value.as<List>()) return items->size();
+  if (const auto* pairs = value.as<Pairs>()) return pairs->size();
+  return value.is<std::string>() ? character_offsets(value.text()).size() - 1 : iterate(value).size();
+}
+
+inline Value slice(const Value& value, const Value& start, const Value& stop, const Value& step) {
+  if (!value.is<List>() && !value.is<std::string>()) value.refuse("a list or a string");
+  const auto size = static_cast<int64_t>(length(value));
+  const int64_t stride = step.is_absent() ? 1 : std::clamp(step.integer(), -size - 1, size + 1);
+  if (stride == 0) fail("the step of a slice is 0");
+  const int64_t low = stride > 0 ? 0 : -1, high = size + low;
+  const auto bound = [&](const Value& given, int64_t fallback) {
+    return given.is_absent() ? fallback : std::clamp(given.integer() + (given.integer() < 0 ? size : 0), low, high);
+  };
+  const std::vector<size_t> offsets = character_offsets(value.is<List>() ? std::string_view() : value.text());
+  List items;
+  std::string text;
+  for (int64_t i = bound(start, stride > 0 ? low : high), end = bound(stop, stride > 0 ? high : low);
+       stride > 0 ? i < end : i > end; i += stride) {
+    const auto at = static_cast<size_t>(i);
+    if (const auto* all = value.as<List>()) {
+      items.push_back((*all)[at]);
+    } else {
+      text.append(value.text(), offsets[at], offsets[at + 1] - offsets[at]);
+    }
+  }
+  return value.is<List>() ? Value(std::move(items), value.is_tuple()) : Value(std::move(text));
+}
+
+/// `object[key]` and `object.key`. What is missing is undefined, under `name`.
+inline Value subscript(const Value& object, const Value& key, std::string_view name = {}) {
+  if (object.is<Undefined>()) object.refuse("an object");
+  const Pairs* pairs = object.is<Namespace>() ? object.as<Namespace>()->fields : object.as<Pairs>();
+  if (const Value* found = pairs != nullptr ? find(*pairs, key) : nullptr) return *found;
+  if (key.is_integral() && (object.is<List>() || object.is<std::string>())) {
+    const auto size = static_cast<int64_t>(length(object));
+    const int64_t index = key.integer() + (key.integer() < 0 ? size : 0);
+    if (index >= 0 && index < size)
+      return object.is<List>() ? (*object.as<List>())[static_cast<size_t>(index)] : slice(object, index, index + 1, {});
+  }
+  return Undefined{name};
+}
+
+inline bool contains(const Value& whole, const Value& part) {
+  if (whole.is<std::string>()) return whole.text().find(part.text()) != std::string::npos;
+  return std::ranges::any_of(iterate(whole), [&](const Value& item) { return equal(item, part); });
+}
+
+inline Value repeat(const Value& value, int64_t times) {
+  const size_t count = value.bytes() == 0 ? 0 : static_cast<size_t>(std::clamp<int64_t>(times, 0, max_size + 1));
+  check_size(count * value.bytes());
+  List items;
+  std::string text;
+  for (size_t i = 0; i < count; ++i) {
+    if (const auto* all = value.as<List>()) {
+      items.insert(items.end(), all->begin(), all->end());
+    } else {
+      text += value.text();
+    }
+  }
+  return value.is<List>() ? Value(std::move(items)) : Value(std::move(text));
+}
+
+inline Value arithmetic(std::string_view symbol, const Value& a, const Value& b) {
+  const double x = a.number(), y = b.number();
+  if (y == 0 && (symbol == "/" || symbol == "//" || symbol == "%")) fail("division by zero");
+  if (symbol == "/") return x / y;
+  const double result = symbol == "+"    ? x + y
+                        : symbol == "-"  ? x - y
+                        : symbol == "*"  ? x * y
+                        : symbol == "**" ? std::pow(x, y)
+                        : symbol == "//" ? std::floor(x / y)
+                                         : x - y * std::floor(x / y);
+  if (!a.is_integral() || !b.is_integral() || (symbol == "**" && y < 0)) return result;
+  if (std::max({std::abs(x), std::abs(y), std::abs(result)}) >= 0x1p53)
+    fail("an integer is too large");  // Below that, doubles are exact.
+  return static_cast<int64_t>(result);
+}
+
+/// `format % values`, for %s, %d, %r and %%.
+inline Value interpolate(std::string_view format, const List& values) {
+  std::string text;
+  size_t used = 0;
+  for (size_t i = 0; i < format.size(); ++i) {
+    const char kind = format[i] == '%' && i + 1 < format.size() ? format[++i] : '\0';
+    if (kind == '\0' || kind == '%') {
+      text += format[i];
+    } else if ((kind != 's' && kind != 'd' && kind != 'r') || used == values.size()) {
+      fail("cannot format '{}' with these values", format);
+    } else {
+      text += kind == 'r' ? Printer({}).print(values[used++]) : to_text(values[used++]);
+    }
+  }
+  return text;
+}
+
+/// Every binary operator but `and` and `or`.
+inline Value apply_operator(std::string_view symbol, const Value& a, const Value& b) {
+  if (symbol == "==" || symbol == "!=") return equal(a, b) == (symbol == "==");
+  if (symbol == "<" || symbol == ">=") return less(a, b) == (symbol == "<");
+  if (symbol == ">" || symbol == "<=")
+    return less(b, a) == (symbol == ">");  // NOLINT(readability-suspicious-call-argument)
+  if (symbol == "in" || symbol == "not in") return contains(b, a) == (symbol == "in");
+  if (symbol == "~") return to_text(a) + to_text(b);
+  if (symbol == "+" && a.is<std::string>()) return a.text() + b.text();
+  if (symbol == "+" && a.is<List>()) {
+    if (!b.is<List>()) b.refuse("a list");
+    List items = iterate(a);
+    std::ranges::copy(iterate(b), std::back_inserter(items));
+    return {std::move(items), a.is_tuple()};
+  }
+  if (symbol == "*" && (a.is<std::string>() || a.is<List>())) return repeat(a, b.integer());
+  if (symbol == "*" && (b.is<std::string>() || b.is<List>())) return repeat(b, a.integer());
+  if (symbol == "%" && a.is<std::string>()) return interpolate(a.text(), b.is_tuple() ? iterate(b) : List{b});
+  return arithmetic(symbol, a, b);
+}
+
+}  // namespace tfx::detail::jinja

@@ -1,0 +1,207 @@
+#pragma once
+
+// Python's values, as far as a sandboxed template can tell.
+
+#include <algorithm>
+#include <array>
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "tfx/core/error.hpp"
+
+namespace tfx::detail::jinja {
+
+/// A template comes with a downloaded model, so all that it can consume is bounded.
+inline constexpr size_t max_depth = 128;             // of syntax, of macro calls, and of values
+inline constexpr size_t max_size = size_t{1} << 26;  // bytes in one value or in the output
+inline constexpr size_t max_work = size_t{1} << 30;  // bytes made or scanned, with 32 for each step
+
+template <class... Args>
+[[noreturn]] void fail(fmt::format_string<Args...> message, Args&&... args) {
+  throw Error(ErrorCode::bad_template, message, std::forward<Args>(args)...);
+}
+
+inline void check_size(size_t bytes) {
+  if (bytes > max_size) fail("a value or the output is larger than {} bytes", max_size);
+}
+
+class Value;
+struct Node;
+using List = std::vector<Value>;
+using Pairs = std::vector<std::pair<Value, Value>>;
+
+struct Undefined {
+  std::string_view name;  ///< for messages
+};
+
+struct Null {};
+
+/// The one mutable value. The interpreter owns its fields, so cycles through them leak nothing.
+struct Namespace {
+  Pairs* fields;
+};
+
+/// A macro, or without one the built-in function of this name.
+struct Function {
+  std::string_view name;
+  const Node* macro = nullptr;
+};
+
+/// Immutable, and cheap to copy.
+class Value {
+ public:
+  Value() = default;
+  template <class T>
+    requires std::same_as<T, Undefined> || std::same_as<T, Null> || std::same_as<T, bool> || std::same_as<T, int64_t> ||
+             std::same_as<T, double> || std::same_as<T, Namespace> || std::same_as<T, Function>
+  Value(T plain) : data_(plain) {}
+  Value(size_t count) : data_(static_cast<int64_t>(count)) {}
+  Value(std::string_view text) : Value(std::string(text)) {}
+  Value(std::string text) : bytes_(text.size()), data_(std::make_shared<const std::string>(std::move(text))) {
+    check_size(bytes_);
+  }
+
+  Value(List items, bool tuple = false) : tuple_(tuple) {
+    for (const Value& item : items) hold(item);
+    data_ = std::make_shared<const List>(std::move(items));
+  }
+
+  Value(Pairs pairs) {
+    for (const auto& [key, value] : pairs) {
+      hold(key);
+      hold(value);
+    }
+    data_ = std::make_shared<const Pairs>(std::move(pairs));
+  }
+
+  /// Null unless the value is a `T`.
+  template <class T>
+  const T* as() const {
+    if constexpr (std::same_as<T, std::string> || std::same_as<T, List> || std::same_as<T, Pairs>) {
+      const auto* shared = std::get_if<std::shared_ptr<const T>>(&data_);
+      return shared != nullptr ? shared->get() : nullptr;
+    } else {
+      return std::get_if<T>(&data_);
+    }
+  }
+  template <class T>
+  bool is() const {
+    return as<T>() != nullptr;
+  }
+
+  bool is_tuple() const { return tuple_; }
+  bool is_integral() const { return is<int64_t>() || is<bool>(); }
+  bool is_number() const { return is_integral() || is<double>(); }
+  bool is_absent() const { return is<Undefined>() || is<Null>(); }
+  /// What printing or comparing the whole value costs.
+  size_t bytes() const { return bytes_; }
+
+  std::string_view type() const {
+    constexpr std::array names{"undefined", "none",   "a boolean", "an integer",  "a float",
+                               "a string",  "a list", "a mapping", "a namespace", "a function"};
+    return names.at(data_.index());
+  }
+
+  [[noreturn]] void refuse(std::string_view wanted) const {
+    if (const auto* missing = as<Undefined>(); missing != nullptr && !missing->name.empty())
+      fail("'{}' is undefined", missing->name);
+    fail("{} is needed, but the value is {}", wanted, type());
+  }
+
+  int64_t integer() const {
+    if (!is_integral()) refuse("an integer");
+    return is<bool>() ? int64_t{std::get<bool>(data_)} : std::get<int64_t>(data_);
+  }
+
+  double number() const {
+    if (!is_number()) refuse("a number");
+    return is<double>() ? std::get<double>(data_) : static_cast<double>(integer());
+  }
+
+  const std::string& text() const {
+    const auto* text = as<std::string>();
+    if (text == nullptr) refuse("a string");
+    return *text;
+  }
+
+  bool truth() const {
+    if (is_number()) return number() != 0;
+    return is<std::string>() || is<List>() || is<Pairs>() ? bytes_ > 0 : !is_absent();
+  }
+
+ private:
+  void hold(const Value& item) {
+    constexpr size_t slot_bytes = 48;
+    bytes_ += slot_bytes + item.bytes_;
+    depth_ = std::max(depth_, item.depth_ + 1);
+    check_size(bytes_);
+    if (depth_ > max_depth) fail("values nest more than {} deep", max_depth);
+  }
+
+  size_t bytes_ = 0;
+  uint32_t depth_ = 0;
+  bool tuple_ = false;
+  std::variant<Undefined, Null, bool, int64_t, double, std::shared_ptr<const std::string>, std::shared_ptr<const List>,
+               std::shared_ptr<const Pairs>, Namespace, Function>
+      data_;
+};
+
+inline bool equal(const Value& a, const Value& b);
+
+inline const Value* find(const Pairs& pairs, const Value& key) {
+  const auto found = std::ranges::find_if(pairs, [&](const auto& pair) { return equal(pair.first, key); });
+  return found == pairs.end() ? nullptr : &found->second;
+}
+
+inline void assign(Pairs& pairs, const Value& key, Value value) {
+  for (auto& pair : pairs) {
+    if (!equal(pair.first, key)) continue;
+    pair.second = std::move(value);
+    return;
+  }
+  pairs.emplace_back(key, std::move(value));
+}
+
+inline bool equal(const Value& a, const Value& b) {
+  if (a.is_integral() && b.is_integral()) return a.integer() == b.integer();
+  if (a.is_number() && b.is_number()) return a.number() == b.number();
+  if (a.type() != b.type() || a.bytes() != b.bytes() || a.is_tuple() != b.is_tuple()) return false;
+  if (a.is<std::string>()) return a.text() == b.text();
+  if (const auto* items = a.as<List>()) return std::ranges::equal(*items, *b.as<List>(), equal);
+  if (const auto* pairs = a.as<Pairs>()) {
+    return pairs == b.as<Pairs>() ||
+           (pairs->size() == b.as<Pairs>()->size() && std::ranges::all_of(*pairs, [&](const auto& pair) {
+              const Value* other = find(*b.as<Pairs>(), pair.first);
+              return other != nullptr && equal(pair.second, *other);
+            }));
+  }
+  return a.is_absent();
+}
+
+inline bool less(const Value& a, const Value& b) {
+  if (a.is<std::string>()) return a.text() < b.text();
+  if (a.is<List>() && b.is<List>()) return std::ranges::lexicographical_compare(*a.as<List>(), *b.as<List>(), less);
+  return a.is_integral() && b.is_integral() ? a.integer() < b.integer() : a.number() < b.number();
+}
+
+/// The arguments of a call.
+struct Arguments {
+  List positional;
+  Pairs named;
+
+  Value get(size_t index, std::string_view name, Value fallback = {}) const {
+    if (index < positional.size()) return positional[index];
+    const Value* given = find(named, name);
+    return given != nullptr ? *given : std::move(fallback);
+  }
+
+  /// The positional arguments from `first` on, and all the named ones.
+  Arguments from(size_t first) const {
+    return {{positional.begin() + static_cast<ptrdiff_t>(std::min(first, positional.size())), positional.end()}, named};
+  }
+};
+
+}  // namespace tfx::detail::jinja

@@ -1,0 +1,91 @@
+#pragma once
+
+#ifndef PCRE2_CODE_UNIT_WIDTH
+#define PCRE2_CODE_UNIT_WIDTH 8
+#endif
+#include <pcre2.h>
+
+#include <array>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "tfx/core/error.hpp"
+#include "tfx/core/function_ref.hpp"
+#include "tfx/text/utf8.hpp"
+
+namespace tfx::detail {
+
+/// Cuts text into words with a chain of patterns. Safe to use from several threads.
+class Splitter {
+ public:
+  using Visit = FunctionRef<void(std::string_view)>;
+
+  explicit Splitter(std::span<const std::string> patterns) {
+    constexpr size_t max_patterns = 32;
+    if (patterns.size() > max_patterns)
+      throw Error(ErrorCode::bad_model, "the tokenizer has over {} patterns", max_patterns);
+    for (const std::string& pattern : patterns) {
+      int status = 0;
+      PCRE2_SIZE offset = 0;
+      constexpr uint32_t options = PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C;
+      codes_.emplace_back(pcre2_compile_8(bytes(pattern), pattern.size(), options, &status, &offset, nullptr),
+                          pcre2_code_free_8);
+      if (!codes_.back())
+        throw Error(ErrorCode::bad_model, "the tokenizer's pattern '{}' is invalid: {}", pattern, describe(status));
+      pcre2_jit_compile_8(codes_.back().get(), PCRE2_JIT_COMPLETE);  // Where it fails, the interpreter runs.
+    }
+  }
+
+  /// The words, joined, are `text` again. Bytes that are not UTF-8 are words of their own.
+  void split(std::string_view text, Visit visit) const {
+    const Owned<pcre2_match_data_8> match(pcre2_match_data_create_8(1, nullptr), pcre2_match_data_free_8);
+    const Owned<pcre2_match_context_8> limits(pcre2_match_context_create_8(nullptr), pcre2_match_context_free_8);
+    if (!match || !limits) throw std::bad_alloc();
+    // Enough to back out of one run as long as the text; a pattern that needs more is exponential.
+    pcre2_set_match_limit_8(limits.get(),
+                            static_cast<uint32_t>(std::min<size_t>(UINT32_MAX, 1'000'000 + 16 * text.size())));
+    while (!text.empty()) {
+      const size_t valid = valid_prefix(text);
+      if (valid == 0) visit(text.substr(0, 1));
+      cut(text.substr(0, valid), 0, match.get(), limits.get(), visit);
+      text.remove_prefix(std::max<size_t>(valid, 1));
+    }
+  }
+
+ private:
+  template <class T>
+  using Owned = std::unique_ptr<T, void (*)(T*)>;
+
+  static PCRE2_SPTR8 bytes(std::string_view text) { return reinterpret_cast<PCRE2_SPTR8>(text.data()); }
+
+  static std::string describe(int status) {
+    std::array<PCRE2_UCHAR8, 256> message{};
+    pcre2_get_error_message_8(status, message.data(), message.size());
+    return reinterpret_cast<const char*>(message.data());
+  }
+
+  void cut(std::string_view text, size_t level, pcre2_match_data_8* match, pcre2_match_context_8* limits,
+           const Visit& visit) const {
+    if (text.empty()) return;
+    if (level == codes_.size()) return visit(text);
+    size_t done = 0;
+    while (done < text.size()) {
+      const int status = pcre2_match_8(codes_[level].get(), bytes(text), text.size(), done,
+                                       PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY, match, limits);
+      if (status == PCRE2_ERROR_NOMATCH) break;
+      if (status < 0)
+        throw Error(ErrorCode::bad_model, "the tokenizer's pattern fails on this text: {}", describe(status));
+      const size_t begin = pcre2_get_ovector_pointer_8(match)[0], end = pcre2_get_ovector_pointer_8(match)[1];
+      if (begin < done || end <= begin) break;
+      cut(text.substr(done, begin - done), level + 1, match, limits, visit);
+      cut(text.substr(begin, end - begin), level + 1, match, limits, visit);
+      done = end;
+    }
+    cut(text.substr(done), level + 1, match, limits, visit);
+  }
+
+  std::vector<Owned<pcre2_code_8>> codes_;
+};
+
+}  // namespace tfx::detail
