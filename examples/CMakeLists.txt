@@ -1,5 +1,6 @@
 function(tfx_add_example name)
   add_executable(${name} ${ARGN})
+  target_include_directories(${name} PRIVATE .)
   tfx_add_warnings(${name})
 endfunction()
 
@@ -16,6 +17,14 @@ set_target_properties(tfx_command PROPERTIES OUTPUT_NAME tfx)
 
 tfx_add_example(tfx-gpt2 gpt2/main.cpp)
 target_link_libraries(tfx-gpt2 PRIVATE tfx_cli)
+
+tfx_add_example(tfx-custom-mixer custom/conformance.cpp)
+target_link_libraries(tfx-custom-mixer PRIVATE tfx::compiled)
+
+if(TFX_BUILD_BENCHMARKS)
+  tfx_add_example(tfx-custom-benchmark custom/benchmark.cpp)
+  target_link_libraries(tfx-custom-benchmark PRIVATE tfx::compiled benchmark::benchmark)
+endif()
 
 tfx_add_example(tfx-minimal minimal/main.cpp minimal/answer.cpp)
 target_link_libraries(tfx-minimal PRIVATE tfx::tfx)

@@ -33,6 +33,12 @@ CLI::App& add_model_command(CLI::App& app, const char* name, const char* descrip
   command.add_option("-t,--threads", model.options.threads, "0 is as many as this process may use")
       ->check(CLI::Range(size_t{0}, tfx::ThreadPool::max_threads));
   command.add_option("-b,--batch-size", model.batch, "Tokens in a step")->check(at_least(1))->capture_default_str();
+  command
+      .add_option_function<std::string>(
+          "--cache-type,--cache-type-k,--cache-type-v",
+          [&](const std::string& format) { model.options.quantized_cache = format == "q8_0"; },
+          "The format of cached keys and values")
+      ->transform(CLI::IsMember({"f16", "q8_0"}, CLI::ignore_case));
   command.add_option("--simd", model.options.simd, "The SIMD target; the default is the best")
       ->check(CLI::IsMember(tfx::simd_targets()));
   command.add_flag_callback(
@@ -69,6 +75,12 @@ void add_generation(CLI::App& command, GenerateArguments& arguments) {
           [&](int64_t seed) { sampling.seed = seed < 0 ? std::nullopt : std::optional(static_cast<uint64_t>(seed)); },
           "-1 is random")
       ->check(or_minus_one);
+  CLI::Option* lookup = command.add_flag("--lookup", arguments.lookup, "Speculate by copying from the text so far");
+  command.add_option("--model-draft", arguments.draft_model, "Speculate with a smaller model of the same vocabulary")
+      ->excludes(lookup);
+  command.add_option("--draft-max,--draft", arguments.options.max_draft, "The most tokens to guess at a time")
+      ->check(at_least(0))
+      ->capture_default_str();
   command.add_option("--system-prompt,--system", arguments.chat.system, "The system message");
   command.add_option("--chat-template-file", arguments.template_file, "A Jinja template in place of the model's");
   command.add_option("--chat-template-kwargs", arguments.chat.variables, "A JSON object of variables for the template");

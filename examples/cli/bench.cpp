@@ -117,11 +117,14 @@ void print_profile(const Result& result) {
   };
   fmt::print("\n{}\n| ms/token | share | policy |\n|---:|---:|---|\n", result.test.name());
   double rest = result.seconds;
-  for (const auto& [policy, time] : result.profile) {
+  for (const auto& [policy, time] : result.profile.times) {
     row(policy, time.count());
     rest -= time.count();
   }
   row("other", rest);
+  fmt::print("\n{:.1f} GB/s read, {:.0f} GMAC/s\n",
+             static_cast<double>(result.profile.effort.bytes) / result.seconds / 1e9,
+             static_cast<double>(result.profile.effort.products) / result.seconds / 1e9);
 }
 
 nlohmann::ordered_json to_json(const Result& result, const ModelArguments& model, const tfx::ModelInfo& info,
@@ -132,7 +135,7 @@ nlohmann::ordered_json to_json(const Result& result, const ModelArguments& model
                              {"n_depth", result.test.depth},   {"n_parallel", result.test.sequences},
                              {"avg_ts", result.mean()},        {"stddev_ts", result.deviation()},
                              {"samples_ts", result.rates}};
-  for (const auto& [policy, time] : result.profile) row["profile"][policy] = time.count() / result.seconds;
+  for (const auto& [policy, time] : result.profile.times) row["profile"][policy] = time.count() / result.seconds;
   return row;
 }
 
@@ -146,8 +149,9 @@ void bench(const ModelArguments& model_arguments, const BenchArguments& argument
     const tfx::Ceilings ceilings = tfx::measure_ceilings(*pool, model_arguments.options.simd);
     const double bandwidth = ceilings.bytes_per_second / 1e9, products = ceilings.products_per_second / 1e9;
     rows.push_back({{"n_threads", pool->size()}, {"read_gb_s", bandwidth}, {"int8_gmac_s", products}});
-    if (!json)
+    if (!json) {
       fmt::print("Ceilings on {} threads: {:.1f} GB/s read, {:.0f} int8 GMAC/s\n", pool->size(), bandwidth, products);
+    }
   }
 
   std::vector<Result> results;
@@ -158,9 +162,10 @@ void bench(const ModelArguments& model_arguments, const BenchArguments& argument
     for (const Test& test : list_tests(arguments)) {
       const Result& result = results.emplace_back(bench.measure(test, arguments.repetitions, arguments.profile));
       rows.push_back(to_json(result, model_arguments, model.info(), pool->size()));
-      if (!json)
+      if (!json) {
         emit(fmt::format("| {:<20} | {:>7} | {:>9.2f} ± {:<6.2f} |\n", test.name(), pool->size(), result.mean(),
                          result.deviation()));
+      }
     }
   }
   if (json) fmt::print("{}\n", rows.dump(2, ' ', false, nlohmann::ordered_json::error_handler_t::replace));

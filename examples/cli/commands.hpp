@@ -18,10 +18,10 @@ struct ModelArguments {
 };
 
 struct GenerateArguments {
-  std::string prompt, prompt_file, template_file;
+  std::string prompt, prompt_file, template_file, draft_model;
   tfx::ChatOptions chat;
   tfx::GenerateOptions options;
-  bool raw = false;
+  bool raw = false, lookup = false;
 };
 
 struct BenchArguments {
@@ -43,6 +43,6 @@ void info(const ModelArguments& model);
 void tokenize(const ModelArguments& model, const std::string& text);
 void logits(const ModelArguments& model, const std::string& tokens_file, const std::string& output_file);
 void bench(const ModelArguments& model, const BenchArguments& arguments);
-void perplexity(ModelArguments model, const PerplexityArguments& arguments);
+void perplexity(const ModelArguments& model, const PerplexityArguments& arguments);
 
 }  // namespace cli

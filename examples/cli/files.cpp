@@ -40,8 +40,9 @@ std::string read_text(const std::filesystem::path& path) {
 }
 
 void emit(std::string_view text) {
-  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0)
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
     fail_on("stdout", "write");
+  }
 }
 
 AtomicFile::AtomicFile(const std::filesystem::path& path) : path_(path) {
@@ -68,8 +69,9 @@ void AtomicFile::write_bytes(std::span<const std::byte> bytes) {
 void AtomicFile::commit() {
   if (std::fflush(file_.get()) != 0) fail_on(path_, "write");
   if (temporary_.empty()) return;
-  if (::fsync(::fileno(file_.get())) != 0 || std::rename(temporary_.c_str(), path_.c_str()) != 0)
+  if (::fsync(::fileno(file_.get())) != 0 || std::rename(temporary_.c_str(), path_.c_str()) != 0) {
     fail_on(path_, "write");
+  }
 }
 
 std::string format_bytes(size_t bytes) {

@@ -42,14 +42,30 @@ void stream(const Start& start) {
              generation.prompt_tokens(), prefill, generation.generated_tokens(),
              static_cast<double>(generation.generated_tokens()) / decode,
              generation.reason() == tfx::StopReason::context_full ? "; the context is full" : "");
+  if (generation.drafted_tokens() > 0) {
+    fmt::print(stderr, "[{} of {} guesses accepted]\n", generation.accepted_tokens(), generation.drafted_tokens());
+  }
 }
 
-tfx::ChatOptions chat_options(const ModelArguments& model, const GenerateArguments& arguments) {
-  tfx::ChatOptions options = arguments.chat;
-  options.session = model.session();
-  if (!arguments.template_file.empty()) options.chat_template = read_text(arguments.template_file);
-  return options;
-}
+/// What both commands start from.
+struct Setup {
+  Setup(const ModelArguments& model_arguments, const GenerateArguments& arguments)
+      : chat(arguments.chat), generate(arguments.options), model(model_arguments.load()) {
+    // Taking turns on one pool, a draft model's threads do not spin while the other model's work.
+    chat.session = model_arguments.session();
+    chat.session.pool = std::make_shared<tfx::ThreadPool>(chat.session.threads);
+    if (!arguments.template_file.empty()) chat.chat_template = read_text(arguments.template_file);
+    if (arguments.lookup) generate.drafter = tfx::PromptLookup{};
+    if (arguments.draft_model.empty()) return;
+    ModelArguments draft = model_arguments;
+    draft.name = arguments.draft_model;
+    generate.drafter = tfx::DraftModel(draft.load(), model, chat.session);
+  }
+
+  tfx::ChatOptions chat;
+  tfx::GenerateOptions generate;
+  tfx::Model model;
+};
 
 /// One message; a backslash at the end of a line continues it.
 std::optional<std::string> read_message() {
@@ -67,27 +83,29 @@ std::optional<std::string> read_message() {
 
 void run(const ModelArguments& model_arguments, const GenerateArguments& arguments) {
   const std::string prompt = arguments.prompt_file.empty() ? arguments.prompt : read_text(arguments.prompt_file);
-  const tfx::ChatOptions options = chat_options(model_arguments, arguments);
-  const tfx::Model model = model_arguments.load();
-  if (!arguments.raw && (model.has_chat_template() || !options.chat_template.empty())) {
-    tfx::Chat conversation(model, options);
-    return stream([&] { return conversation.reply(prompt, arguments.options); });
+  const Setup setup(model_arguments, arguments);
+  const tfx::Model& model = setup.model;
+  if (!arguments.raw && (model.has_chat_template() || !setup.chat.chat_template.empty())) {
+    tfx::Chat conversation(model, setup.chat);
+    return stream([&] { return conversation.reply(prompt, setup.generate); });
   }
   if (!arguments.raw) fmt::print(stderr, "[the model has no chat template, so it continues the text]\n");
   // Whoever skips the template writes its control tokens by hand.
   const auto control = arguments.raw ? tfx::ControlTokens::parse : tfx::ControlTokens::as_text;
   const std::vector<tfx::Token> tokens = model.tokenizer().encode(prompt, {.add_bos = true, .control = control});
-  tfx::Session session(model, options.session);
-  stream([&] { return tfx::Generation(session, tokens, arguments.options); });
+  tfx::Session session(model, setup.chat.session);
+  stream([&] { return tfx::Generation(session, tokens, setup.generate); });
 }
 
 void chat(const ModelArguments& model, const GenerateArguments& arguments) {
-  tfx::Chat conversation(model.load(), chat_options(model, arguments));
+  const Setup setup(model, arguments);
+  tfx::Chat conversation(setup.model, setup.chat);
   const std::vector<tfx::Message> opening = conversation.messages();
   const bool interactive = ::isatty(STDIN_FILENO) != 0;
-  if (interactive)
+  if (interactive) {
     fmt::print(stderr,
                "/clear starts over and /exit leaves. Ctrl-C stops an answer. End a line with \\ to continue it.\n");
+  }
   while (true) {
     if (interactive) fmt::print(stderr, "\n> ");
     const std::optional<std::string> message = read_message();
@@ -96,7 +114,7 @@ void chat(const ModelArguments& model, const GenerateArguments& arguments) {
     if (message == "/clear" || message->empty()) continue;
     try {
       const CatchInterrupt guard;
-      stream([&] { return conversation.reply(*message, arguments.options); });
+      stream([&] { return conversation.reply(*message, setup.generate); });
     } catch (const tfx::Error& error) {
       if (!interactive || error.code() != tfx::ErrorCode::context_full) throw;
       fmt::print(stderr, "error: {}; send less, or /clear\n", error.what());

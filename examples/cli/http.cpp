@@ -29,8 +29,9 @@ struct Transfer {
     try {
       // A server that ignores the range answers 200 and starts over.
       const long code = transfer.status();
-      if (code == 200 || code == 206)
+      if (code == 200 || code == 206) {
         (*transfer.receive)({data, size}, (code == 206 ? transfer.first_byte : 0) + transfer.received);
+      }
       transfer.received += size;
       return size;
     } catch (...) {

@@ -123,7 +123,8 @@ class Repository {
     for (size_t page = 0; page < max_pages && url.starts_with(endpoint_ + '/'); ++page) {
       std::string body;
       const Response response = get({url, token_}, [&](std::string_view bytes, size_t /*offset*/) {
-        if ((body += bytes).size() > max_page_bytes) throw Error(ErrorCode::io, "the list of files is too long");
+        body += bytes;
+        if (body.size() > max_page_bytes) throw Error(ErrorCode::io, "the list of files is too long");
       });
       if (response.status != 200 || !response.failure.empty()) throw failure(response, url);
       const auto entries = nlohmann::json::parse(body, nullptr, false);
@@ -165,11 +166,13 @@ class Repository {
       });
       if (held == file.size) break;
       const bool served = response.status == 200 || response.status == 206;
-      if (served && response.failure.empty())
+      if (served && response.failure.empty()) {
         throw Error(ErrorCode::io, "{} has {} bytes, but {} were listed", file.path, held, file.size);
+      }
       if (held <= before) ++failures;
-      if (failures == attempts || (response.status >= 400 && response.status < 500 && response.status != 429))
+      if (failures == attempts || (response.status >= 400 && response.status < 500 && response.status != 429)) {
         throw failure(response, url);
+      }
       std::this_thread::sleep_for(std::chrono::milliseconds(500) * failures);
     }
     if (std::fflush(out.get()) != 0 || ::fsync(::fileno(out.get())) != 0) fail_on(partial, "write");

@@ -42,8 +42,9 @@ inline HubFiles folder_files(HubFiles files) {
     return file.path.starts_with("model") && file.path.ends_with(".safetensors") &&
            file.path.find('/') == std::string::npos;
   };
-  if (std::ranges::none_of(files, is_weights) || std::ranges::count(files, "config.json", &HubFile::path) == 0)
+  if (std::ranges::none_of(files, is_weights) || std::ranges::count(files, "config.json", &HubFile::path) == 0) {
     return {};
+  }
   std::erase_if(files,
                 [&](const HubFile& file) { return !is_weights(file) && std::ranges::count(wanted, file.path) == 0; });
   return files;
@@ -73,15 +74,17 @@ inline HubFiles select_files(const HubFiles& files, const std::string& selector)
     if (chosen.empty() && selector.empty()) chosen = gguf_files(files, usual);
   }
   if (!chosen.empty()) return chosen;
-  if (selector.empty())
+  if (selector.empty()) {
     throw tfx::Error(tfx::ErrorCode::io, "the repository has neither safetensors with a config.json nor a GGUF file");
+  }
   std::vector<std::string> names;
   for (const HubFile& file : files) {
     if (file.path.ends_with(".gguf")) names.push_back(file.path);
   }
-  if (names.empty())
+  if (names.empty()) {
     throw tfx::Error(tfx::ErrorCode::io,
                      "the repository has no GGUF file; leave out ':{}', and use --quant to quantise", selector);
+  }
   throw tfx::Error(tfx::ErrorCode::io, "no file matches '{}'; there are {}", selector, fmt::join(names, ", "));
 }
 

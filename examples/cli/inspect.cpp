@@ -48,8 +48,9 @@ void info(const ModelArguments& model) {
                             info.vocabulary, info.context));
   line("input", info.input);
   for (auto layer = info.layers.begin(); layer != info.layers.end(); ++layer) {
-    if (std::find(info.layers.begin(), layer, *layer) == layer)
+    if (std::find(info.layers.begin(), layer, *layer) == layer) {
       line("layers", fmt::format("{}: {}", layer_ranges(info.layers, *layer), *layer));
+    }
   }
   line("output", info.output);
   for (const auto& [format, tally] : info.formats) {

@@ -42,12 +42,14 @@ class SavedBase {
       : path_(std::move(path)), file_(open_file(path_, "rb")), vocabulary_(vocabulary) {}
 
   Corpus read_corpus() {
-    if (!std::ranges::equal(read<char>(magic.size()), magic))
+    if (!std::ranges::equal(read<char>(magic.size()), magic)) {
       throw tfx::Error(tfx::ErrorCode::bad_file, "{}: not a file of saved logits", path_);
+    }
     const std::vector<uint32_t> sizes = read<uint32_t>(3);
-    if (sizes[1] != vocabulary_)
+    if (sizes[1] != vocabulary_) {
       throw tfx::Error(tfx::ErrorCode::bad_file, "{}: saved for a vocabulary of {}, not {}", path_, sizes[1],
                        vocabulary_);
+    }
     return {sizes[0], read<tfx::Token>(size_t{sizes[0]} * sizes[2])};
   }
 
@@ -63,8 +65,9 @@ class SavedBase {
   template <class T>
   std::vector<T> read(size_t count) {
     std::vector<T> values(std::min<size_t>(count, size_ / sizeof(T)));
-    if (std::fread(values.data(), sizeof(T), values.size(), file_.get()) != count)
+    if (std::fread(values.data(), sizeof(T), values.size(), file_.get()) != count) {
       throw tfx::Error(tfx::ErrorCode::bad_file, "{}: the file is cut", path_);
+    }
     return values;
   }
 
@@ -109,7 +112,7 @@ struct Scores {
 
 }  // namespace
 
-void perplexity(ModelArguments model_arguments, const PerplexityArguments& arguments) {
+void perplexity(const ModelArguments& model_arguments, const PerplexityArguments& arguments) {
   const size_t wanted_size = model_arguments.options.context;
   const tfx::Model model = model_arguments.load();
   const size_t vocabulary = model.info().vocabulary;

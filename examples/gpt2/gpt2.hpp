@@ -15,8 +15,9 @@ class LearnedPosition {
   void forward(tfx::Step& step, tfx::Rows x) const {
     const std::span<tfx::Token> positions = step.scratch<tfx::Token>(x.count);
     for (const tfx::Segment& segment : step.segments()) {
-      for (size_t i = 0; i < segment.rows; ++i)
+      for (size_t i = 0; i < segment.rows; ++i) {
         positions[segment.first_row + i] = static_cast<tfx::Token>(segment.position + i);
+      }
     }
     const tfx::Rows learned = step.scratch(x.count, x.width);
     step.ops().look_up(table_, positions, learned);

@@ -11,10 +11,11 @@ namespace tfx {
 struct AttentionShape {
   size_t heads = 0, kv_heads = 0;
   size_t key_size = 0, value_size = 0;
-  float scale = 1;      ///< multiplies q·k
-  float cap = 0;        ///< a score becomes cap * tanh(score / cap); 0 for none
-  size_t window = 0;    ///< position i sees j when 0 <= i - j < window; 0 for all
-  bool latent = false;  ///< a value is the first `value_size` elements of its key, and is stored once
+  float scale = 1;         ///< multiplies q·k
+  float cap = 0;           ///< a score becomes cap * tanh(score / cap); 0 for none
+  size_t window = 0;       ///< position i sees j when 0 <= i - j < window; 0 for all
+  bool latent = false;     ///< a value is the first `value_size` elements of its key, and is stored once
+  bool quantized = false;  ///< the cache holds Q8_0, not F16
 
   size_t first_visible(size_t position) const { return window == 0 || position < window ? 0 : position + 1 - window; }
 };
@@ -26,15 +27,35 @@ namespace detail {
 ///   keys   [position / 16][dimension][position % 16]
 ///   values [dimension / 16][position][dimension % 16]
 /// A latent cache has the second part only, as wide as the key.
+///
+/// A quantised cache has a byte in place of each F16, and after them an F16 scale for every 32 dimensions:
+///   keys   [position / 16][dimension / 32][position % 16]
+///   values [dimension / 32][position]
 struct KvLayout {
-  static constexpr size_t tile = 64, panel = 16;
+  static constexpr size_t tile = 64, panel = 16, block = 32;
 
   explicit KvLayout(const AttentionShape& shape)
-      : key_elements(shape.latent ? 0 : tile * shape.key_size),
-        head_elements(key_elements + tile * round_up(shape.latent ? shape.key_size : shape.value_size, panel)),
-        tile_bytes(shape.kv_heads * head_elements * sizeof(Half)) {}
+      : key_depth(shape.latent ? 0 : shape.key_size),
+        value_depth(round_up(shape.latent ? shape.key_size : shape.value_size, panel)),
+        key_elements(tile * key_depth),
+        head_elements(key_elements + tile * value_depth),
+        key_scales(tile * ceil_div(key_depth, block)),
+        head_bytes(shape.quantized ? head_elements + (key_scales + tile * ceil_div(value_depth, block)) * sizeof(Half)
+                                   : head_elements * sizeof(Half)),
+        tile_bytes(shape.kv_heads * head_bytes) {}
 
-  size_t key_elements, head_elements, tile_bytes;
+  size_t key_index(size_t position, size_t i) const {
+    return (position % tile / panel * key_depth + i) * panel + position % panel;
+  }
+  size_t value_index(size_t position, size_t i) const {
+    return key_elements + (i / panel * tile + position % tile) * panel + i % panel;
+  }
+  size_t key_scale_index(size_t position, size_t i) const {
+    return (position % tile / panel * (key_scales / tile) + i / block) * panel + position % panel;
+  }
+  size_t value_scale_index(size_t position, size_t i) const { return key_scales + i / block * tile + position % tile; }
+
+  size_t key_depth, value_depth, key_elements, head_elements, key_scales, head_bytes, tile_bytes;
 };
 
 }  // namespace detail
@@ -80,9 +101,7 @@ class KvCache {
   }
 
   /// For backends: one head's part of the tile that holds `position`.
-  detail::Half* tile_of(size_t position, size_t head) const {
-    return reinterpret_cast<detail::Half*>(slot(position / tile)) + head * layout_.head_elements;
-  }
+  std::byte* tile_of(size_t position, size_t head) const { return slot(position / tile) + head * layout_.head_bytes; }
 
  private:
   static constexpr size_t tile = detail::KvLayout::tile;

@@ -18,6 +18,12 @@ struct AttentionPass {
   const Rotation* rotation = nullptr;
 };
 
+/// What matrix products and attention have had to do, whatever it took them.
+struct Effort {
+  size_t bytes = 0;     ///< of weights and state read
+  size_t products = 0;  ///< multiply-adds
+};
+
 /// The operations that policies are written in. This is the boundary between a family's types and the kernels: it is
 /// crossed once per matrix, and all that is behind it compiles once, whatever the number of families.
 ///
@@ -29,6 +35,9 @@ class Ops {
   Ops(const Ops&) = delete;
   Ops& operator=(const Ops&) = delete;
   virtual ~Ops() = default;
+
+  /// Since the last call.
+  virtual Effort take_effort() = 0;
 
   /// Row i of `out` becomes row `indices[i]` of `table`.
   virtual void look_up(const Tensor& table, std::span<const Token> indices, Rows out) = 0;

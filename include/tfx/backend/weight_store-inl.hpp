@@ -38,8 +38,9 @@ TFX_INLINE void WeightStore::pack(ThreadPool& pool, const Checkpoint& source) {
       const size_t strips = strip_count(*kernels_, tensor.rows());
       const size_t size = strip_bytes(*kernels_, entry.format, tensor.columns());
       const size_t step = ceil_div(slice_bytes, size);
-      for (size_t s = 0; s < strips; s += step)
+      for (size_t s = 0; s < strips; s += step) {
         slices.push_back({&tensor, entry.format, s, std::min(step, strips - s), out + s * size});
+      }
       out += strips * size;
     }
   }
@@ -49,8 +50,9 @@ TFX_INLINE void WeightStore::pack(ThreadPool& pool, const Checkpoint& source) {
     for (const Slice& slice : std::span(slices).subspan(begin, end - begin)) {
       const Tensor& tensor = *slice.tensor;
       const size_t size = strip_bytes(*kernels_, slice.format, tensor.columns());
-      for (size_t s = 0; s < slice.strips; ++s)
+      for (size_t s = 0; s < slice.strips; ++s) {
         pack_strip(*kernels_, tensor, slice.format, slice.first_strip + s, slice.out + s * size, scratch);
+      }
       const size_t last = std::min(tensor.rows(), (slice.first_strip + slice.strips) * kernels_->strip_rows()) - 1;
       source.evict(tensor.row(slice.first_strip * kernels_->strip_rows()), tensor.row(last) + tensor.row_bytes());
     }

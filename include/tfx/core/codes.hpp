@@ -26,10 +26,8 @@ struct Coding {
   constexpr size_t groups() const { return block / group; }
   constexpr bool has_codebook() const { return codebook[1] != 0; }
   constexpr int level(size_t code) const { return has_codebook() ? codebook[code] : static_cast<int>(code) - zero; }
-  constexpr int lowest() const { return has_codebook() ? *std::min_element(codebook.begin(), codebook.end()) : -zero; }
-  constexpr int highest() const {
-    return has_codebook() ? *std::max_element(codebook.begin(), codebook.end()) : (1 << bits) - 1 - zero;
-  }
+  constexpr int lowest() const { return has_codebook() ? std::ranges::min(codebook) : -zero; }
+  constexpr int highest() const { return has_codebook() ? std::ranges::max(codebook) : (1 << bits) - 1 - zero; }
 };
 
 /// One block, unpacked to a byte per code.

@@ -26,8 +26,9 @@ struct Half {
   explicit operator float() const {
     const uint32_t magnitude = bits & 0x7fffU;
     float value = static_cast<float>(magnitude) * 0x1p-24F;  // subnormal
-    if (magnitude >= 0x400)
+    if (magnitude >= 0x400) {
       value = std::bit_cast<float>((magnitude << 13) + ((magnitude >= 0x7c00 ? 224U : 112U) << 23));
+    }
     return (bits & 0x8000U) != 0 ? -value : value;
   }
 };

@@ -25,8 +25,9 @@ TFX_INLINE CgroupLimits cgroup_limits(const std::filesystem::path& membership, c
       std::ifstream(group / "cpu.cfs_quota_us") >> quota;
       std::ifstream(group / "cpu.cfs_period_us") >> period;
     }
-    if (quota > 0 && period > 0)
+    if (quota > 0 && period > 0) {
       tighten(limits.cpus, ceil_div(static_cast<size_t>(quota), static_cast<size_t>(period)));
+    }
     for (const char* name : {"memory.max", "memory.limit_in_bytes"}) {
       int64_t bytes = 0;
       if (std::ifstream(group / name) >> bytes && bytes > 0) tighten(limits.memory, static_cast<size_t>(bytes));

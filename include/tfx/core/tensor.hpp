@@ -54,8 +54,9 @@ class Tensor {
     auto order = std::make_shared<std::vector<size_t>>(count);
     for (size_t i = 0, available = rows(); i < count; ++i) {
       const size_t chosen = source(i);
-      if (chosen >= available)
+      if (chosen >= available) {
         throw Error(ErrorCode::bad_model, "a tensor of {} rows has no row {}", available, chosen);
+      }
       (*order)[i] = order_ ? (*order_)[chosen] : chosen;
     }
     Tensor result(format_, {columns(), count}, bytes_);

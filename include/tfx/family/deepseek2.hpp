@@ -18,8 +18,9 @@ struct DeepSeekMapping {
             hf::size(checkpoint, "qk_nope_head_dim") + hf::size(checkpoint, "qk_rope_head_dim"));
     hf::set(checkpoint, "expert_gating_func", checkpoint.config<std::string>("model_type") == "deepseek_v2" ? 1 : 2);
     if (checkpoint.config<std::string>("topk_method") == "greedy") hf::set(checkpoint, "expert_group_count", 1);
-    if (checkpoint.config<bool>("rope_interleave") == false)
+    if (checkpoint.config<bool>("rope_interleave") == false) {
       throw Error(ErrorCode::unsupported, "rope_interleave must be true");
+    }
   }
 };
 

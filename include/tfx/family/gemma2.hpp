@@ -12,8 +12,9 @@ struct Gemma2Mapping {
     GemmaMapping::import(checkpoint);
     checkpoint.import_keys(
         {{"sliding_window", "attention.sliding_window"}, {"query_pre_attn_scalar", "attention.query_scalar"}});
-    for (const char* cap : {"attn_logit_softcapping", "final_logit_softcapping"})
+    for (const char* cap : {"attn_logit_softcapping", "final_logit_softcapping"}) {
       hf::set(checkpoint, cap, checkpoint.config<double>(cap).value_or(0));
+    }
     hf::import_layer_types(checkpoint, "attention.sliding_window_pattern", "sliding_attention");
   }
 };

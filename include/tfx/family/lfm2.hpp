@@ -23,8 +23,9 @@ struct Lfm2Mapping {
     checkpoint.import_keys({{"norm_eps", "attention.layer_norm_rms_epsilon"}, {"conv_L_cache", "shortconv.l_cache"}});
     std::vector<int64_t> kv_heads(hf::size(checkpoint, "num_hidden_layers"));  // 0 marks a convolution
     for (size_t i = 0; i < kv_heads.size(); ++i) {
-      if (checkpoint.tensors.contains(fmt::format("blk.{}.attn_q.weight", i)))
+      if (checkpoint.tensors.contains(fmt::format("blk.{}.attn_q.weight", i))) {
         kv_heads[i] = static_cast<int64_t>(hf::size(checkpoint, "num_key_value_heads"));
+      }
     }
     hf::set(checkpoint, "attention.head_count_kv", std::move(kv_heads));
   }

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstring>
 #include <string_view>
 
 #include "tfx/core/error.hpp"
@@ -31,7 +30,7 @@ class ByteReader {
   template <class T>
   T read() {
     T value{};
-    std::memcpy(&value, take(sizeof value).data(), sizeof value);
+    take(sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
     return value;
   }
 

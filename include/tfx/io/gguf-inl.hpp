@@ -7,21 +7,7 @@
 
 namespace tfx::detail {
 
-enum class GgufType : uint32_t {
-  u8,
-  i8,
-  u16,
-  i16,
-  u32,
-  i32,
-  f32,
-  boolean,
-  string,
-  array,
-  u64,
-  i64,
-  f64
-};  // NOLINT(performance-enum-size)
+enum class GgufType : uint32_t { u8, i8, u16, i16, u32, i32, f32, boolean, string, array, u64, i64, f64 };
 
 /// Parses the header of one file.
 class GgufParser {
@@ -55,8 +41,9 @@ class GgufParser {
     if (!bytes.starts_with("GGUF")) {
       reject_impostors(bytes);
       for (const std::string_view magic : {"lmgg", "fmgg", "tjgg"}) {
-        if (bytes.starts_with(magic))
+        if (bytes.starts_with(magic)) {
           throw Error(ErrorCode::unsupported, "this GGML file predates GGUF; convert it again");
+        }
       }
       if (bytes.size() > 9 && bytes.substr(8, 2) == "{\"") {
         throw Error(ErrorCode::bad_file, "this is a safetensors file, not GGUF; give its folder, with config.json");
@@ -155,8 +142,9 @@ class GgufParser {
       for (size_t& extent : shape) extent = in_.read<uint64_t>();
       const auto id = in_.read<uint32_t>();
       const std::optional<Format> format = Format::from_gguf_id(id);
-      if (!format)
+      if (!format) {
         throw Error(ErrorCode::unsupported, "the tensor '{}' has an unsupported format, GGUF type {}", name, id);
+      }
       const auto offset = in_.read<uint64_t>();
       if (offset >> 60 != 0) throw Error(ErrorCode::bad_file, "the tensor '{}' has an impossible offset", name);
       data_bytes = std::max(data_bytes, offset + checked_bytes(name, *format, shape));
@@ -207,8 +195,9 @@ TFX_INLINE Checkpoint open_gguf(const std::filesystem::path& path) {
       throw Error(ErrorCode::io, "part {} of {} is missing: {}", part + 1, parts, name);
     }
     Metadata metadata = add_gguf_file(name, checkpoint);
-    if (metadata.find<size_t>("split.no") != part)
+    if (metadata.find<size_t>("split.no") != part) {
       throw Error(ErrorCode::bad_file, "{} is not part {}", name, part + 1);
+    }
     if (part == 0) checkpoint.metadata = std::move(metadata);
   }
   const size_t found = checkpoint.tensors.size();

@@ -18,8 +18,9 @@ inline void check_json_depth(std::string_view text, ErrorCode code) {
     if (quoted && c == '\\') ++i;
     if (quoted) continue;
     if ((c == ']' || c == '}') && depth > 0) --depth;
-    if ((c == '[' || c == '{') && ++depth > max_json_depth)
+    if ((c == '[' || c == '{') && ++depth > max_json_depth) {
       throw Error(code, "JSON nests more than {} deep", max_json_depth);
+    }
   }
 }
 

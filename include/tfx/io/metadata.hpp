@@ -40,7 +40,8 @@ class Metadata {
   std::optional<T> find(std::string_view key, std::optional<size_t> index = {}) const {
     const auto entry = entries_.find(key);
     if (entry == entries_.end()) return std::nullopt;
-    return std::visit([&](const auto& stored) { return read<T>(key, stored, index); }, entry->second);
+    const size_t element = index.value_or(no_index);
+    return std::visit([&](const auto& stored) { return read<T>(key, stored, element); }, entry->second);
   }
 
   template <class T>
@@ -50,27 +51,31 @@ class Metadata {
   }
 
  private:
+  static constexpr size_t no_index = SIZE_MAX;
+
   template <class T>
   static constexpr bool is_array = requires(T array) { array.emplace_back(); };
 
   template <class T, class Stored>
-  static T read(std::string_view key, const Stored& stored, std::optional<size_t> index) {
+  static T read(std::string_view key, const Stored& stored, size_t index = no_index) {
     if constexpr (std::same_as<T, Stored>) {
       return stored;
     } else if constexpr (is_array<T>) {
       T result;
       if constexpr (is_array<Stored>) {
         result.reserve(stored.size());
-        for (const auto& element : stored) result.push_back(read<typename T::value_type>(key, element, {}));
+        for (const auto& element : stored) result.push_back(read<typename T::value_type>(key, element));
       } else {
-        result.push_back(read<typename T::value_type>(key, stored, {}));
+        result.push_back(read<typename T::value_type>(key, stored));
       }
       return result;
     } else if constexpr (is_array<Stored>) {
-      if (!index) throw Error(ErrorCode::bad_model, "the key '{}' is an array, where one value is needed", key);
-      if (*index < stored.size()) return read<T>(key, stored[*index], {});
+      if (index == no_index) {
+        throw Error(ErrorCode::bad_model, "the key '{}' is an array, where one value is needed", key);
+      }
+      if (index < stored.size()) return read<T>(key, stored[index]);
       throw Error(ErrorCode::bad_model, "the key '{}' has {} entries, and none for index {}", key, stored.size(),
-                  *index);
+                  index);
     } else {
       if constexpr (std::is_arithmetic_v<T> && std::is_arithmetic_v<Stored>) {
         if (fits<T>(stored)) return static_cast<T>(stored);

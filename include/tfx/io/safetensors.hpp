@@ -64,8 +64,9 @@ inline void add_safetensors(const std::filesystem::path& folder, Checkpoint& che
     throw Error(ErrorCode::io, "the folder has neither model.safetensors nor model.safetensors.index.json");
   }
   for (const std::string& shard : shards) {
-    if (shard.find('/') != std::string::npos)
+    if (shard.find('/') != std::string::npos) {
       throw Error(ErrorCode::bad_file, "the shard '{}' is outside the folder", shard);
+    }
     naming((folder / shard).string(), [&] { add_safetensors_file(folder / shard, checkpoint); });
   }
 }

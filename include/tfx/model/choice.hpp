@@ -82,8 +82,8 @@ struct PolicyOf : std::type_identity<Alternative> {};
 template <class C, class Policy>
 struct PolicyOf<When<C, Policy>> : std::type_identity<Policy> {};
 
-/// Picks an alternative given the index that the conditions chose and their number. It lets a test visit them all.
-using ChoiceOverride = std::function<size_t(size_t chosen, size_t count)>;
+/// Picks among `count` alternatives in place of their conditions, so that a test can visit them all.
+using ChoiceOverride = std::function<size_t(size_t layer, size_t count)>;
 
 template <class... Alternatives>
 size_t first_match(OneOf<Alternatives...> /*choice*/, const Loader& loader) {
@@ -104,8 +104,8 @@ auto settle(const Loader& loader, const ChoiceOverride& override, const Use& use
   } else {
     using Open = mp::mp_front<Choices>;
     constexpr size_t count = mp::mp_size<Open>::value;
-    const size_t chosen = first_match(Open{}, loader);
-    return mp::mp_with_index<count>(override ? override(chosen, count) : chosen, [&](auto i) {
+    const size_t chosen = override ? override(loader.layer().value_or(0), count) : first_match(Open{}, loader);
+    return mp::mp_with_index<count>(chosen, [&](auto i) {
       return settle<Substitute<T, Open, typename PolicyOf<mp::mp_at_c<Open, i>>::type>>(loader, override, use);
     });
   }

@@ -12,10 +12,10 @@
 
 namespace tfx::detail {
 
-#define TFX_FAULT(Kind, sentence)                        \
-  struct Kind {                                          \
-    template <class P>                                   \
-    [[gnu::unavailable(sentence)]] static void policy(); \
+#define TFX_FAULT(Kind, sentence)                                \
+  struct Kind {                                                  \
+    template <class P>                                           \
+    __attribute__((unavailable(sentence))) static void policy(); \
   }
 
 TFX_FAULT(NotAFamily, "this is not a tfx::Family<\"name\", tfx::Block<...>, options...>");

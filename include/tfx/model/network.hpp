@@ -49,6 +49,12 @@ struct Network {
   std::vector<std::unique_ptr<const Layer>> layers;
   std::unique_ptr<const Exit> exit;
 
+  size_t state_bytes(size_t tokens) const {
+    size_t bytes = 0;
+    for (const auto& layer : layers) bytes += layer->state_bytes(tokens);
+    return bytes;
+  }
+
   /// The one layer loop. Runs layers [first, end) on the stream `x` and returns the rows that were asked for.
   /// `states` is [layer - first][segment].
   Rows run_layers(StepFrame& frame, Rows x, size_t first, size_t end, std::span<LayerState* const> states) const {

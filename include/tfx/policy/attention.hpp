@@ -58,7 +58,9 @@ class CachedAttention {
   size_t state_bytes(size_t tokens) const { return KvCache::bytes(shape_, tokens); }
 
  protected:
-  explicit CachedAttention(const AttentionShape& shape) : shape_(shape) {}
+  CachedAttention(const Loader& loader, const AttentionShape& shape) : shape_(shape) {
+    shape_.quantized = loader.quantized_cache();
+  }
 
   const AttentionShape& shape() const { return shape_; }
 
@@ -99,6 +101,17 @@ inline std::vector<Linear> load_qkv(const Loader& loader, const AttentionShape& 
   return {loader.linear("attn_q", width, q), loader.linear("attn_k", width, k), loader.linear("attn_v", width, v)};
 }
 
+/// Outside the rotated dimensions, the keys' bias adds the same to all of a query's scores, which the softmax ignores.
+/// Some models have grown it so large that it would take most of the F16 cache's precision.
+inline Vector rotated_part(const Loader& loader, Vector key_bias, const Rotation& rotation) {
+  std::vector<float> kept(key_bias.size());
+  for (size_t head = 0; head < kept.size(); head += rotation.head_size) {
+    std::ranges::copy(key_bias.subspan(head + rotation.offset, 2 * rotation.frequencies.size()),
+                      &kept[head + rotation.offset]);
+  }
+  return loader.keep(std::move(kept));
+}
+
 }  // namespace detail
 
 /// Causal attention with any number of key heads: MHA, GQA or MQA. Biases are used where the file has them.
@@ -106,12 +119,15 @@ template <class Position, class... Options>
 class Attention : public detail::CachedAttention {
  public:
   explicit Attention(const Loader& loader)
-      : CachedAttention(load_shape(loader)),
+      : CachedAttention(loader, load_shape(loader)),
         qkv_(detail::load_qkv(loader, shape(), gated)),
         output_(loader.linear("attn_output", shape().heads * shape().value_size, loader.width())),
         norms_(loader, shape()),
         position_(loader, shape().key_size) {
     loader.require(!gated || shape().key_size == shape().value_size, "attention.value_length", "equal the key length");
+    if (!std::same_as<HeadNorm, None> || shape().cap > 0) return;
+    if constexpr (FusedPosition<Position>) qkv_[1].bias = detail::rotated_part(loader, qkv_[1].bias, position_.fused());
+    if constexpr (std::same_as<Position, NoPosition>) qkv_[1].bias = {};
   }
 
   void forward(Step& step, Input in, Output out, States<State> caches) const {

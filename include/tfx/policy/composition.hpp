@@ -38,8 +38,9 @@ inline std::string tidy_type_name(std::string_view signature) {
   std::string name(signature.substr(0, std::min(signature.find(';'), signature.size() - 1)));
   for (const auto& [noise, plain] : std::initializer_list<std::pair<std::string_view, std::string_view>>{
            {"tfx::", ""}, {"{anonymous}::", ""}, {"(anonymous namespace)::", ""}, {" >", ">"}, {", None", ""}}) {
-    for (size_t at = name.find(noise); at != std::string::npos; at = name.find(noise, at))
+    for (size_t at = name.find(noise); at != std::string::npos; at = name.find(noise, at)) {
       name.replace(at, noise.size(), plain);
+    }
   }
   return name;
 }

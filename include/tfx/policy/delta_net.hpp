@@ -27,8 +27,9 @@ struct DeltaNetShape {
 /// The projections to [q | k | v] and to z. Older files have one `ssm_in`, with [q | k | v | z] for each key head.
 inline std::array<Linear, 2> load_delta_inputs(const Loader& loader, const DeltaNetShape& shape) {
   const size_t width = loader.width();
-  if (!loader.has("ssm_in"))
+  if (!loader.has("ssm_in")) {
     return {loader.linear("attn_qkv", width, shape.channels()), loader.linear("attn_gate", width, shape.values)};
+  }
 
   const Tensor all = loader.tensor("ssm_in", {width, shape.channels() + shape.values});
   const size_t key = shape.key_size, value = shape.values / shape.key_heads;

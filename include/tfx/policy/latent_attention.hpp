@@ -114,7 +114,7 @@ class LatentAttention : public detail::CachedAttention {
   };
 
   LatentAttention(const Loader& loader, const detail::LatentSizes& sizes)
-      : CachedAttention(detail::latent_shape(loader, sizes)),
+      : CachedAttention(loader, detail::latent_shape(loader, sizes)),
         sizes_(sizes),
         compress_(loader.linear("attn_kv_a_mqa", loader.width(), sizes.rank + sizes.rotated)),
         latent_norm_(loader, NormSite{"attn_kv_a_norm", sizes.rank}),

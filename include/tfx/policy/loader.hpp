@@ -14,6 +14,7 @@ struct LoadContext {
   WeightStore* store;
   std::optional<Format> quantize{};
   size_t context = 0;
+  bool quantized_cache = false;
   /// For a model without a file: makes whichever tensor a policy requires.
   std::function<Tensor(const std::string& name, const Shape& shape)> generate{};
   std::set<std::string, std::less<>> claimed{};
@@ -47,6 +48,8 @@ class Loader {
   size_t vocabulary_size() const;
   /// The longest sequence that the model is being loaded for.
   size_t context() const { return context_->context; }
+  /// Whether caches are to hold Q8_0.
+  bool quantized_cache() const { return context_->quantized_cache; }
 
   template <class T>
   std::optional<T> find(std::string_view key) const {

@@ -21,6 +21,7 @@ inline Matrix load_expert_stack(const Loader& loader, std::string_view name, siz
                         outputs);
   }
   std::vector<Tensor> stack;
+  // NOLINTNEXTLINE(performance-inefficient-vector-operation): the count is unchecked until its tensors are found
   for (size_t e = 0; e < experts; ++e) stack.push_back(loader.tensor(fmt::format("{}.{}", name, e), {inputs, outputs}));
   return loader.matrix(std::move(stack));
 }

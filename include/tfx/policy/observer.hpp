@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "tfx/backend/operands.hpp"
+#include "tfx/backend/ops.hpp"
 
 namespace tfx {
 
@@ -32,7 +32,11 @@ struct Observer {
   bool attention_weights = false;
 };
 
-/// Time spent, by the name of the policy. A branch's time includes its norm and its residual addition.
-using Profile = std::map<std::string, std::chrono::duration<double>, std::less<>>;
+/// Accumulates over the steps that are given it.
+struct Profile {
+  /// By the name of the policy. A branch's time includes its norm and its residual addition.
+  std::map<std::string, std::chrono::duration<double>, std::less<>> times;
+  Effort effort;
+};
 
 }  // namespace tfx

@@ -84,7 +84,7 @@ class Step {
     const auto start = std::chrono::steady_clock::now();
     work();
     const auto elapsed = std::chrono::steady_clock::now() - start;
-    (*frame_->profile)[name()] += elapsed;
+    frame_->profile->times[name()] += elapsed;
   }
 
  private:

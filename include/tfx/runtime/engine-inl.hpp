@@ -36,8 +36,9 @@ TFX_INLINE size_t Engine::check(std::span<const Work> batch, size_t index, size_
                   info.vocabulary);
     }
   }
-  if (position + rows > info.context)
+  if (position + rows > info.context) {
     throw Error(ErrorCode::context_full, "{} tokens do not fit the context of {}", position + rows, info.context);
+  }
   return rows;
 }
 
@@ -62,8 +63,9 @@ TFX_INLINE Rows Engine::enter(Step& step, std::span<const Work> batch, bool from
 TFX_INLINE Rows Engine::step(std::span<const Work> batch, const StepOptions& options) {
   const detail::Network& network = model_.data_->network;
   const size_t first = options.first_layer, end = std::min(options.end_layer, network.layers.size());
-  if (first >= end)
+  if (first >= end) {
     throw Error(ErrorCode::invalid_argument, "the step has no layers: it starts at {} and ends at {}", first, end);
+  }
   if (batch.empty()) return {};
 
   scratch_.clear();
@@ -76,8 +78,9 @@ TFX_INLINE Rows Engine::step(std::span<const Work> batch, const StepOptions& opt
     outputs[i] = batch[i].outputs;
   }
   const auto for_slots = [&](const auto& visit) {
-    for (size_t i = 0; i < states.size(); ++i)
+    for (size_t i = 0; i < states.size(); ++i) {
       visit(batch[i % batch.size()].sequence->slots_[first + i / batch.size()], i);
+    }
   };
 
   detail::StepFrame frame{ops_.get(), &scratch_, segments, outputs, options.observer, options.profile};
@@ -98,6 +101,10 @@ TFX_INLINE Rows Engine::step(std::span<const Work> batch, const StepOptions& opt
     slot.size += segments[i % batch.size()].rows;
     slot.damaged = false;
   });
+  if (const Effort effort = ops_->take_effort(); options.profile != nullptr) {
+    options.profile->effort.bytes += effort.bytes;
+    options.profile->effort.products += effort.products;
+  }
   return x;
 }
 

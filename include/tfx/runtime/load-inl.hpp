@@ -35,14 +35,15 @@ inline void require_all_claimed(LoadContext& context) {
     const bool numbered = name.starts_with("blk.") &&
                           std::from_chars(name.data() + 4, name.data() + name.size(), block).ec == std::errc{};
     if (context.claimed.contains(name) ||
-        (numbered && block >= global.layer_count() && block < global.size("block_count")))
+        (numbered && block >= global.layer_count() && block < global.size("block_count"))) {
       continue;
+    }
     throw Error(ErrorCode::bad_model, "no policy of the family '{}' uses the tensor '{}', so the result would be wrong",
                 context.checkpoint->architecture(), name);
   }
 }
 
-inline void describe_network(ModelData& model, const Checkpoint& checkpoint, size_t context) {
+TFX_INLINE void describe_network(ModelData& model, const Checkpoint& checkpoint, size_t context) {
   ModelInfo& info = model.info;
   info.name = checkpoint.metadata.find<std::string>("general.name").value_or("");
   info.architecture = checkpoint.architecture();
@@ -53,10 +54,8 @@ inline void describe_network(ModelData& model, const Checkpoint& checkpoint, siz
   info.output = model.network.exit->composition();
   info.simd = model.weights.kernels().target;
   info.weight_bytes = model.weights.bytes();
-  for (const auto& layer : model.network.layers) {
-    info.layers.push_back(layer->composition());
-    info.state_bytes += layer->state_bytes(context);
-  }
+  info.state_bytes = model.network.state_bytes(context);
+  for (const auto& layer : model.network.layers) info.layers.push_back(layer->composition());
 }
 
 inline void load_text(ModelData& model, const Metadata& metadata, const std::string& path) {
@@ -71,8 +70,9 @@ inline void load_text(ModelData& model, const Metadata& metadata, const std::str
 inline size_t context_for(const Checkpoint& checkpoint, const LoadOptions& options) {
   const size_t context =
       options.context != 0 ? options.context : checkpoint.metadata.get<uint32_t>(checkpoint.key("context_length"));
-  if (context == 0 || context > UINT32_MAX)
+  if (context == 0 || context > UINT32_MAX) {
     throw Error(ErrorCode::invalid_argument, "a context of {} tokens is out of range", context);
+  }
   return context;
 }
 
@@ -96,7 +96,8 @@ TFX_INLINE std::shared_ptr<ModelData> load_model(const std::filesystem::path& pa
 
     const auto build = [&](bool repack) {
       auto model = std::make_shared<ModelData>(kernels, repack);
-      LoadContext context{&checkpoint, &model->weights, options.quantize, context_for(checkpoint, options)};
+      LoadContext context{&checkpoint, &model->weights, options.quantize, context_for(checkpoint, options),
+                          options.quantized_cache};
       model->network = variant.build(context, {});
       require_all_claimed(context);
       describe_network(*model, checkpoint, context.context);

@@ -12,6 +12,8 @@ struct LoadOptions {
   std::optional<Format> quantize{};
   /// The longest sequence; 0 means what the model was trained for. A long one costs nothing until it is used.
   size_t context = 0;
+  /// Holds keys and values as Q8_0, in a little over half the memory of F16.
+  bool quantized_cache = false;
   /// For loading only; 0 means `default_thread_count()`.
   size_t threads = 0;
   /// A SIMD target such as "AVX2"; empty means the best that the CPU has.
@@ -29,6 +31,9 @@ namespace detail {
 /// Checks a model and builds its network. Only with `fill` are the weights and the tokenizer read.
 std::shared_ptr<ModelData> load_model(const std::filesystem::path& path, const LoadOptions& options,
                                       std::span<const Variant> variants, bool fill);
+
+/// Fills `model.info` from its network.
+void describe_network(ModelData& model, const Checkpoint& checkpoint, size_t context);
 
 template <class F>
 std::span<const Variant> variants() {

@@ -82,6 +82,9 @@ class Model {
   /// Throws if the model has none, or it does not parse.
   const ChatTemplate& chat_template() const { return data_->chat_template.get(); }
 
+  /// The memory that one sequence of this many tokens takes.
+  size_t state_bytes(size_t tokens) const { return data_->network.state_bytes(tokens); }
+
   /// Whether both are copies of one loaded model.
   bool operator==(const Model&) const = default;
 

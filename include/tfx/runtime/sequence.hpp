@@ -26,7 +26,7 @@ class Sequence {
     return position;
   }
 
-  /// Copies the states of the layers that cannot rewind, so that `rewind` can return here. Only the latest few
+  /// Copies the states of the layers that cannot rewind, so that `rewind` can return here. At most four
   /// checkpoints are kept. A model whose layers all rewind keeps none.
   void checkpoint() {
     constexpr size_t max_checkpoints = 4;
@@ -37,7 +37,12 @@ class Sequence {
       if (!layers()[i]->can_rewind() && slots_[i].size == fresh.position) fresh.states[i] = slots_[i].state->clone();
     }
     checkpoints_.push_back(std::move(fresh));
-    if (checkpoints_.size() > max_checkpoints) checkpoints_.erase(checkpoints_.begin());
+    if (checkpoints_.size() <= max_checkpoints) return;
+    // Drops the older one whose loss adds the least replay.
+    const auto gap = [&](const Checkpoint& kept) {
+      return kept.position - (&kept == checkpoints_.data() ? 0 : (&kept - 1)->position);
+    };
+    checkpoints_.erase(std::ranges::min_element(checkpoints_.begin(), checkpoints_.end() - 1, {}, gap));
   }
 
   void clear() {

@@ -41,8 +41,9 @@ class Session {
   Rows feed(std::span<const Token> tokens, size_t outputs) {
     const size_t before = tokens_.size();
     check_room(before + tokens.size());
-    if (outputs == 0 || outputs > before + tokens.size())
+    if (outputs == 0 || outputs > before + tokens.size()) {
       throw Error(ErrorCode::invalid_argument, "there are not {} tokens to give logits for", outputs);
+    }
     tokens_.resize(before + tokens.size());
     std::ranges::copy(tokens, tokens_.begin() + static_cast<ptrdiff_t>(before));
     try {
@@ -54,10 +55,11 @@ class Session {
   }
 
   /// Makes these the session's tokens. Only what follows the part that they share with the old ones is computed.
-  std::span<const float> assign(std::span<const Token> tokens) {
+  std::span<const float> assign(std::span<const Token> tokens) { return assign(tokens, 1)[0]; }
+  Rows assign(std::span<const Token> tokens, size_t outputs) {
     check_room(tokens.size());
     rewind(static_cast<size_t>(std::ranges::mismatch(tokens_, tokens).in1 - tokens_.begin()));
-    return feed(tokens.subspan(tokens_.size()));
+    return feed(tokens.subspan(tokens_.size()), outputs);
   }
 
   /// Keeps the first `size` tokens.
@@ -68,27 +70,28 @@ class Session {
 
   /// Marks the present as a likely place to rewind to, which is then cheap for recurrent layers too.
   void checkpoint() {
-    valid_ = sequence_.rewind(valid_);
+    catch_up(0);
     sequence_.checkpoint();
   }
 
  private:
   void check_room(size_t size) const {
-    if (size > model().info().context)
+    if (size > model().info().context) {
       throw Error(ErrorCode::context_full, "{} tokens do not fit the context of {}", size, model().info().context);
+    }
   }
 
   Rows catch_up(size_t outputs) {
     valid_ = sequence_.rewind(std::min(valid_, tokens_.size() - outputs));
-    while (true) {
+    Rows logits;
+    while (valid_ < tokens_.size()) {
       const size_t left = tokens_.size() - valid_;
       const bool last = left <= std::max(batch_, outputs);
       const size_t rows = last ? left : std::min(batch_, left - outputs);
-      const Rows logits =
-          engine_.step({&sequence_, tokens().subspan(valid_, rows), {}, last ? outputs : 0}, step_options_);
+      logits = engine_.step({&sequence_, tokens().subspan(valid_, rows), {}, last ? outputs : 0}, step_options_);
       valid_ += rows;
-      if (last) return logits;
     }
+    return logits;
   }
 
   Engine engine_;

@@ -14,8 +14,9 @@ namespace tfx::detail {
 inline constexpr auto byte_letters = [] {
   std::array<char32_t, 256> letters{};
   char32_t spare = 0x100;
-  for (char32_t byte = 0; byte < 256; ++byte)
+  for (char32_t byte = 0; byte < 256; ++byte) {
     letters[byte] = (byte > 32 && byte < 127) || (byte > 160 && byte != 173) ? byte : spare++;
+  }
   return letters;
 }();
 
@@ -51,15 +52,17 @@ class ByteBpe {
         compose_(metadata.find<bool>("tokenizer.tfx.nfc").value_or(false)),
         space_prefix_(metadata.contains("tokenizer.tfx.split_patterns") &&
                       metadata.find<bool>("tokenizer.ggml.add_space_prefix") == true) {
-    for (size_t byte = 0; byte < 256; ++byte)
+    for (size_t byte = 0; byte < 256; ++byte) {
       byte_tokens_[byte] = vocabulary.find(spelled(std::string(1, static_cast<char>(byte))));
+    }
     const auto merges = metadata.get<std::vector<std::string>>("tokenizer.ggml.merges");
     merges_.reserve(merges.size());
     for (size_t rank = 0; rank < merges.size(); ++rank) {
       const std::string_view pair = merges[rank];
       const size_t space = pair.find(' ', 1);
-      if (space == std::string_view::npos)
+      if (space == std::string_view::npos) {
         throw Error(ErrorCode::bad_model, "entry {} of 'tokenizer.ggml.merges' is not a pair", rank);
+      }
       const std::string_view left = pair.substr(0, space), right = pair.substr(space + 1);
       const Token joined = vocabulary.find_plain(std::string(left).append(right));
       if (joined == Merger::no_token) continue;
@@ -83,8 +86,9 @@ class ByteBpe {
       }
       for (size_t i = 0; i < word.size(); ++i) {
         // Some vocabularies lack bytes that their training text never had. Their own tokenizers drop those too.
-        if (const Token token = byte_tokens_[static_cast<uint8_t>(word[i])]; token != Merger::no_token)
+        if (const Token token = byte_tokens_[static_cast<uint8_t>(word[i])]; token != Merger::no_token) {
           merger.add({i, i + 1, token});
+        }
       }
       merger.run(
           [&](const Merger::Symbol& left, const Merger::Symbol& right) {

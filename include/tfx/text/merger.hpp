@@ -45,8 +45,9 @@ class Merger {
       const Candidate best = queue_.back();
       queue_.pop_back();
       Node& left = nodes_[best.left];
-      if (left.next >= nodes_.size() || nodes_[left.next].symbol.end != best.end)
+      if (left.next >= nodes_.size() || nodes_[left.next].symbol.end != best.end) {
         continue;  // One of the two has changed.
+      }
       left.symbol = {left.symbol.begin, best.end, best.merge.token};
       left.next = std::exchange(nodes_[left.next].next, absorbed);
       if (left.next < nodes_.size()) nodes_[left.next].previous = best.left;

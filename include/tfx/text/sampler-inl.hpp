@@ -12,8 +12,9 @@ namespace tfx {
 TFX_INLINE Sampler::Sampler(const Sampling& settings)
     : settings_(settings), random_(settings.seed ? *settings.seed : std::random_device{}()) {
   const auto require = [](std::string_view name, float value, bool holds, std::string_view range) {
-    if (!holds || !std::isfinite(value))
+    if (!holds || !std::isfinite(value)) {
       throw Error(ErrorCode::invalid_argument, "{} must be {}, not {}", name, range, value);
+    }
   };
   require("the temperature", settings.temperature, settings.temperature >= 0, "0 or more");
   require("top-p", settings.top_p, settings.top_p >= 0 && settings.top_p <= 1, "between 0 and 1");
@@ -28,15 +29,17 @@ TFX_INLINE Token Sampler::sample(std::span<const float> logits, std::span<const 
                        : settings_.top_k == 0     ? logits.size()
                                                   : std::min(settings_.top_k, logits.size());
   gather_best(penalized(logits, history), count);
-  if (candidates_.empty())
+  if (candidates_.empty()) {
     throw Error(ErrorCode::invalid_argument, "no token can be sampled: no logit is a number above -infinity");
+  }
   const float best = candidates_[0].value;
   if (count == 1 || std::isinf(best)) return candidates_[0].token;
   cut_tail();
 
   double total = 0;
-  for (Candidate& candidate : candidates_)
+  for (Candidate& candidate : candidates_) {
     total += candidate.value = std::exp((candidate.value - best) / settings_.temperature);
+  }
   double rest = uniform() * total;
   for (const Candidate& candidate : candidates_) {
     rest -= candidate.value;
@@ -46,8 +49,9 @@ TFX_INLINE Token Sampler::sample(std::span<const float> logits, std::span<const 
 }
 
 TFX_INLINE std::span<const float> Sampler::penalized(std::span<const float> logits, std::span<const Token> history) {
-  if (settings_.repeat_penalty == 1 && settings_.frequency_penalty == 0 && settings_.presence_penalty == 0)
+  if (settings_.repeat_penalty == 1 && settings_.frequency_penalty == 0 && settings_.presence_penalty == 0) {
     return logits;
+  }
   logits_.assign(logits.begin(), logits.end());
   recent_.reserve(std::min(settings_.penalty_window, logits.size()));
   recent_.assign(history.end() - static_cast<ptrdiff_t>(std::min(history.size(), settings_.penalty_window)),

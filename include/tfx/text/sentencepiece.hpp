@@ -29,8 +29,9 @@ class SentencePiece {
   void encode(std::string_view text, bool at_start, std::vector<Token>& out) const {
     std::string marked = replace_all(text, " ", space);
     // Hugging Face's Metaspace step does not double a space, and may prefix the start of the text only.
-    if (space_prefix_ && (metaspace_.empty() || (!marked.starts_with(space) && (at_start || metaspace_ != "first"))))
+    if (space_prefix_ && (metaspace_.empty() || (!marked.starts_with(space) && (at_start || metaspace_ != "first")))) {
       marked.insert(0, space);
+    }
     const auto bytes = [&](size_t begin, size_t end) { return std::string_view(marked).substr(begin, end - begin); };
 
     Merger merger;

@@ -18,8 +18,9 @@ class SpecialTokens {
   SpecialTokens(const Metadata& metadata, const Vocabulary& vocabulary) : vocabulary_(&vocabulary) {
     for (Token token = 0; vocabulary.contains(token); ++token) {
       const std::string& text = vocabulary.text(token);
-      if (text.empty() || !(vocabulary.is_control(token) || vocabulary.type(token) == TokenType::user_defined))
+      if (text.empty() || (!vocabulary.is_control(token) && vocabulary.type(token) != TokenType::user_defined)) {
         continue;
+      }
       by_text_.emplace(text, token);
       lengths_[static_cast<uint8_t>(text[0])].insert(text.size());
       if (vocabulary.is_control(token)) control_.insert(text);
@@ -55,8 +56,9 @@ class SpecialTokens {
         continue;
       }
       if (const std::string_view before = strips_left_.contains(token) ? strip_right(stretch) : stretch;
-          !before.empty())
+          !before.empty()) {
         plain(before, at_start);
+      }
       out.push_back(token);
       stretch.clear();
       at_start = false;

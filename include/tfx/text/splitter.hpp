@@ -23,16 +23,18 @@ class Splitter {
 
   explicit Splitter(std::span<const std::string> patterns) {
     constexpr size_t max_patterns = 32;
-    if (patterns.size() > max_patterns)
+    if (patterns.size() > max_patterns) {
       throw Error(ErrorCode::bad_model, "the tokenizer has over {} patterns", max_patterns);
+    }
     for (const std::string& pattern : patterns) {
       int status = 0;
       PCRE2_SIZE offset = 0;
       constexpr uint32_t options = PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C;
       codes_.emplace_back(pcre2_compile_8(bytes(pattern), pattern.size(), options, &status, &offset, nullptr),
                           pcre2_code_free_8);
-      if (!codes_.back())
+      if (!codes_.back()) {
         throw Error(ErrorCode::bad_model, "the tokenizer's pattern '{}' is invalid: {}", pattern, describe(status));
+      }
       pcre2_jit_compile_8(codes_.back().get(), PCRE2_JIT_COMPLETE);  // Where it fails, the interpreter runs.
     }
   }
@@ -74,8 +76,9 @@ class Splitter {
       const int status = pcre2_match_8(codes_[level].get(), bytes(text), text.size(), done,
                                        PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY, match, limits);
       if (status == PCRE2_ERROR_NOMATCH) break;
-      if (status < 0)
+      if (status < 0) {
         throw Error(ErrorCode::bad_model, "the tokenizer's pattern fails on this text: {}", describe(status));
+      }
       const size_t begin = pcre2_get_ovector_pointer_8(match)[0], end = pcre2_get_ovector_pointer_8(match)[1];
       if (begin < done || end <= begin) break;
       cut(text.substr(done, begin - done), level + 1, match, limits, visit);

@@ -23,15 +23,17 @@ inline std::set<Token> load_end_tokens(const Metadata& metadata, const Vocabular
   const auto listed = metadata.find<std::vector<Token>>("tokenizer.tfx.end_token_ids").value_or(std::vector<Token>{});
   std::set<Token> ends(listed.begin(), listed.end());
   for (const char* role : {"eos", "eot", "eom"}) {
-    if (const auto token = vocabulary.named_by(metadata, fmt::format("tokenizer.ggml.{}_token_id", role)))
+    if (const auto token = vocabulary.named_by(metadata, fmt::format("tokenizer.ggml.{}_token_id", role))) {
       ends.insert(*token);
+    }
   }
   for (const char* spelling : {"</s>", "<eos>", "<end_of_turn>", "<|end|>", "<|im_end|>", "<|endoftext|>",
                                "<|end_of_text|>", "<|eot_id|>", "<|eom_id|>", "<｜end▁of▁sentence｜>"}) {
     const Token token = vocabulary.find(spelling);
     // Qwen has </s> as ordinary text, but no vocabulary has the forms with bars as that.
-    if (token != Merger::no_token && (vocabulary.type(token) != TokenType::normal || spelling[1] == '|'))
+    if (token != Merger::no_token && (vocabulary.type(token) != TokenType::normal || spelling[1] == '|')) {
       ends.insert(token);
+    }
   }
   return ends;
 }
@@ -88,8 +90,9 @@ TFX_INLINE std::vector<Token> Tokenizer::encode(std::string_view text, const Enc
                               std::visit([&](const auto& kind) { kind.encode(plain, at_start, tokens); }, impl_->model);
                             });
   const std::optional<Token> first = bos();
-  if (options.add_bos && impl_->adds_bos && first && (tokens.empty() || tokens[0] != first))
+  if (options.add_bos && impl_->adds_bos && first && (tokens.empty() || tokens[0] != first)) {
     tokens.insert(tokens.begin(), *first);
+  }
   return tokens;
 }
 

@@ -48,15 +48,17 @@ class Vocabulary {
   /// The token that a key names. Converters write -1 or 2^32 - 1 for none.
   std::optional<Token> named_by(const Metadata& metadata, std::string_view key) const {
     const std::optional<int64_t> id = metadata.find<int64_t>(key);
-    if (!id || *id == -1 || *id == UINT32_MAX) return std::nullopt;
-    if (!contains(*id))
+    if (!id || *id == -1 || std::cmp_equal(*id, UINT32_MAX)) return std::nullopt;
+    if (!contains(*id)) {
       throw Error(ErrorCode::bad_model, "the key '{}' is {}, but there are {} tokens", key, *id, size());
+    }
     return static_cast<Token>(*id);
   }
 
   void require_one_each(std::string_view key, size_t entries) const {
-    if (entries != size())
+    if (entries != size()) {
       throw Error(ErrorCode::bad_model, "the key '{}' has {} entries for {} tokens", key, entries, size());
+    }
   }
 
  private:

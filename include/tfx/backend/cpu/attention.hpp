@@ -2,6 +2,7 @@
 
 // Spreads attention over threads. The split depends only on the shapes, so no result depends on the number of threads.
 
+#include "tfx/backend/cpu/cache_row.hpp"
 #include "tfx/backend/cpu/turn_table.hpp"
 #include "tfx/backend/ops.hpp"
 
@@ -31,8 +32,9 @@ class AttentionRun {
   }
 
   void attend(TurnTable& table) {
-    for (size_t s = 0; s < pass_.segments.size(); ++s)
+    for (size_t s = 0; s < pass_.segments.size(); ++s) {
       pass_.caches[s]->extend(pass_.segments[s].position, pass_.segments[s].rows);
+    }
     const size_t rows = pass_.q.count;
     const Rows turns =
         pass_.rotation != nullptr ? table.get(*workspace_, *pass_.rotation, pass_.segments, rows) : Rows{};
@@ -58,11 +60,10 @@ class AttentionRun {
     for (size_t head = 0; head < shape_.heads; ++head) {
       std::ranges::fill(out[head], -HUGE_VALF);
       for (size_t j = shape_.first_visible(position); j <= position; ++j) {
-        const Half* cached = pass_.caches[s]->tile_of(j, head / group());
+        const CacheRow cached(shape_, *pass_.caches[s], j, head / group());
         float score = 0;
         for (size_t i = 0; i < shape_.key_size; ++i) {
-          const Half key = cached[shape_.latent ? value_index(j, i) : key_index(j, i)];
-          score += shape_.scale * pass_.q[row][head * shape_.key_size + i] * static_cast<float>(key);
+          score += shape_.scale * pass_.q[row][head * shape_.key_size + i] * cached.key(i);
         }
         out[head][j] = shape_.cap > 0 ? shape_.cap * std::tanh(score / shape_.cap) : score;
       }
@@ -92,12 +93,6 @@ class AttentionRun {
   };
 
   size_t group() const { return shape_.heads / shape_.kv_heads; }
-  size_t key_index(size_t position, size_t i) const {
-    return (position % tile / panel * shape_.key_size + i) * panel + position % panel;
-  }
-  static size_t value_index(size_t position, size_t i) {
-    return (i / panel * tile + position % tile) * panel + i % panel;
-  }
 
   size_t segment_of(size_t row) const {
     return static_cast<size_t>(std::ranges::upper_bound(pass_.segments, row, {}, &Segment::first_row) -
@@ -120,25 +115,16 @@ class AttentionRun {
       if (pass_.rotation != nullptr) kernels_->rotate(*pass_.rotation, turns[row].data(), values);
       return std::span(values, shape_.key_size);
     };
-    for (size_t head = kv_head * group(); head < (kv_head + 1) * group(); ++head)
+    for (size_t head = kv_head * group(); head < (kv_head + 1) * group(); ++head) {
       ready(pass_.q, head, pass_.query_norm);
+    }
     const std::span<float> key = ready(pass_.k, kv_head, pass_.key_norm);
 
     const size_t s = segment_of(row);
     const size_t position = pass_.segments[s].position + row - pass_.segments[s].first_row;
-    Half* cached = pass_.caches[s]->tile_of(position, kv_head);
-    const auto halves = scratch.take<Half>(round_up(std::max(shape_.key_size, shape_.value_size), panel));
-    if (!shape_.latent) {
-      kernels_->to_half(key, halves.data());
-      for (size_t i = 0; i < key.size(); ++i) cached[key_index(position, i)] = halves[i];
-      cached += KvLayout(shape_).key_elements;
-    }
     const std::span<float> value =
         shape_.latent ? key : pass_.v[row].subspan(kv_head * shape_.value_size, shape_.value_size);
-    kernels_->to_half(value, halves.data());
-    std::ranges::fill(halves.subspan(value.size()), Half{});
-    for (size_t i = 0; i < value.size(); i += panel)
-      std::memcpy(cached + value_index(position, i), &halves[i], panel * sizeof(Half));
+    CacheRow(shape_, *pass_.caches[s], position, kv_head).store(*kernels_, key, value, scratch);
   }
 
   template <class Visit>
@@ -170,6 +156,9 @@ class AttentionRun {
     for_tasks([&](Task task) {
       if (task.spans != 1) task.partial = workspace_->scratch().take<float>(partial_floats(task.tokens)).data();
       tasks[count++] = task;
+      const size_t positions = task.end - task.begin;
+      workspace_->count(task.first_token == 0 ? positions * KvLayout(shape_).head_bytes / tile : 0,
+                        positions * task.tokens * group() * (shape_.key_size + shape_.value_size));
     });
     return tasks;
   }
@@ -183,8 +172,9 @@ class AttentionRun {
   void run(Task task, Arena& scratch) const {
     const Arena::Scope scope(scratch);
     const Rows queries = take_rows(scratch, task.tokens * group(), shape_.key_size);
-    for (size_t r = 0; r < queries.count; ++r)
+    for (size_t r = 0; r < queries.count; ++r) {
       kernels_->scale(head_of(task, r, pass_.q, queries.width).data(), shape_.scale, queries[r]);
+    }
     if (task.spans == 1) task.partial = scratch.take<float>(partial_floats(task.tokens)).data();
     const Partial partial = partial_at(task.partial, task.tokens);
     kernels_->attend({.shape = &shape_,
@@ -198,7 +188,7 @@ class AttentionRun {
                       .peaks = partial.peaks,
                       .totals = partial.totals,
                       .scores = scratch.take<float>(queries.count * (tile + 1)).data(),
-                      .keys = scratch.take<Half>(shape_.latent ? KvLayout(shape_).head_elements : 0).data()});
+                      .staging = scratch.take<Half>(2 * KvLayout(shape_).head_elements).data()});
     if (task.spans == 1) merge({&task, 1});
   }
 

@@ -13,6 +13,8 @@ class CpuOps final : public Ops {
   CpuOps(const Kernels& kernels, std::shared_ptr<ThreadPool> pool)
       : kernels_(&kernels), workspace_(kernels, std::move(pool)) {}
 
+  Effort take_effort() override { return workspace_.take_effort(); }
+
   void look_up(const Tensor& table, std::span<const Token> indices, Rows out) override {
     require_shape("look_up", out, indices.size(), table.columns());
     for (const Token index : indices) {
@@ -54,8 +56,9 @@ class CpuOps final : public Ops {
     const Rows turns = turns_.get(workspace_, rotation, segments, x.count);
     require(x.width % rotation.head_size == 0, "rotate", "the rows are not whole heads");
     each_row(x, [&](size_t row) {
-      for (size_t i = 0; i < x.width; i += rotation.head_size)
+      for (size_t i = 0; i < x.width; i += rotation.head_size) {
         kernels_->rotate(rotation, turns[row].data(), &x[row][i]);
+      }
     });
   }
 

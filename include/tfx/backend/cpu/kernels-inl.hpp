@@ -8,8 +8,12 @@
 #include "tfx/backend/cpu/panel_layout.hpp"
 
 // Every target costs compile time, so only those that change the kernels are kept: SSE2, AVX2, AVX-512 without and with
-// VNNI, and NEON. Tiles are arrays of vectors, which rules out the targets whose vectors have no size.
-#ifndef HWY_DISABLED_TARGETS
+// VNNI, and NEON. Tiles are arrays of vectors, so SVE needs a build that fixes their size, and is then its only target.
+#if defined(__ARM_FEATURE_SVE_BITS) && \
+    (__ARM_FEATURE_SVE_BITS == 256 || (__ARM_FEATURE_SVE_BITS == 128 && defined(__ARM_FEATURE_SVE2)))
+#undef HWY_COMPILE_ONLY_STATIC
+#define HWY_COMPILE_ONLY_STATIC 1
+#elif !defined(HWY_DISABLED_TARGETS)
 #define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_ZEN4 | HWY_AVX3_SPR | HWY_AVX10_2 | HWY_ALL_SVE)
 #endif
 
@@ -39,8 +43,9 @@ TFX_INLINE std::vector<const Kernels*> supported_kernels() {
   HWY_VISIT_TARGETS(TFX_ADD_TARGET)
 #undef TFX_ADD_TARGET
   std::ranges::sort(compiled);
+  compiled.erase(std::ranges::unique(compiled).begin(), compiled.end());  // The fallback may be listed twice.
 
-  const int64_t runnable = hwy::SupportedTargets();
+  const int64_t runnable = HWY_SUPPORTED_TARGETS;
   std::vector<const Kernels*> supported;
   for (const auto& [target, kernels] : compiled) {
     if ((target & runnable) != 0 || target == HWY_STATIC_TARGET) supported.push_back(kernels);

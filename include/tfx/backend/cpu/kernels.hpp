@@ -44,7 +44,7 @@ struct AttentionTask {
   float* peaks;       ///< out, per query: the largest score
   float* totals;      ///< out, per query: the sum of exp(score - peak)
   float* scores;      ///< scratch, [queries.count][KvLayout::tile + 1]
-  Half* keys;         ///< scratch for a latent cache, one head's part of a tile
+  Half* staging;      ///< scratch for a latent or quantised cache: 2 * KvLayout::head_elements
 };
 
 /// The delta rule for one value head.

@@ -27,15 +27,16 @@ void pack_codes(const Codes<coding>& codes, std::byte* out, size_t lane, size_t 
   for (size_t run = 0; run < coding.block / PanelLayout::run; ++run) {
     std::array<uint32_t, PanelLayout::run_quads> quads{};
     std::memcpy(quads.data(), &codes.code[run * PanelLayout::run], sizeof quads);
-    std::byte* low = out + run * layout.run_bytes * lanes + 4 * lane;
+    std::byte* low = out + (layout.codes + run * layout.run_bytes) * lanes + 4 * lane;
     pack_plane<layout.low_bits, 0>(quads, low, 4 * lanes);
     if constexpr (layout.high_bits > 0) {
       pack_plane<layout.high_bits, layout.low_bits>(quads, low + layout.low_bits * 4 * lanes, 4 * lanes);
     }
   }
   if constexpr (coding.groups() > 1) {
-    for (size_t g = 0; g < coding.groups(); ++g)
-      out[(layout.scales + g) * lanes + lane] = static_cast<std::byte>(codes.scale[g]);
+    for (size_t g = 0; g < coding.groups(); ++g) {
+      out[(PanelLayout::scales + g) * lanes + lane] = static_cast<std::byte>(codes.scale[g]);
+    }
     for (size_t g = 0; coding.minima && g < coding.groups(); g += 2) {
       std::memcpy(out + (layout.minima + g) * lanes + 2 * lane, &codes.minimum[g], 2);
     }

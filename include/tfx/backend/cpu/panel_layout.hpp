@@ -16,14 +16,16 @@ struct PanelLayout {
       : low_bits(std::bit_floor(coding.bits)),
         high_bits(coding.bits - low_bits),
         run_bytes(4 * coding.bits),
-        scales(coding.block / run * run_bytes),
-        minima(scales + (coding.groups() > 1 ? coding.groups() : 0)),
+        codes(coding.groups() > 1 ? coding.groups() : 0),
+        minima(codes + coding.block / run * run_bytes),
         d(minima + (coding.groups() > 1 && coding.minima ? coding.groups() : 0)),
         dmin(d + 2),
         bytes(dmin + (coding.minima ? 2 : 0)) {}
 
   size_t low_bits, high_bits, run_bytes;
-  size_t scales;  ///< int8 [group][row]
+  // In the order in which kernels read them, which is what lets a prefetch at a fixed distance cover them all.
+  static constexpr size_t scales = 0;  ///< int8 [group][row]
+  size_t codes;
   size_t minima;  ///< uint8 [group / 2][row][2]
   size_t d, dmin;
   size_t bytes;

@@ -21,7 +21,7 @@ class Products {
     }
     const auto inputs = prepare(in, matrices);
     start_jobs(projections.size(), projections.size() * in.rows.count);
-    for (size_t i = 0; i < projections.size(); ++i) add_jobs(i, matrices[i]->rows, 0, in.rows.count);
+    for (size_t i = 0; i < projections.size(); ++i) add_jobs(i, {matrices[i]}, 0, in.rows.count);
 
     run_jobs([&](const Piece& piece, Arena& scratch) {
       const Projection& projection = projections[piece.item];
@@ -36,7 +36,7 @@ class Products {
     require_linear(up, in.rows.count, out);
     const auto inputs = prepare(in, std::array{&gate.weight, &up.weight});
     start_jobs(1, in.rows.count);
-    add_jobs(0, out.width, 0, in.rows.count);
+    add_jobs(0, {&gate.weight, &up.weight}, 0, in.rows.count);
     run_gated(gate, up, inputs[0], inputs[1], activation, out);
   }
 
@@ -48,7 +48,7 @@ class Products {
     const auto by_head = take<const std::byte*>(in.count);
     for (size_t i = 0; i < in.count; ++i) by_head[i] = by_token[i % tokens * stack.count + i / tokens];
     start_jobs(stack.count, in.count);
-    for (size_t head = 0; head < stack.count; ++head) add_jobs(head, stack.rows, 0, tokens);
+    for (size_t head = 0; head < stack.count; ++head) add_jobs(head, {&stack}, 0, tokens);
 
     run_jobs([&](const Piece& piece, Arena& scratch) {
       const size_t head = piece.item;
@@ -74,7 +74,9 @@ class Products {
     }
     const Rows hidden = take_rows(workspace_->scratch(), uses, experts.gate.rows);
     start_jobs(count, uses);
-    for (size_t e = 0; e < count; ++e) add_jobs(e, hidden.width, groups.starts[e], groups.starts[e + 1]);
+    for (size_t e = 0; e < count; ++e) {
+      add_jobs(e, {&experts.gate, &experts.up, &experts.down}, groups.starts[e], groups.starts[e + 1]);
+    }
     run_gated({experts.gate}, {experts.up}, gate_inputs, up_inputs, experts.activation, hidden);
 
     // A thread owns some output columns and adds every expert to them, which needs neither locks nor a buffer.
@@ -190,7 +192,14 @@ class Products {
   }
   size_t units() const { return jobs_.empty() ? 0 : jobs_.back().end_unit; }
 
-  void add_jobs(size_t item, size_t rows, size_t first_token, size_t end_token) {
+  /// `matrices`: all that these tokens will pass through. The jobs are for the rows of the first.
+  void add_jobs(size_t item, std::initializer_list<const Matrix*> matrices, size_t first_token, size_t end_token) {
+    if (first_token == end_token) return;
+    for (const Matrix* matrix : matrices) {
+      workspace_->count(matrix->rows * matrix->format.row_bytes(matrix->columns),
+                        matrix->rows * matrix->columns * (end_token - first_token));
+    }
+    const size_t rows = (*matrices.begin())->rows;
     while (first_token < end_token) {
       const size_t left = end_token - first_token;
       const size_t tokens = ceil_div(left, ceil_div(left, token_block));
@@ -259,8 +268,9 @@ class Products {
   }
 
   void finish(Rows tile, const Piece& piece, Vector bias, const Elementwise& activation) const {
-    for (size_t t = 0; !bias.empty() && t < tile.count; ++t)
+    for (size_t t = 0; !bias.empty() && t < tile.count; ++t) {
       kernels_->add_scaled(&bias[first_column(piece)], 1, tile[t]);
+    }
     kernels_->activate(activation, {tile.data, tile.count * tile.stride});
   }
 

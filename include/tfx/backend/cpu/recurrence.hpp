@@ -16,8 +16,9 @@ inline void convolve(Workspace& workspace, Vector taps, std::span<float> history
   const auto row_at = [&](size_t i) { return i < past.count ? past[i] : in[i - past.count]; };
   workspace.for_rows(in.count, in.width, [&](size_t row, Arena& /*scratch*/) {
     std::ranges::fill(out[row], 0.0F);
-    for (size_t tap = 0; tap <= past.count; ++tap)
+    for (size_t tap = 0; tap <= past.count; ++tap) {
       workspace.kernels().add_product(&taps[tap * in.width], row_at(row + tap).data(), out[row]);
+    }
   });
   for (size_t i = 0; in.count > 0 && i < past.count; ++i) std::ranges::copy(row_at(in.count + i), past[i].begin());
 }
@@ -35,6 +36,7 @@ inline void delta_rule(Workspace& workspace, const DeltaRule& rule, std::span<fl
   require_shape("delta_rule", rule.gates, tokens, 2 * heads);
   require(state.size() == heads * key_size * value_size, "delta_rule", "the state does not fit the heads");
 
+  workspace.count(state.size_bytes(), 3 * state.size() * tokens);
   workspace.parallel(heads, [&](size_t begin, size_t end, Arena& scratch) {
     const auto decays = scratch.take<float>(tokens), strengths = scratch.take<float>(tokens);
     for (size_t head = begin; head < end; ++head) {

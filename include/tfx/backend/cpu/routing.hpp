@@ -31,8 +31,9 @@ inline void keep_best_groups(const RoutingRule& rule, std::span<float> scores, A
   }
   const auto ranking = scratch.take<uint32_t>(rule.groups);
   select_best(group_scores, ranking);
-  for (const uint32_t g : ranking.subspan(rule.groups_kept))
+  for (const uint32_t g : ranking.subspan(rule.groups_kept)) {
     std::ranges::fill(scores.subspan(g * size, size), -HUGE_VALF);
+  }
 }
 
 inline void route_row(const RoutingRule& rule, std::span<float> logits, std::span<Choice> out, Arena& scratch) {

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "tfx/backend/cpu/kernels.hpp"
+#include "tfx/backend/ops.hpp"
 #include "tfx/core/arena.hpp"
 #include "tfx/core/thread_pool.hpp"
 
@@ -22,6 +23,9 @@ class Workspace {
   }
 
   const Kernels& kernels() const { return *kernels_; }
+
+  void count(size_t bytes, size_t products) { effort_ = {effort_.bytes + bytes, effort_.products + products}; }
+  Effort take_effort() { return std::exchange(effort_, {}); }
 
   /// For the calling thread; workers may read what it takes.
   Arena& scratch() { return scratch_; }
@@ -57,6 +61,7 @@ class Workspace {
   std::shared_ptr<ThreadPool> pool_;
   std::vector<Worker> workers_;
   Arena scratch_;
+  Effort effort_;
 };
 
 inline Rows take_rows(Arena& arena, size_t count, size_t width) {
@@ -81,8 +86,9 @@ inline void require_norm(const Normalization& norm, size_t width) {
 }
 
 inline void normalize_row(const Kernels& kernels, const Normalization& norm, std::span<const float> in, float* out) {
-  for (size_t run = 0; run * norm.width < in.size(); ++run)
+  for (size_t run = 0; run * norm.width < in.size(); ++run) {
     kernels.normalize(norm, run, &in[run * norm.width], out + run * norm.width);
+  }
 }
 
 }  // namespace tfx::detail

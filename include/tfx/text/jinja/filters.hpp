@@ -20,8 +20,9 @@ inline bool apply_test(std::string_view name, const Value& value, const Argument
   if (name == "string") return value.is<std::string>();
   if (name == "mapping") return value.is<Pairs>();
   if (name == "callable") return value.is<Function>();
-  if (name == "iterable" || name == "sequence")
+  if (name == "iterable" || name == "sequence") {
     return value.is<List>() || value.is<Pairs>() || value.is<std::string>() || value.is<Undefined>();
+  }
   if (name == "odd" || name == "even") return (value.integer() % 2 != 0) == (name == "odd");
   const Value other = arguments.get(0, "other");
   if (name == "divisibleby") return !arithmetic("%", value, other).truth();
@@ -38,8 +39,9 @@ inline bool apply_test(std::string_view name, const Value& value, const Argument
 /// `item.a.b`, for the path "a.b"; without a path, the item itself.
 inline Value attribute_of(Value item, const Value& path) {
   if (path.is_absent()) return item;
-  for (const Value& part : path.is<std::string>() ? split(path.text(), std::string("."), -1) : List{path})
+  for (const Value& part : path.is<std::string>() ? split(path.text(), std::string("."), -1) : List{path}) {
     item = subscript(item, part);
+  }
   return item;
 }
 
@@ -100,8 +102,9 @@ inline std::optional<Value> scalar_filter(std::string_view name, const Value& va
   if (name == "escape" || name == "e") {
     std::string text = to_text(value);
     for (const auto& [from, to] :
-         {std::pair{"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}, {"'", "&#39;"}, {"\"", "&#34;"}})
+         {std::pair{"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}, {"'", "&#39;"}, {"\"", "&#34;"}}) {
       text = replace_all(text, from, to);
+    }
     return text;
   }
   if (name == "abs") return value.number() < 0 ? arithmetic("-", int64_t{0}, value) : value;
@@ -166,10 +169,12 @@ inline Value apply_filter(std::string_view name, const Value& value, const Argum
   if (name == "list") return iterate(value);
   if (name == "first" || name == "last") return subscript(iterate(value), int64_t{name == "first" ? 0 : -1});
   if (name == "reverse") return slice(value.is<std::string>() ? value : iterate(value), {}, {}, int64_t{-1});
-  if (name == "select" || name == "reject" || name == "selectattr" || name == "rejectattr")
+  if (name == "select" || name == "reject" || name == "selectattr" || name == "rejectattr") {
     return select_items(name, value, arguments);
-  if (name == "sort" || name == "dictsort" || name == "unique" || name == "min" || name == "max")
+  }
+  if (name == "sort" || name == "dictsort" || name == "unique" || name == "min" || name == "max") {
     return order_items(name, value, arguments);
+  }
   if (name == "items") {
     if (!value.is<Pairs>() && !value.is<Undefined>()) value.refuse("a mapping");
     return call_method(value, "items", {}).value_or(List{});

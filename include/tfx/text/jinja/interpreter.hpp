@@ -14,8 +14,9 @@ namespace tfx::detail::jinja {
 class Interpreter {
  public:
   Interpreter(const Pairs& variables, const std::tm& now) : now_(now) {
-    for (const std::string_view name : {"range", "namespace", "dict", "raise_exception", "strftime_now"})
+    for (const std::string_view name : {"range", "namespace", "dict", "raise_exception", "strftime_now"}) {
       globals_.variables[name] = Function{name};
+    }
     for (const auto& [name, value] : variables) globals_.variables[name.text()] = value;
   }
 
@@ -100,8 +101,9 @@ class Interpreter {
       assign(*object.as<Namespace>()->fields, target.name, std::move(value));
     } else {
       const List items = iterate(charged(std::move(value)));
-      if (items.size() != target.children.size())
+      if (items.size() != target.children.size()) {
         fail("cannot unpack {} values into {}", items.size(), target.children.size());
+      }
       for (size_t i = 0; i < items.size(); ++i) bind(target.children[i], items[i], scope);
     }
   }

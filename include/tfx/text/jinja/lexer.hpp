@@ -60,8 +60,9 @@ class Lexer {
 
   size_t next_tag(size_t from) const {
     size_t at = rest_.find('{', from);
-    while (at != npos && peek(at + 1) != '{' && peek(at + 1) != '%' && peek(at + 1) != '#')
+    while (at != npos && peek(at + 1) != '{' && peek(at + 1) != '%' && peek(at + 1) != '#') {
       at = rest_.find('{', at + 1);
+    }
     return at;
   }
 
@@ -128,13 +129,15 @@ class Lexer {
     const char c = peek(0);
     if (c == '"' || c == '\'') return string();
     if (is_digit(c)) return number();
-    if (is_word(c))
+    if (is_word(c)) {
       return add(Lexeme::name, take(static_cast<size_t>(std::ranges::find_if_not(rest_, is_word) - rest_.begin())));
+    }
     for (const std::string_view pair : {"==", "!=", "<=", ">=", "//", "**"}) {
       if (rest_.starts_with(pair)) return add(Lexeme::symbol, take(2));
     }
-    if (std::string_view("+-*/%~<>=()[]{}.,:|").find(c) == npos)
+    if (std::string_view("+-*/%~<>=()[]{}.,:|").find(c) == npos) {
       fail("line {}: unexpected '{}'", line_, rest_.substr(0, first_char(rest_).length));
+    }
     add(Lexeme::symbol, take(1));
   }
 
@@ -150,8 +153,9 @@ class Lexer {
     if ((peek(length) | 0x20) == 'e' && is_digit(peek(length + 1 + sign))) length += 1 + sign, digits();
     const std::string spelling = replace_all(take(length), "_", "");
     const auto parse = [&](auto value) {
-      if (std::from_chars(spelling.data(), spelling.data() + spelling.size(), value).ec != std::errc{})
+      if (std::from_chars(spelling.data(), spelling.data() + spelling.size(), value).ec != std::errc{}) {
         fail("line {}: {} is out of range", line_, spelling);
+      }
       add(Lexeme::literal, spelling, value);
     };
     length == whole ? parse(int64_t{}) : parse(double{});
@@ -180,8 +184,9 @@ class Lexer {
       const std::string_view digits = take(letter == 'x' ? 2 : letter == 'u' ? 4 : 8);
       uint32_t code = 0;
       const auto parsed = std::from_chars(digits.data(), digits.data() + digits.size(), code, 16);
-      if (parsed.ec != std::errc{} || parsed.ptr != digits.data() + digits.size() || code > 0x10FFFF)
+      if (parsed.ec != std::errc{} || parsed.ptr != digits.data() + digits.size() || code > 0x10FFFF) {
         fail("line {}: a bad \\{} escape", line_, letter);
+      }
       append_utf8(text, code);
     } else if (letter != '\n') {
       text += {'\\', letter};

@@ -89,8 +89,9 @@ inline Value format_fields(std::string_view format, const Arguments& arguments) 
 
 inline std::optional<Value> string_method(const std::string& text, std::string_view name, const Arguments& arguments) {
   const Value first = arguments.get(0, "sep");
-  if (name == "strip" || name == "lstrip" || name == "rstrip")
+  if (name == "strip" || name == "lstrip" || name == "rstrip") {
     return strip(text, first, name != "rstrip", name != "lstrip");
+  }
   if (name == "split") return split(text, first, arguments.get(1, "maxsplit", int64_t{-1}).integer());
   if (name == "rsplit") return split_from_right(text, first, arguments.get(1, "maxsplit", int64_t{-1}).integer());
   if (name == "splitlines") {
@@ -105,8 +106,9 @@ inline std::optional<Value> string_method(const std::string& text, std::string_v
   }
   if (name == "removeprefix") return text.substr(text.starts_with(first.text()) ? first.bytes() : 0);
   if (name == "removesuffix") return text.substr(0, text.size() - (text.ends_with(first.text()) ? first.bytes() : 0));
-  if (name == "replace")
+  if (name == "replace") {
     return join(split(text, first, arguments.get(2, "count", int64_t{-1}).integer()), arguments.get(1, "new").text());
+  }
   if (name == "count") return split(text, first, -1).size() - 1;
   if (name == "find" || name == "rfind") {
     const size_t at = name == "find" ? text.find(first.text()) : text.rfind(first.text());
@@ -128,8 +130,9 @@ inline std::optional<Value> mapping_method(const Pairs& pairs, std::string_view 
   }
   if (name != "items" && name != "keys" && name != "values") return std::nullopt;
   List items;
-  for (const auto& [key, value] : pairs)
+  for (const auto& [key, value] : pairs) {
     items.push_back(name == "keys" ? key : name == "values" ? value : Value(List{key, value}, true));
+  }
   return items;
 }
 

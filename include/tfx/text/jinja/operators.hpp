@@ -9,8 +9,9 @@ namespace tfx::detail::jinja {
 /// The offset of each character of `text`, then its size.
 inline std::vector<size_t> character_offsets(std::string_view text) {
   std::vector<size_t> offsets{0};
-  while (offsets.back() < text.size())
+  while (offsets.back() < text.size()) {
     offsets.push_back(offsets.back() + first_char(text.substr(offsets.back())).length);
+  }
   return offsets;
 }
 
@@ -22,8 +23,9 @@ inline List iterate(const Value& value) {
     for (const auto& pair : *pairs) items.push_back(pair.first);
   } else if (value.is<std::string>()) {
     check_size(value.bytes() * sizeof(Value));
-    for (std::string_view rest = value.text(); !rest.empty(); rest.remove_prefix(items.back().bytes()))
+    for (std::string_view rest = value.text(); !rest.empty(); rest.remove_prefix(items.back().bytes())) {
       items.emplace_back(rest.substr(0, first_char(rest).length));
+    }
   } else if (!value.is<Undefined>()) {
     value.refuse("a list");
   }
@@ -68,8 +70,9 @@ inline Value subscript(const Value& object, const Value& key, std::string_view n
   if (key.is_integral() && (object.is<List>() || object.is<std::string>())) {
     const auto size = static_cast<int64_t>(length(object));
     const int64_t index = key.integer() + (key.integer() < 0 ? size : 0);
-    if (index >= 0 && index < size)
+    if (index >= 0 && index < size) {
       return object.is<List>() ? (*object.as<List>())[static_cast<size_t>(index)] : slice(object, index, index + 1, {});
+    }
   }
   return Undefined{name};
 }
@@ -105,8 +108,9 @@ inline Value arithmetic(std::string_view symbol, const Value& a, const Value& b)
                         : symbol == "//" ? std::floor(x / y)
                                          : x - y * std::floor(x / y);
   if (!a.is_integral() || !b.is_integral() || (symbol == "**" && y < 0)) return result;
-  if (std::max({std::abs(x), std::abs(y), std::abs(result)}) >= 0x1p53)
+  if (std::max({std::abs(x), std::abs(y), std::abs(result)}) >= 0x1p53) {
     fail("an integer is too large");  // Below that, doubles are exact.
+  }
   return static_cast<int64_t>(result);
 }
 
@@ -131,8 +135,9 @@ inline Value interpolate(std::string_view format, const List& values) {
 inline Value apply_operator(std::string_view symbol, const Value& a, const Value& b) {
   if (symbol == "==" || symbol == "!=") return equal(a, b) == (symbol == "==");
   if (symbol == "<" || symbol == ">=") return less(a, b) == (symbol == "<");
-  if (symbol == ">" || symbol == "<=")
+  if (symbol == ">" || symbol == "<=") {
     return less(b, a) == (symbol == ">");  // NOLINT(readability-suspicious-call-argument)
+  }
   if (symbol == "in" || symbol == "not in") return contains(b, a) == (symbol == "in");
   if (symbol == "~") return to_text(a) + to_text(b);
   if (symbol == "+" && a.is<std::string>()) return a.text() + b.text();

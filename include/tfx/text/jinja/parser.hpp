@@ -95,8 +95,9 @@ class Parser {
   void adopt(Node& parent, Node child) const {
     // Chains such as `a + b + c` grow the tree without nesting the parser.
     parent.height = std::max(parent.height, child.height + 1);
-    if (parent.height > 2 * max_depth)
+    if (parent.height > 2 * max_depth) {
       fail("line {}: the template nests more than {} deep", next().line, 2 * max_depth);
+    }
     parent.children.push_back(std::move(child));
   }
 
@@ -334,8 +335,9 @@ class Parser {
   Node primary() {
     if (next().kind == Lexeme::literal) {
       Value value = lexemes_[at_++].value;
-      while (value.is<std::string>() && next().value.is<std::string>())
+      while (value.is<std::string>() && next().value.is<std::string>()) {
         value = value.text() + lexemes_[at_++].value.text();
+      }
       return constant(std::move(value));
     }
     if (sees({"true", "True", "false", "False"})) return constant(name().size() == 4);

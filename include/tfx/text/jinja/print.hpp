@@ -101,7 +101,7 @@ class Printer {
         out_ += fmt::format("\\x{:02x}", code);
       } else if (style_.ascii && code > 0xFFFF) {
         out_ += fmt::format("\\u{:04x}\\u{:04x}", 0xD7C0 + (code >> 10), 0xDC00 + (code & 0x3FF));
-      } else if (code < 0x20 || (style_.ascii && code >= 0x7F)) {
+      } else if (code < 0x20 || (style_.ascii && code >= 0x7F) || (!style_.json && code > 0xA0 && is_space(code))) {
         out_ += fmt::format("\\u{:04x}", code);
       } else {
         out_ += text.substr(0, next.length);

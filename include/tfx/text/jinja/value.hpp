@@ -106,8 +106,9 @@ class Value {
   }
 
   [[noreturn]] void refuse(std::string_view wanted) const {
-    if (const auto* missing = as<Undefined>(); missing != nullptr && !missing->name.empty())
+    if (const auto* missing = as<Undefined>(); missing != nullptr && !missing->name.empty()) {
       fail("'{}' is undefined", missing->name);
+    }
     fail("{} is needed, but the value is {}", wanted, type());
   }
 
@@ -192,10 +193,10 @@ struct Arguments {
   List positional;
   Pairs named;
 
-  Value get(size_t index, std::string_view name, Value fallback = {}) const {
+  Value get(size_t index, std::string_view name, const Value& fallback = {}) const {
     if (index < positional.size()) return positional[index];
     const Value* given = find(named, name);
-    return given != nullptr ? *given : std::move(fallback);
+    return given != nullptr ? *given : fallback;
   }
 
   /// The positional arguments from `first` on, and all the named ones.

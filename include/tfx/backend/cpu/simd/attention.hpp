@@ -29,7 +29,7 @@ HWY_INLINE void panel_tile(const PanelProduct& product, size_t row, size_t colum
   const float* a = product.a.data + row * product.a.stride;
   float* c = product.c.data + row * product.c.stride + column;
   const Half* b[vectors];
-  Floats sums[rows][vectors];
+  Sized<Floats> sums[rows][vectors];
   TFX_UNROLL
   for (size_t v = 0; v < vectors; ++v) {
     b[v] = product.b + (column / panel + v * lanes / panel) * product.panel_depth * panel + column % panel +
@@ -42,7 +42,7 @@ HWY_INLINE void panel_tile(const PanelProduct& product, size_t row, size_t colum
     }
   }
   for (size_t k = 0; k < product.a.width; ++k) {
-    Floats column_values[vectors];
+    Sized<Floats> column_values[vectors];
     TFX_UNROLL
     for (size_t v = 0; v < vectors; ++v) {
       if (v * lanes % panel == 0) prefetch<1>(b[v] + k * panel, product.ahead);
@@ -65,8 +65,9 @@ template <size_t rows>
 HWY_NOINLINE void panel_rows(const PanelProduct& product, size_t row) {
   constexpr size_t vectors = rows <= 2 ? 4 : 2;  // Eight sums hide the latency of a multiply-add.
   size_t column = 0;
-  for (; column + vectors * lanes <= product.c.width; column += vectors * lanes)
+  for (; column + vectors * lanes <= product.c.width; column += vectors * lanes) {
     panel_tile<rows, vectors>(product, row, column);
+  }
   for (; column < product.c.width; column += lanes) panel_tile<rows, 1>(product, row, column);
 }
 
@@ -89,17 +90,42 @@ inline void transpose_latents(const Half* latents, size_t positions, size_t dept
     for (size_t dimension = 0; dimension < depth; dimension += 8) {
       const Half* from = latents + (dimension / panel * KvLayout::tile + position) * panel + dimension % panel;
       Half* to = keys + (position / panel * depth + dimension) * panel + position % panel;
-      hn::Vec<decltype(d)> rounds[4][8];
+      Sized<hn::Vec<decltype(d)>> rounds[4][8];
       TFX_UNROLL
       for (size_t i = 0; i < 8; ++i) rounds[0][i] = hn::LoadU(d, &from[i * panel].bits);
       TFX_UNROLL
       for (size_t step = 0; step < 12; ++step) {  // Three perfect shuffles transpose.
         const size_t round = step / 4, i = step % 4;
-        rounds[round + 1][2 * i] = hn::InterleaveLower(d, rounds[round][i], rounds[round][i + 4]);
-        rounds[round + 1][2 * i + 1] = hn::InterleaveUpper(d, rounds[round][i], rounds[round][i + 4]);
+        const hn::Vec<decltype(d)> low = rounds[round][i], high = rounds[round][i + 4];
+        rounds[round + 1][2 * i] = hn::InterleaveLower(d, low, high);
+        rounds[round + 1][2 * i + 1] = hn::InterleaveUpper(d, low, high);
       }
       TFX_UNROLL
       for (size_t i = 0; i < 8; ++i) hn::StoreU(rounds[3][i], d, &to[i * panel].bits);
+    }
+  }
+}
+
+/// Writes one head's part of a quantised tile as the F16 cache would hold it.
+inline void dequantize_tile(const KvLayout& layout, const std::byte* tile, size_t ahead, Half* out) {
+  constexpr size_t panel = KvLayout::panel;
+  const hn::Rebind<hwy::float16_t, decltype(f32)> f16;
+  const auto* scales = reinterpret_cast<const Half*>(tile + layout.head_elements);
+  const size_t rows = layout.head_elements / panel;
+  for (size_t row = 0, dimension = 0, position = 0; row < rows; ++row) {
+    const size_t at = row * panel, value_row = row - layout.key_elements / panel;
+    const bool key = at < layout.key_elements;
+    const Half* scale = scales + (key ? layout.key_scale_index(position, dimension)
+                                      : layout.value_scale_index(value_row, value_row / KvLayout::tile * panel));
+    if (key && ++dimension == layout.key_depth) dimension = 0, position += panel;
+    prefetch<1>(tile + at, ahead);
+    TFX_UNROLL
+    for (size_t i = 0; i < panel; i += lanes) {
+      const Floats steps =
+          key ? load_floats<Half>(scale + i)
+              : hn::PromoteTo(f32, hn::BitCast(f16, hn::Set(hn::RebindToUnsigned<decltype(f16)>(), scale->bits)));
+      const Floats values = hn::Mul(hn::ConvertTo(f32, load_widened<int8_t>(i32, tile + at + i)), steps);
+      hn::StoreU(hn::DemoteTo(f16, values), f16, reinterpret_cast<hwy::float16_t*>(out + at + i));
     }
   }
 }
@@ -130,6 +156,7 @@ inline void attend(const AttentionTask& task) {
   constexpr size_t tile = KvLayout::tile;
   const AttentionShape& shape = *task.shape;
   const size_t group = shape.heads / shape.kv_heads;
+  const KvLayout layout(shape);
   const size_t count = task.queries.count;
   float* carries = task.scores + count * tile;
   for (size_t r = 0; r < count; ++r) {
@@ -140,15 +167,19 @@ inline void attend(const AttentionTask& task) {
 
   for (size_t start = task.begin; start < task.end; start += tile) {
     const size_t positions = std::min(tile, task.end - start);
-    const Half* keys = task.cache->tile_of(start, task.kv_head);
-    const Half* values = keys + KvLayout(shape).key_elements;
-    const size_t ahead = reinterpret_cast<uintptr_t>(task.cache->tile_of(start + tile, task.kv_head)) -
-                         reinterpret_cast<uintptr_t>(keys);
+    const std::byte* stored = task.cache->tile_of(start, task.kv_head);
+    size_t ahead = reinterpret_cast<uintptr_t>(task.cache->tile_of(start + tile, task.kv_head)) -
+                   reinterpret_cast<uintptr_t>(stored);
+    if (shape.quantized) dequantize_tile(layout, stored, std::exchange(ahead, 0), task.staging);
+    const Half* keys = shape.quantized ? task.staging : reinterpret_cast<const Half*>(stored);
+    const Half* values = keys + layout.key_elements;
     const Rows scores{task.scores, count, round_up(positions, KvLayout::panel), tile};
-    const size_t key_depth = shape.latent ? round_up(shape.key_size, KvLayout::panel) : shape.key_size;
-    if (shape.latent) transpose_latents(values, scores.width, key_depth, task.keys);
-    multiply_panels(
-        {task.queries, shape.latent ? task.keys : keys, key_depth, scores, nullptr, shape.latent ? 0 : ahead});
+    if (shape.latent) {
+      transpose_latents(values, scores.width, layout.value_depth, task.staging + layout.head_elements);
+      multiply_panels({task.queries, task.staging + layout.head_elements, layout.value_depth, scores, nullptr, 0});
+    } else {
+      multiply_panels({task.queries, keys, layout.key_depth, scores, nullptr, ahead});
+    }
 
     for (size_t r = 0, position = task.position; r < count; ++position) {
       const size_t first = std::clamp(shape.first_visible(position), start, start + positions) - start;

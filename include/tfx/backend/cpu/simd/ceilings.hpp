@@ -17,6 +17,8 @@ template <class V>
 HWY_INLINE void obscure(V& value) {
 #if HWY_ARCH_X86
   asm volatile("" : "+v"(value.raw));
+#elif HWY_TARGET_IS_SVE
+  asm volatile("" : "+w"(value));
 #else
   asm volatile("" : "+w"(value.raw));
 #endif
@@ -32,8 +34,9 @@ inline void read_only(std::span<const std::byte> bytes, size_t streams) {
       const std::byte* at = &bytes[s * length + offset];
       prefetch<line>(at, 1024);
       TFX_UNROLL
-      for (size_t i = 0; i < line; i += 4 * lanes)
+      for (size_t i = 0; i < line; i += 4 * lanes) {
         sum = hn::Xor(sum, hn::LoadU(u8, reinterpret_cast<const uint8_t*>(at + i)));
+      }
     }
   }
   obscure(sum);
@@ -44,12 +47,12 @@ inline size_t multiply_only(size_t rounds) {
   const hn::DFromV<Dot::Partial> partial_tag;
   Octets weights = hn::Set(u8, 7);
   const Ints inputs = hn::Set(i32, 0x01020304);
-  Ints whole[sums];
+  Sized<Ints> whole[sums];
   TFX_UNROLL
-  for (Ints& sum : whole) sum = hn::Zero(i32);
+  for (auto& sum : whole) sum = hn::Zero(i32);
   for (size_t round = 0; round < rounds; ++round) {
     TFX_UNROLL
-    for (Ints& sum : whole) {
+    for (auto& sum : whole) {
       Dot::Partial partial = hn::Zero(partial_tag);
       TFX_UNROLL
       for (size_t step = 0; step < chain; ++step) {

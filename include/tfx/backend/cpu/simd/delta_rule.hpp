@@ -21,7 +21,7 @@ HWY_INLINE void delta_columns(const DeltaTask& task, size_t column, size_t last)
     const float* k = task.k[t].data();
     const float* q = task.q[t].data();
     const Floats decay = hn::Set(f32, task.decays[t]);
-    Floats update[vectors], out[vectors];
+    Sized<Floats> update[vectors], out[vectors];
     TFX_UNROLL
     for (size_t v = 0; v < vectors; ++v) update[v] = out[v] = hn::Zero(f32);
 
@@ -55,8 +55,9 @@ HWY_INLINE void delta_columns(const DeltaTask& task, size_t column, size_t last)
 inline void delta_rule(const DeltaTask& task) {
   constexpr size_t vectors = 4;
   size_t column = 0;
-  for (; column + vectors * lanes <= task.v.width; column += vectors * lanes)
+  for (; column + vectors * lanes <= task.v.width; column += vectors * lanes) {
     delta_columns<vectors>(task, column, lanes);
+  }
   for (; column < task.v.width; column += lanes) delta_columns<1>(task, column, task.v.width - column);
 }
 

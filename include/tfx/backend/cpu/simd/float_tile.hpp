@@ -31,7 +31,7 @@ struct FloatTile {
   static constexpr size_t max_tokens = 6;
 
   struct Expanded {
-    Floats weight;
+    Sized<Floats> weight;
 
     template <class Packed>
     HWY_INLINE void assign(const Packed& packed) {
@@ -42,9 +42,9 @@ struct FloatTile {
 
   template <size_t tokens, size_t panels, class Source, class Ahead>
   static HWY_INLINE void accumulate(const Source* source, const Input* const* inputs, size_t block,
-                                    Floats (&sums)[tokens][panels], const Ahead& ahead) {
+                                    Sized<Floats> (&sums)[tokens][panels], Ahead& ahead) {
     ahead.template fetch<1>(0);
-    Floats weights[panels];
+    Sized<Floats> weights[panels];
     TFX_UNROLL
     for (size_t p = 0; p < panels; ++p) weights[p] = source[p].weights();
     TFX_UNROLL

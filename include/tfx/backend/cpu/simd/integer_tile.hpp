@@ -79,7 +79,7 @@ struct PackedCodes {
   const std::byte* block;
 
   HWY_INLINE Octets weights(size_t run, size_t quad) const {
-    const std::byte* low = at(run * layout.run_bytes);
+    const std::byte* low = at(layout.codes + run * layout.run_bytes);
     Octets codes = field<layout.low_bits, 0>(low, quad);
     if constexpr (layout.high_bits > 0) {
       codes = hn::Or(codes, field<layout.high_bits, layout.low_bits>(low + layout.low_bits * 4 * lanes, quad));
@@ -88,7 +88,7 @@ struct PackedCodes {
     return math.is_signed ? hn::Xor(codes, hn::Set(u8, 0x80)) : codes;
   }
   HWY_INLINE Ints scales(size_t group) const {
-    return Dot::spread(load_widened<int8_t>(i32, at(layout.scales + group)));
+    return Dot::spread(load_widened<int8_t>(i32, at(PanelLayout::scales + group)));
   }
   HWY_INLINE Shorts minima(size_t pair) const { return load_widened<uint8_t>(i16, at(layout.minima + 2 * pair)); }
   HWY_INLINE Floats d() const { return load_floats<decltype(Codes<coding>::d)>(at(layout.d)); }
@@ -122,17 +122,17 @@ struct IntegerTile {
   static_assert(math.bias == 0 || math.chain * 4 == math.group, "one starting value serves a whole group");
 
   using Input = InputBlock<math.block, math.group, math.bias, math.minima>;
-  static constexpr size_t max_tokens = 4;
+  static constexpr size_t max_tokens = small_tiles ? 2 : 4;
   static constexpr size_t groups = math.groups();
   static constexpr size_t runs = math.block / PanelLayout::run;
   static constexpr size_t run_quads = PanelLayout::run_quads;
 
   /// A block of a panel, decoded once for many tokens. It reads like `PackedCodes`.
   struct Expanded {
-    Octets weight[runs][run_quads];
-    Ints scale[groups > 1 ? groups : 1];
-    Shorts minimum[math.minima && groups > 1 ? groups / 2 : 1];
-    Floats step, floor;
+    Sized<Octets> weight[runs][run_quads];
+    Sized<Ints> scale[groups > 1 ? groups : 1];
+    Sized<Shorts> minimum[math.minima && groups > 1 ? groups / 2 : 1];
+    Sized<Floats> step, floor;
 
     template <class Packed>
     HWY_INLINE void assign(const Packed& packed) {
@@ -157,8 +157,8 @@ struct IntegerTile {
   /// size, so a row's result is the same in any batch.
   template <size_t tokens, size_t panels, class Source, class Ahead>
   static HWY_INLINE void accumulate(const Source* source, const Input* const* inputs, size_t block,
-                                    Floats (&sums)[tokens][panels], const Ahead& ahead) {
-    Ints whole[tokens][panels];
+                                    Sized<Floats> (&sums)[tokens][panels], Ahead& ahead) {
+    Sized<Ints> whole[tokens][panels];
     TFX_UNROLL
     for (size_t i = 0; i < tokens * panels; ++i) whole[i / panels][i % panels] = hn::Zero(i32);
     for (size_t run = 0; run < runs; ++run) {
@@ -174,8 +174,9 @@ struct IntegerTile {
       for (size_t t = 0; t < tokens; ++t) {
         const Input& input = inputs[t][block];
         Floats dot = hn::Mul(hn::ConvertTo(f32, whole[t][p]), d);
-        if constexpr (math.minima)
+        if constexpr (math.minima) {
           dot = hn::NegMulAdd(hn::ConvertTo(f32, minima_dot(source[p], input)), source[p].dmin(), dot);
+        }
         sums[t][p] = hn::MulAdd(dot, hn::Set(f32, input.scale), sums[t][p]);
       }
     }
@@ -184,10 +185,10 @@ struct IntegerTile {
  private:
   template <size_t tokens, size_t panels, class Source>
   static HWY_INLINE void add_chain(const Source* source, const Input* const* inputs, size_t block, size_t run,
-                                   size_t first_quad, Ints (&whole)[tokens][panels]) {
+                                   size_t first_quad, Sized<Ints> (&whole)[tokens][panels]) {
     const hn::DFromV<Dot::Partial> partial_tag;
     const size_t group = run * (PanelLayout::run / math.group) + first_quad * 4 / math.group;
-    Dot::Partial partial[tokens][panels];
+    Sized<Dot::Partial> partial[tokens][panels];
     TFX_UNROLL
     for (size_t i = 0; i < tokens * panels; ++i) {
       const Ints start = math.bias != 0 ? broadcast_word(&inputs[i / panels][block].sums[group]) : hn::Zero(i32);
@@ -197,7 +198,7 @@ struct IntegerTile {
     TFX_UNROLL
     for (size_t step = 0; step < math.chain; ++step) {
       const size_t quad = first_quad + step;
-      Octets weights[panels];
+      Sized<Octets> weights[panels];
       TFX_UNROLL
       for (size_t p = 0; p < panels; ++p) weights[p] = source[p].weights(run, quad);
       TFX_UNROLL
@@ -207,19 +208,13 @@ struct IntegerTile {
         for (size_t p = 0; p < panels; ++p) {
           partial[t][p] = Dot::add<math.is_signed>(partial[t][p], weights[p], x);
           pin(partial[t][p]);
+          if (step + 1 < math.chain) continue;
+          // Widening each sum as soon as it is complete frees its register for the next.
+          whole[t][p] = hn::Add(
+              whole[t][p], groups > 1 ? Dot::widen(partial[t][p], source[p].scales(group)) : Dot::widen(partial[t][p]));
+          pin(whole[t][p]);
         }
       }
-    }
-
-    TFX_UNROLL
-    for (size_t i = 0; i < tokens * panels; ++i) {
-      const size_t t = i / panels, p = i % panels;
-      if constexpr (groups > 1) {
-        whole[t][p] = hn::Add(whole[t][p], Dot::widen(partial[t][p], source[p].scales(group)));
-      } else {
-        whole[t][p] = hn::Add(whole[t][p], Dot::widen(partial[t][p]));
-      }
-      pin(whole[t][p]);
     }
   }
 

@@ -16,7 +16,7 @@ namespace tfx::detail::HWY_NAMESPACE {
 /// Prefetches, a part at a time, as many bytes as one block of each stream consumes.
 template <size_t streams, size_t block_bytes>
 struct StreamAhead {
-  static constexpr size_t distance = 768;
+  static constexpr size_t distance = 384;
   const std::byte* block;
   size_t stream_bytes;
 
@@ -28,11 +28,6 @@ struct StreamAhead {
   }
 };
 
-struct NothingAhead {
-  template <size_t parts>
-  HWY_INLINE void fetch(size_t /*part*/) const {}
-};
-
 /// One token is bound by memory. It decodes in registers, and reads four distant streams, which keeps more cache misses
 /// in flight than one would.
 template <class Tile, class Packed, size_t block_bytes>
@@ -42,14 +37,15 @@ void gemv(const StripProduct& product, size_t blocks) {
   const size_t stream_bytes = product.strips * blocks * block_bytes;
   const std::byte* at = product.weights;
   for (size_t panel = 0; panel < product.strips; ++panel) {
-    Floats sums[1][streams];
+    Sized<Floats> sums[1][streams];
     TFX_UNROLL
-    for (Floats& sum : sums[0]) sum = hn::Zero(f32);
+    for (auto& sum : sums[0]) sum = hn::Zero(f32);
     for (size_t b = 0; b < blocks; ++b, at += block_bytes) {
       Packed source[streams];
       TFX_UNROLL
       for (size_t s = 0; s < streams; ++s) source[s] = {at + s * stream_bytes};
-      Tile::accumulate(source, &input, b, sums, StreamAhead<streams, block_bytes>{at, stream_bytes});
+      const StreamAhead<streams, block_bytes> ahead{at, stream_bytes};
+      Tile::accumulate(source, &input, b, sums, ahead);
     }
     TFX_UNROLL
     for (size_t s = 0; s < streams; ++s) hn::Store(sums[0][s], f32, product.out + (s * product.strips + panel) * lanes);
@@ -57,6 +53,22 @@ void gemv(const StripProduct& product, size_t blocks) {
 }
 
 inline constexpr size_t gemm_panels = 2;
+
+/// Prefetches the next chunk evenly over the work on this one. In bursts, the misses would stall the arithmetic.
+struct ChunkAhead {
+  const std::byte* chunk;
+  size_t panel_bytes;
+  size_t per_block;  ///< bytes of each panel
+  size_t due = 0, fetched = 0;
+
+  template <size_t parts>
+  HWY_INLINE void fetch(size_t /*part*/) {
+    for (due += ceil_div(per_block, parts); fetched < due; fetched += 64) {
+      TFX_UNROLL
+      for (size_t p = 0; p < gemm_panels; ++p) prefetch<1>(chunk, p * panel_bytes + fetched);
+    }
+  }
+};
 
 /// Two panels' worth of decoded blocks, which stay in L1 while every token passes over them.
 template <class Tile>
@@ -68,31 +80,39 @@ struct Chunk {
 
   /// Adds this chunk's share to `out`, for the first few of `count` tokens, and returns how many it took.
   template <size_t tokens = Tile::max_tokens>
-  HWY_INLINE size_t multiply(const std::byte* const* inputs, size_t count, float* out, size_t stride) const {
-    if constexpr (tokens > 2) {  // Never leaves a single token, for which there is no tile.
-      if (count < tokens || count == tokens + 1) return multiply<tokens - 1>(inputs, count, out, stride);
+  HWY_INLINE size_t multiply(const std::byte* const* inputs, size_t count, float* out, size_t stride,
+                             ChunkAhead& ahead) const {
+    if constexpr (tokens > 2) {
+      if (count <= tokens - 2) return multiply<tokens - 2>(inputs, count, out, stride, ahead);
     }
-    tile<tokens>(inputs, out, stride);
-    return tokens;
+    ahead = tile<tokens>(inputs, std::min(count, tokens), out, stride, ahead);
+    return std::min(count, tokens);
   }
 
  private:
+  /// Tiles come in even sizes, which halves their number. One that is a token short does its last token twice.
   template <size_t tokens>
-  HWY_NOINLINE void tile(const std::byte* const* inputs, float* out, size_t stride) const {
+  HWY_NOINLINE ChunkAhead tile(const std::byte* const* inputs, size_t count, float* out, size_t stride,
+                               ChunkAhead ahead) const {
     const typename Tile::Input* rows[tokens];
-    Floats sums[tokens][gemm_panels];
+    float* results[tokens];
+    Sized<Floats> sums[tokens][gemm_panels];
     TFX_UNROLL
     for (size_t t = 0; t < tokens; ++t) {
-      rows[t] = reinterpret_cast<const typename Tile::Input*>(inputs[t]) + first;
+      const size_t token = t + 1 < tokens ? t : count - 1;
+      rows[t] = reinterpret_cast<const typename Tile::Input*>(inputs[token]) + first;
+      results[t] = out + token * stride;
       TFX_UNROLL
-      for (size_t p = 0; p < gemm_panels; ++p)
-        sums[t][p] = first == 0 ? hn::Zero(f32) : hn::Load(f32, out + t * stride + p * lanes);
+      for (size_t p = 0; p < gemm_panels; ++p) {
+        sums[t][p] = first == 0 ? hn::Zero(f32) : hn::Load(f32, results[t] + p * lanes);
+      }
     }
-    for (size_t b = 0; b < blocks; ++b) Tile::accumulate(expanded[b], rows, b, sums, NothingAhead{});
+    for (size_t b = 0; b < blocks; ++b) Tile::accumulate(expanded[b], rows, b, sums, ahead);
     TFX_UNROLL
     for (size_t i = 0; i < tokens * gemm_panels; ++i) {
-      hn::Store(sums[i / gemm_panels][i % gemm_panels], f32, out + i / gemm_panels * stride + i % gemm_panels * lanes);
+      hn::Store(sums[i / gemm_panels][i % gemm_panels], f32, results[i / gemm_panels] + i % gemm_panels * lanes);
     }
+    return ahead;
   }
 };
 
@@ -112,15 +132,12 @@ void gemm(const StripProduct& product, size_t blocks) {
         for (size_t p = 0; p < gemm_panels; ++p) chunk.expanded[b][p].assign(Packed{at + p * panel_bytes});
       }
 
-      // The next chunk arrives from memory while this one is multiplied.
-      const size_t next = chunk.first + chunk.blocks == blocks ? (gemm_panels - 1) * panel_bytes : 0;
-      const size_t next_bytes = chunk_blocks * block_bytes;
-      const size_t bytes_per_token = ceil_div(next_bytes, tokens);
-      for (size_t t = 0, fetched = 0; t < tokens;) {
-        for (; fetched < std::min(next_bytes, (t + Tile::max_tokens) * bytes_per_token); fetched += 64) {
-          for (size_t p = 0; p < gemm_panels; ++p) prefetch<1>(at, next + p * panel_bytes + fetched);
-        }
-        t += chunk.multiply(&product.inputs[t], tokens - t, product.out + (t * panels + panel) * lanes, panels * lanes);
+      const size_t skipped =
+          chunk.first + chunk.blocks == blocks && panel + gemm_panels < panels ? (gemm_panels - 1) * panel_bytes : 0;
+      ChunkAhead ahead{at + skipped, panel_bytes, ceil_div(block_bytes, ceil_div(tokens, Tile::max_tokens))};
+      for (size_t t = 0; t < tokens;) {
+        t += chunk.multiply(&product.inputs[t], tokens - t, product.out + (t * panels + panel) * lanes, panels * lanes,
+                            ahead);
       }
     }
   }

@@ -32,7 +32,30 @@ using Ints = hn::Vec<decltype(i32)>;
 using Shorts = hn::Vec<decltype(i16)>;
 using Octets = hn::Vec<decltype(u8)>;
 
+/// A vector as an array's element or a struct's member, which SVE's own types cannot be.
+template <class V>
+struct SizedOf : std::type_identity<V> {};
+template <class V>
+using Sized = typename SizedOf<V>::type;
+
+#if HWY_TARGET_IS_SVE
+#define TFX_GIVE_SIZE(V)                                                         \
+  template <>                                                                    \
+  struct SizedOf<V> {                                                            \
+    using type __attribute__((arm_sve_vector_bits(__ARM_FEATURE_SVE_BITS))) = V; \
+  }
+TFX_GIVE_SIZE(svfloat32_t);
+TFX_GIVE_SIZE(svint32_t);
+TFX_GIVE_SIZE(svint16_t);
+TFX_GIVE_SIZE(svuint16_t);
+TFX_GIVE_SIZE(svuint8_t);
+#undef TFX_GIVE_SIZE
+#endif
+
 inline constexpr size_t lanes = hn::MaxLanes(f32);
+
+/// SSE2 is only the floor. Its emulated dot products make large tiles slow to compile, and no faster to run.
+inline constexpr bool small_tiles = HWY_TARGET == HWY_SSE2;
 
 /// Loads one `Stored` for each lane of `wide`, and widens it.
 template <class Stored, class D>
@@ -84,8 +107,8 @@ template <size_t bytes>
 HWY_INLINE void prefetch(const void* base, size_t offset) {
   TFX_UNROLL
   for (size_t line = 0; line < bytes; line += 64) {
-    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + offset +
-                                                     line));  // NOLINT(performance-no-int-to-ptr)
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + offset + line));
   }
 }
 

@@ -1,0 +1,139 @@
+#pragma once
+
+#include <random>
+
+#include "tfx/runtime/conformance.hpp"
+#include "tfx/runtime/engine.hpp"
+
+namespace tfx {
+namespace detail {
+
+/// Each way of feeding one list of tokens returns its worst error.
+class ConformanceRun {
+ public:
+  ConformanceRun(const Model& model, uint64_t seed) : engine_(model), random_(seed) {
+    constexpr size_t length = 150;  // spans three tiles of the cache
+    tokens_ = random_tokens(std::min(length, model.info().context));
+    Sequence whole(model);
+    const Rows logits = engine_.step({&whole, tokens_, {}, tokens_.size()});
+    for (size_t i = 0; i < logits.count; ++i) expected_.emplace_back(logits[i].begin(), logits[i].end());
+  }
+
+  double chunked(size_t rows) {
+    Sequence sequence(engine_.model());
+    return finish(sequence, rows);
+  }
+
+  /// Between two other sequences that start at other times, take other strides and ask for other outputs.
+  double batched() {
+    std::vector<Sequence> sequences(3, Sequence(engine_.model()));
+    Sequence& ours = sequences[1];
+    double worst = 0;
+    while (ours.size() < tokens_.size()) {
+      const size_t first = ours.size(), rows = std::min(1 + below(9), tokens_.size() - first), wanted = 1 + below(rows);
+      const std::vector<Token> other = random_tokens(1 + below(std::min<size_t>(5, tokens_.size())));
+      for (Sequence* sequence : {&sequences.front(), &sequences.back()}) {
+        if (below(16) == 0 || sequence->size() + other.size() > tokens_.size()) sequence->clear();
+      }
+      const size_t before = below(2);
+      const std::array batch{Work{&sequences.front(), other, {}, before},
+                             Work{&ours, std::span(tokens_).subspan(first, rows), {}, wanted},
+                             Work{&sequences.back(), std::span(other).first(1)}};
+      worst = std::max(worst, error(engine_.step(batch).slice(before, wanted), first + rows - wanted));
+    }
+    return worst;
+  }
+
+  /// Goes astray, then back to a place with a checkpoint or to one without.
+  double rewound(bool checkpoint) {
+    Sequence sequence = halfway();
+    const size_t position = sequence.size();
+    if (checkpoint) sequence.checkpoint();
+    engine_.step({&sequence, random_tokens(1 + below(tokens_.size() - position))});
+    sequence.rewind(position);
+    return finish(sequence, 16);
+  }
+
+  double forked() {
+    Sequence original = halfway();
+    Sequence copy = original;
+    engine_.step({&original, random_tokens(tokens_.size() - original.size())});
+    return finish(copy, 16);
+  }
+
+  /// The first layer, then the rest from its output.
+  double split_by_layers() {
+    Sequence sequence(engine_.model());
+    const Rows stream = engine_.step({&sequence, tokens_, {}, tokens_.size()}, {.end_layer = 1});
+    const std::vector<float> rows(stream.data, stream.data + stream.count * stream.width);
+    return error(engine_.step({&sequence, {}, rows, tokens_.size()}, {.first_layer = 1}), 0);
+  }
+
+ private:
+  size_t below(size_t limit) { return random_() % limit; }
+
+  std::vector<Token> random_tokens(size_t count) {
+    std::vector<Token> tokens(count);
+    for (Token& token : tokens) token = static_cast<Token>(below(engine_.model().info().vocabulary));
+    return tokens;
+  }
+
+  Sequence halfway() {
+    Sequence sequence(engine_.model());
+    if (tokens_.size() > 1) engine_.step({&sequence, std::span(tokens_).first(tokens_.size() / 2), {}, 0});
+    return sequence;
+  }
+
+  double finish(Sequence& sequence, size_t rows) {
+    double worst = 0;
+    for (size_t first = sequence.size(); first < tokens_.size(); first += rows) {
+      const size_t count = std::min(rows, tokens_.size() - first);
+      worst =
+          std::max(worst, error(engine_.step({&sequence, std::span(tokens_).subspan(first, count), {}, count}), first));
+    }
+    return worst;
+  }
+
+  double error(Rows logits, size_t first_position) const {
+    double worst = 0;
+    for (size_t row = 0; row < logits.count; ++row) {
+      double distance = 0, length = 0;
+      for (size_t i = 0; i < logits.width; ++i) {
+        const double expected = expected_[first_position + row][i];
+        distance += (logits[row][i] - expected) * (logits[row][i] - expected);
+        length += expected * expected;
+      }
+      worst = std::isfinite(distance) ? std::max(worst, distance == 0 ? 0 : std::sqrt(distance / length)) : HUGE_VAL;
+    }
+    return worst;
+  }
+
+  Engine engine_;
+  std::mt19937_64 random_;
+  std::vector<Token> tokens_;
+  std::vector<std::vector<float>> expected_;
+};
+
+}  // namespace detail
+
+TFX_INLINE Conformance check_conformance(const Model& model, uint64_t seed) {
+  detail::ConformanceRun run(model, seed);
+  Conformance result{{{"in chunks of 7", run.chunked(7)},
+                      {"token by token", run.chunked(1)},
+                      {"batched", run.batched()},
+                      {"rewound", run.rewound(false)},
+                      {"rewound to a checkpoint", run.rewound(true)},
+                      {"forked", run.forked()}}};
+  if (model.info().layers.size() > 1) result.checks.push_back({"split by layers", run.split_by_layers()});
+  return result;
+}
+
+TFX_INLINE std::string Conformance::report() const {
+  std::string lines;
+  for (const Check& check : checks) {
+    lines += fmt::format("{:<6}{:<26}{:.1e}\n", check.error <= tolerance ? "ok" : "FAIL", check.name, check.error);
+  }
+  return lines;
+}
+
+}  // namespace tfx

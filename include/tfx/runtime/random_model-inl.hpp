@@ -1,0 +1,84 @@
+#pragma once
+
+#include <random>
+
+#include "tfx/backend/cpu/cpu_ops.hpp"
+#include "tfx/runtime/random_model.hpp"
+
+namespace tfx::detail {
+
+inline Checkpoint random_checkpoint(const Variant& variant, const RandomModel& recipe) {
+  // No size is a multiple of a vector, so that every kernel meets its remainder.
+  auto keys = recipe.keys;
+  keys.insert({{"block_count", 4},
+               {"context_length", 512},
+               {"vocab_size", 101},
+               {"embedding_length", 44},
+               {"feed_forward_length", 70},
+               {"attention.head_count", 6},
+               {"attention.head_count_kv", 2},
+               {"attention.key_length", 10},
+               {"attention.value_length", 10},
+               {"attention.layer_norm_rms_epsilon", 1e-5},
+               {"attention.sliding_window", 9},
+               {"attention.kv_lora_rank", 18},
+               {"rope.dimension_count", 6},
+               {"expert_count", 5},
+               {"expert_used_count", 2},
+               {"expert_feed_forward_length", 13},
+               {"expert_shared_feed_forward_length", 21},
+               {"shortconv.l_cache", 3},
+               {"ssm.conv_kernel", 4},
+               {"ssm.group_count", 2},
+               {"ssm.time_step_rank", 4},
+               {"ssm.state_size", 7},
+               {"ssm.inner_size", 36}});
+  Checkpoint checkpoint;
+  checkpoint.metadata.set("general.architecture", std::string(variant.name));
+  variant.prepare(checkpoint);  // For the family's defaults. The sizes come after, as there are no tensors to tell any.
+  for (const auto& [key, value] : keys) checkpoint.metadata.set(checkpoint.key(key), value);
+  return checkpoint;
+}
+
+inline Tensor random_tensor(const std::string& name, const Shape& shape, const RandomModel& recipe) {
+  const Tensor outline({}, shape, nullptr);
+  const bool vector = shape.size() < 2;
+  float mean = vector && !name.ends_with(".bias") ? 1 : 0;
+  for (const auto& [ending, value] : recipe.means) mean = name.ends_with(ending) ? value : mean;
+  std::mt19937_64 random(recipe.seed ^ std::hash<std::string>{}(name));
+  std::normal_distribution<float> normal(mean, vector ? 0.1F : 1 / std::sqrt(static_cast<float>(outline.columns())));
+
+  // A large matrix repeats a few rows. It is as slow to multiply, and much faster to make.
+  const bool large = outline.size() > size_t{1} << 20;
+  const size_t rows = large ? std::min<size_t>(outline.rows(), 61) : outline.rows();
+  std::vector<float> values(rows * outline.columns());
+  for (float& value : values) value = normal(random);
+  if (!large) return Tensor::from(values, shape);
+  const Format format = outline.columns() % recipe.format.block_size() == 0 ? recipe.format : Format{};
+  return Tensor::from(values, {outline.columns(), rows}, format).select_rows(outline.rows(), [&](size_t row) {
+    return row % rows;
+  });
+}
+
+TFX_INLINE std::shared_ptr<ModelData> generate_model(const Variant& variant, const RandomModel& recipe) {
+  const Checkpoint checkpoint = random_checkpoint(variant, recipe);
+  auto model = std::make_shared<ModelData>(find_kernels(recipe.options.simd), recipe.options.repack.value_or(true));
+  LoadContext context{
+      .checkpoint = &checkpoint,
+      .store = &model->weights,
+      .quantize = recipe.format,
+      .context = checkpoint.metadata.get<size_t>(checkpoint.key("context_length")),
+      .quantized_cache = recipe.options.quantized_cache,
+      .generate = [&](const std::string& name, const Shape& shape) { return random_tensor(name, shape, recipe); }};
+  ChoiceOverride in_turn;
+  if (recipe.choice_offset) {
+    in_turn = [&](size_t layer, size_t count) { return (layer + *recipe.choice_offset) % count; };
+  }
+  model->network = variant.build(context, in_turn);
+  describe_network(*model, checkpoint, context.context);
+  ThreadPool pool(recipe.options.threads);
+  model->weights.pack(pool, checkpoint);
+  return model;
+}
+
+}  // namespace tfx::detail

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "tfx/runtime/load.hpp"
+
+namespace tfx {
+
+/// A model without a file. Each tensor that a policy requires is made up, in the shape that the policy asks for.
+struct RandomModel {
+  /// The keys, without the architecture. Those not given here have tiny defaults that suit every built-in policy.
+  std::map<std::string, double, std::less<>> keys{};
+  /// The mean of a vector, by the end of its name. Otherwise biases lie around 0, and other vectors around 1.
+  std::map<std::string, float, std::less<>> means{{"ssm_a.weight", -0.5F}};
+  Format format{};  ///< of the matrices
+  uint64_t seed = 1;
+  /// Makes layer i take alternative (i + `choice_offset`) of each `OneOf`, in turn, whatever its condition says.
+  std::optional<size_t> choice_offset{};
+  LoadOptions options{};
+};
+
+namespace detail {
+std::shared_ptr<ModelData> generate_model(const Variant& variant, const RandomModel& recipe);
+}
+
+template <class F>
+Model make_random_model(const RandomModel& recipe = {}) {
+  return Model(detail::generate_model(detail::variants<F>().back(), recipe));
+}
+
+}  // namespace tfx
+
+#ifndef TFX_COMPILED
+#include "tfx/runtime/random_model-inl.hpp"
+#endif

@@ -1,0 +1,143 @@
+"""The programs, as a user runs them."""
+
+import json
+import math
+import os
+import struct
+import subprocess
+import tempfile
+import unittest
+from pathlib import Path
+
+BIN = Path(os.environ["TFX_BIN"])
+DATA = Path(__file__).parent / "data"
+QWEN = DATA / "models/qwen3.gguf"
+
+
+def tfx(*arguments, program="tfx", **options):
+    return subprocess.run([BIN / program, *map(str, arguments)], capture_output=True, text=True, timeout=120, **options)
+
+
+def rows(path, width=304):
+    return list(struct.iter_unpack(f"<{width}f", path.read_bytes()))
+
+
+class CommandLine(unittest.TestCase):
+    def setUp(self):
+        folder = tempfile.TemporaryDirectory(prefix="tfx tést ")
+        self.addCleanup(folder.cleanup)
+        self.folder = Path(folder.name)
+
+    def output(self, *arguments, **options):
+        result = tfx(*arguments, **options)
+        self.assertEqual(result.returncode, 0, result.stderr)
+        return result.stdout
+
+    def check_fails(self, status, words, *arguments):
+        result = tfx(*arguments)
+        self.assertEqual((result.returncode, result.stdout), (status, ""), result.stderr)
+        self.assertIn(words, result.stderr)
+
+    def test_logits_match_the_reference(self):
+        for program, name in (("tfx", "qwen3"), ("tfx-gpt2", "gpt2")):
+            stem, out = DATA / "models" / name, self.folder / "out"
+            self.output(
+                "logits", "-m", f"{stem}.gguf", "--tokens", f"{stem}.tokens", "-o", out, "-b", 7, program=program
+            )
+            self.assertEqual(len(rows(out)), 40)
+            for actual, expected in zip(rows(out), rows(stem.with_suffix(".logits")), strict=True):
+                self.assertLess(math.dist(actual, expected) / math.hypot(*expected), 1e-2)
+
+    def test_a_failure_keeps_the_old_output(self):
+        tokens, out = self.folder / "tokens", self.folder / "out"
+        out.write_text("old")
+        for text, words in (("1 2 999", "999"), ("1 x", "'x'"), ("", "no token"), ("1 " * 513, "context")):
+            tokens.write_text(text)
+            self.check_fails(1, words, "logits", "-m", QWEN, "--tokens", tokens, "-o", out, "-b", 1)
+        self.assertEqual((out.read_text(), len(list(self.folder.iterdir()))), ("old", 2))
+
+    def test_exit_status(self):
+        self.check_fails(1, "nowhere", "run", "-m", "nowhere", "-p", "hi")
+        self.check_fails(1, "not a GGUF", "info", "-m", __file__)
+        self.check_fails(1, "context", "run", "-m", QWEN, "-p", "#" * 600)
+        self.check_fails(2, "--model", "run", "-p", "hi")
+        self.check_fails(2, "--prompt", "run", "-m", QWEN)
+        self.check_fails(2, "subcommand")
+        for flag, value in (("--temp", -1), ("-b", 0), ("-t", -1), ("--quant", "Q9"), ("--top-p", 2)):
+            self.check_fails(2, flag, "run", "-m", QWEN, "-p", "hi", flag, value)
+
+    def test_run_and_chat_agree(self):
+        common = ("-m", QWEN, "-n", 20, "--seed", 3)
+        answer = self.output("run", "-p", "hello", *common)
+        self.assertGreater(len(answer), 10)
+        self.assertEqual(self.output("chat", *common, input="hello\r\n\n/clear\nhello\n/exit\nmore\n"), 2 * answer)
+        self.assertEqual(
+            self.output("run", "--raw", "-p", "<|im_start|>user\nhello<|im_end|>\n<|im_start|>assistant\n", *common),
+            answer,
+        )
+        self.assertEqual(self.output("run", "-p", "hello", "--model-draft", QWEN, *common), answer)
+        self.assertNotEqual(self.output("run", "-p", "hello", "--system-prompt", "Be brief.", *common), answer)
+
+    def test_tokenize_adds_and_parses_nothing(self):
+        vocabulary = json.loads((DATA / "hf/qwen3moe/tokenizer.json").read_text())["model"]["vocab"]
+        expected = " ".join(str(vocabulary[c]) for c in "<|im_")
+        self.assertTrue(self.output("tokenize", "-m", QWEN, "-f", "-", input="<|im_end|>").startswith(expected))
+        self.assertEqual(self.output("tokenize", "-m", DATA / "hf/llama", "-p", ""), "\n")
+
+    def test_info(self):
+        text = self.output("info", "-m", DATA / "models/lfm2.gguf")
+        for words in ("0, 2: Block<RmsNorm, ShortConv", "F16", "memory", "SIMD target", "placement"):
+            self.assertIn(words, text)
+
+    def test_bench(self):
+        table = json.loads(
+            self.output("bench", "-m", QWEN, "-p", 8, "-n", 4, "-d", "0,9", "-r", 2, "-o", "json", "--profile")
+        )
+        self.assertEqual(
+            [(r["n_prompt"], r["n_gen"], r["n_depth"]) for r in table], [(8, 0, 0), (0, 4, 0), (8, 0, 9), (0, 4, 9)]
+        )
+        for row in table:
+            self.assertEqual(len(row["samples_ts"]), 2)
+            self.assertGreater(row["profile"]["GatedFfn<Silu>"], 0)
+
+    def test_perplexity_follows_from_the_reference_logits(self):
+        # A saved file supplies the tokens: here the reference's, with its logits as the base.
+        tokens = [int(token) for token in QWEN.with_suffix(".tokens").read_text().split()]
+        saved, surprise = b"_logits_" + struct.pack("<43i", 40, 304, 1, *tokens), 0
+        for logits, following in zip(rows(QWEN.with_suffix(".logits"))[20:39], tokens[21:], strict=True):
+            total, lowest = math.log(sum(map(math.exp, logits))), min(logits)
+            saved += struct.pack("<2f304H", 1e-3, lowest - total, *(round(1e3 * (x - lowest)) for x in logits))
+            surprise += (total - logits[following]) / 19
+        (self.folder / "base").write_bytes(saved)
+        lines = self.output(
+            "perplexity", "-m", QWEN, "--kl-divergence-base", self.folder / "base", "--kl-divergence"
+        ).split("\n")
+        self.assertAlmostEqual(math.log(float(lines[0].split()[1])), surprise, delta=1e-2)
+        self.assertAlmostEqual(float(lines[1].split()[2]), 0, delta=1e-3)
+
+    def test_perplexity_saves_a_base(self):
+        common = ("perplexity", "-m", DATA / "hf/llama", "-c", 32, "--kl-divergence-base", self.folder / "base")
+        self.output(*common, "-f", __file__, "--chunks", 3)
+        exact, rough = (
+            float(self.output(*common, "--kl-divergence", *more).split("\n")[1].split()[2])
+            for more in ((), ("--quant", "Q4_0"))
+        )
+        self.assertLess(abs(exact), 1e-4)
+        self.assertGreater(rough, 1e-3)
+
+    def test_examples(self):
+        self.assertGreater(len(self.output(QWEN, "hello", program="tfx-minimal")), 0)
+        self.assertIn("token by token", self.output(program="tfx-custom-mixer"))
+
+    @unittest.skipUnless((BIN / "tfx-custom-benchmark").exists(), "built without benchmarks")
+    def test_policy_benchmark(self):
+        flags = ("--benchmark_filter=^ShortConv/rows:1", "--benchmark_min_time=0.01", "--benchmark_format=json")
+        (case,) = json.loads(self.output(*flags, program="tfx-custom-benchmark"))["benchmarks"]
+        weights = 4 * 2048 * 2048 * 144 / 256
+        self.assertAlmostEqual(case["GB/s"] * 1e9 / case["tokens/s"] / weights, 1)
+        self.assertEqual(case["state_B/token"], 2 * 2048 * 4)
+        self.assertGreater(case["ceiling%"], 0)
+
+
+if __name__ == "__main__":
+    unittest.main()

@@ -1,0 +1,15 @@
+# Compiles one case of wrong.cpp. Its only error must come early, name the policy and contain the sentence.
+list(TRANSFORM INCLUDES PREPEND -I)
+execute_process(
+  COMMAND ${COMPILER} -std=c++20 -fsyntax-only -DTFX_COMPILED -DCASE=${CASE} ${INCLUDES} ${CMAKE_CURRENT_LIST_DIR}/wrong.cpp
+  ERROR_VARIABLE output)
+string(REGEX MATCHALL " error: " errors "${output}")
+list(LENGTH errors count)
+string(REGEX MATCH " error: [^\n]*" sentence "${output}")
+string(FIND "${output}" " error: " offset)
+string(SUBSTRING "${output}" 0 ${offset} before)
+string(REGEX MATCHALL "\n" lines "${before}")
+list(LENGTH lines line)
+if(NOT count EQUAL 1 OR line GREATER 9 OR NOT sentence MATCHES "${POLICY}.*${SENTENCE}")
+  message(FATAL_ERROR "Expected one early error about ${POLICY} that says '${SENTENCE}', but got:\n${output}")
+endif()

@@ -1,0 +1,185 @@
+#include <atomic>
+#include <thread>
+
+#include "support/gguf_writer.hpp"
+
+using namespace test;
+using tfx::Session;
+using tfx::Token;
+using enum tfx::ErrorCode;
+
+namespace {
+
+std::atomic<size_t> allocations = 0;
+
+tfx::Model model_named(const std::string& name, size_t context = 0) {
+  return tfx::load(data_path("models/" + name + ".gguf"), {.context = context});
+}
+
+std::vector<float> copy_of(std::span<const float> logits) { return {logits.begin(), logits.end()}; }
+
+}  // namespace
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
+[[gnu::noinline]] void* operator new(size_t size) {
+  ++allocations;
+  if (void* memory = std::malloc(size)) return memory;
+  throw std::bad_alloc();
+}
+[[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
+[[gnu::noinline]] void operator delete(void* memory, size_t /*size*/) noexcept { std::free(memory); }
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)
+
+TEST_CASE("Steady decoding allocates nothing") {
+  const tfx::Model model = model_named(GENERATE("llama", "gemma2", "deepseek3", "qwen3next", "lfm2moe"));
+  Session session(model);
+  tfx::Sampler sampler({.repeat_penalty = 1.1F, .seed = 1});
+  tfx::TextStream stream(model.tokenizer());
+  Token token = sampler.sample(session.feed(std::array{5, 6, 7}), session.tokens());
+  const size_t before = allocations;
+  for (int i = 0; i < 300; ++i) stream.push(token = sampler.sample(session.feed(token), session.tokens()));
+  CHECK(allocations == before);
+}
+
+TEST_CASE("Bad tokens and long prompts are refused, and the session goes on") {
+  const tfx::Model model = model_named("lfm2", 8);
+  Session session(model, {.batch = 2});
+  session.feed(std::array{1, 2});
+  check_fails(invalid_argument, {"304", "out of range"}, [&] { session.feed(std::array{3, 4, 5, 304}); });
+  check_fails(invalid_argument, {"-1"}, [&] { session.feed(-1); });
+  check_fails(context_full, {"9", "8"}, [&] { session.feed(std::vector<Token>(7)); });
+  check_fails(invalid_argument, {"empty"}, [&] { tfx::generate(session, ""); });
+  CHECK(copy_of(session.feed(9)) == copy_of(Session(model).feed(std::array{1, 2, 9})));
+}
+
+TEST_CASE("A session computes only what it has not seen") {
+  const auto [name, replayed] = GENERATE(table<const char*, size_t>({{"llama", 0}, {"qwen3next", 2}}));
+  const tfx::Model model = model_named(name);
+  size_t rows = 0;
+  const tfx::Observer counter{
+      [&](const tfx::Intermediate& value) { rows += value.name == "embedding" ? value.values.count : 0; }};
+  Session session(model, {.observer = &counter});
+  session.feed(std::array{1, 2, 3});
+  session.checkpoint();
+  session.feed(std::array{4, 5, 6, 7});
+  rows = 0;
+  const std::array changed{1, 2, 3, 4, 5, 9};
+  CHECK(copy_of(session.assign(changed)) == copy_of(Session(model).feed(changed)));
+  CHECK(rows == 1 + replayed);
+}
+
+TEST_CASE("A step that throws midway costs nothing but time") {
+  const tfx::Model model = model_named("qwen3next");
+  bool failing = false;
+  const tfx::Observer saboteur{[&](const tfx::Intermediate& value) {
+    if (failing && value.layer == 2U) throw std::range_error("thrown");
+  }};
+  Session session(model, {.observer = &saboteur});
+  session.feed(std::array{1, 2, 3});
+  failing = true;
+  CHECK_THROWS_AS(session.feed(4), std::range_error);
+  failing = false;
+  CHECK(copy_of(session.feed(5)) == copy_of(Session(model).feed(std::array{1, 2, 3, 5})));
+}
+
+TEST_CASE("A step takes embeddings and returns hidden states") {
+  const Reference reference("models/llama3");
+  const std::vector<float> table =
+      tfx::open_checkpoint(data_path("models/llama3.gguf")).tensors.at("token_embd.weight").values();
+  std::vector<float> rows;
+  for (const Token token : reference.tokens) {
+    std::copy_n(table.begin() + ptrdiff_t{64} * token, 64, std::back_inserter(rows));
+  }
+  tfx::Engine engine(model_named("llama3"));
+  tfx::Sequence sequence(engine.model()), foreign(model_named("llama3"));
+  const tfx::Rows hidden = engine.step({&sequence, {}, rows}, {.hidden_states = true});
+
+  std::vector<float> logits(304);  // The head is tied.
+  for (size_t i = 0; i < logits.size(); ++i) {
+    logits[i] = std::inner_product(hidden.data, hidden.data + 64, &table[64 * i], 0.0F);
+  }
+  CHECK(worst_error(logits, std::span(reference.logits).last(304), 1) < 1e-2);
+
+  const tfx::Work work{&sequence, reference.tokens};
+  check_fails(invalid_argument, {"twice"}, [&] { engine.step(std::array{work, work}); });
+  check_fails(invalid_argument, {"this model"}, [&] { engine.step({&foreign, reference.tokens}); });
+  check_fails(invalid_argument, {"whole rows"}, [&] { engine.step({&sequence, {}, std::span(rows).first(65)}); });
+  CHECK(sequence.size() == 40);
+}
+
+TEST_CASE("Sessions on many threads share a model and a pool") {
+  const tfx::Model model = model_named("mixtral");
+  const auto pool = std::make_shared<tfx::ThreadPool>(3);
+  std::array<std::string, 4> texts;
+  const auto write = [&](std::string& text) {
+    Session session(model, {.pool = pool});
+    text = tfx::generate(session, "the start", {.max_tokens = 60, .sampling = {.seed = 1}}).text();
+  };
+  write(texts[0]);
+  {
+    const std::jthread a(write, std::ref(texts[1])), b(write, std::ref(texts[2])), c(write, std::ref(texts[3]));
+  }
+  CHECK_FALSE(texts[0].empty());
+  CHECK(std::ranges::count(texts, texts[0]) == 4);
+}
+
+TEST_CASE("A generation stops for a reason") {
+  const Reference reference("models/qwen2");
+  const auto last = std::span(reference.logits).last(304);
+  const auto best = static_cast<Token>(std::ranges::max_element(last) - last.begin());
+  const auto stop = [&](const tfx::Model& model, size_t max_tokens) {
+    Session session(model);
+    tfx::Generation generation(session, reference.tokens, {max_tokens, tfx::Sampling::greedy()});
+    generation.text();
+    if (generation.generated_tokens() > 1) CHECK(session.tokens()[40] == best);
+    return std::pair(generation.reason(), generation.generated_tokens());
+  };
+  using Stop = std::pair<tfx::StopReason, size_t>;
+  CHECK(stop(model_named("qwen2"), 3) == Stop{tfx::StopReason::length, 3});
+  CHECK(stop(model_named("qwen2", 42), 9) == Stop{tfx::StopReason::context_full, 2});
+  const auto end_at_best = [&](tfx::Checkpoint& checkpoint) {
+    checkpoint.metadata.set("tokenizer.ggml.eot_token_id", best);
+  };
+  CHECK(stop(load_edited("models/qwen2", end_at_best), 9) == Stop{tfx::StopReason::end_token, 0});
+}
+
+TEST_CASE("A chat's next turn equals a fresh run of the whole conversation") {
+  const tfx::Model model = model_named(GENERATE("qwen3", "lfm2"));
+  const tfx::GenerateOptions options{12, tfx::Sampling::greedy()};
+  tfx::Chat chat(model, {.system = "Be brief."}), fresh(model);
+  const std::string first = chat.reply("one", options).text();
+  CHECK(chat.messages() == std::vector<tfx::Message>{{"system", "Be brief."}, {"user", "one"}, {"assistant", first}});
+  check_fails(context_full, {"512"}, [&] { chat.reply(std::string(600, '#')); });
+  CHECK(chat.messages().size() == 3);
+  fresh.messages() = chat.messages();
+  CHECK(chat.reply("two", options).text() == fresh.reply("two", options).text());
+}
+
+TEST_CASE("Speculation does not change the text") {
+  const tfx::Model model = model_named(GENERATE("qwen3", "qwen3next", "smallthinker"));
+  const tfx::Sampling sampling{.temperature = GENERATE(0.0F, 0.4F), .seed = 2};
+  const auto write = [&](tfx::Drafter drafter) {
+    Session session(model);
+    tfx::Generation generation = tfx::generate(session, "one two three one two", {150, sampling, std::move(drafter)});
+    const std::string text = generation.text();
+    return std::pair(text, generation.accepted_tokens());
+  };
+  const std::string plain = write({}).first;
+  const auto [by_itself, accepted] = write(tfx::DraftModel(model, model, {}, 0));
+  CHECK(by_itself == plain);
+  CHECK(accepted > 0);
+  CHECK(write(tfx::DraftModel(model_named("lfm2"), model, {}, 0)).first == plain);
+  CHECK(write(tfx::PromptLookup{.shortest = 1}).first == plain);
+  CHECK(write([](auto /*history*/, std::span<Token> draft) {
+          return std::ranges::fill(draft, 999), size_t{99};
+        }).first == plain);
+}
+
+TEST_CASE("Prompt lookup continues the longest match, and a draft model must share the vocabulary") {
+  std::array<Token, 3> draft{};
+  CHECK(tfx::PromptLookup{}(std::array{1, 2, 3, 4, 5, 6, 9, 2, 3, 4, 7, 1, 2, 3, 4}, draft) == 3);
+  CHECK(draft == std::array{5, 6, 9});
+  CHECK(tfx::PromptLookup{}(std::array{1, 2, 3, 2, 3}, draft) == 0);
+  check_fails(invalid_argument, {"vocabulary"},
+              [] { tfx::DraftModel drafter(model_named("llama"), model_named("qwen3")); });
+}

@@ -1,0 +1,59 @@
+#include "support/common.hpp"
+
+using namespace test;
+using tfx::Sampler;
+using tfx::Sampling;
+
+namespace {
+
+/// Sampling from probabilities of 0.1, 0.4, 0.2 and 0.3 must give tokens in proportion to `weights`.
+void check_distribution(const std::function<void(Sampling&)>& configure, std::array<double, 4> weights) {
+  constexpr int draws = 40'000;
+  Sampling settings{.top_k = 0, .top_p = 1, .min_p = 0, .temperature = 1, .seed = 1};
+  configure(settings);
+  Sampler sampler(settings);
+  const std::array logits{std::log(0.1F), std::log(0.4F), std::log(0.2F), std::log(0.3F)};
+  std::array<double, 4> counts{};
+  for (int i = 0; i < draws; ++i) ++counts.at(static_cast<size_t>(sampler.sample(logits, std::array{3, 1, 1, 2})));
+  for (size_t i = 0; i < 4; ++i) {
+    const double p = weights[i] / std::accumulate(weights.begin(), weights.end(), 0.0);
+    CHECK(std::abs(counts[i] - draws * p) <= 4 * std::sqrt(draws * p * (1 - p)));
+  }
+}
+
+}  // namespace
+
+TEST_CASE("Each sampling setting shapes the distribution as defined") {
+  check_distribution([](Sampling&) {}, {1, 4, 2, 3});
+  check_distribution([](Sampling& s) { s.temperature = 0; }, {0, 1, 0, 0});
+  check_distribution([](Sampling& s) { s.temperature = 0.5F; }, {1, 16, 4, 9});
+  check_distribution([](Sampling& s) { s.top_k = 2; }, {0, 4, 0, 3});
+  check_distribution([](Sampling& s) { s.top_p = 0.75F; }, {0, 4, 2, 3});
+  check_distribution([](Sampling& s) { s.top_p = 0; }, {0, 1, 0, 0});
+  check_distribution([](Sampling& s) { s.min_p = 0.6F; }, {0, 4, 0, 3});
+  check_distribution([](Sampling& s) { s.repeat_penalty = 2; }, {0.1, 0.16, 0.04, 0.09});
+  check_distribution([](Sampling& s) { s.frequency_penalty = std::log(4.0F); }, {1, 0.25, 0.5, 0.75});
+  check_distribution([](Sampling& s) { s.presence_penalty = std::log(4.0F), s.penalty_window = 3; }, {1, 1, 0.5, 3});
+}
+
+TEST_CASE("A seed fixes the tokens, and top-k holds on a large vocabulary") {
+  std::vector<float> logits(50'000);
+  for (size_t i = 0; i < logits.size(); ++i) logits[i] = static_cast<float>(i * 7919 % logits.size()) / 1000;
+  const auto draw = [&](uint64_t seed) {
+    Sampler sampler({.seed = seed});
+    std::vector<tfx::Token> tokens(50);
+    for (tfx::Token& token : tokens) token = sampler.sample(logits);
+    return tokens;
+  };
+  CHECK(draw(1) == draw(1));
+  CHECK(draw(1) != draw(2));
+  for (const tfx::Token token : draw(3)) CHECK(logits[static_cast<size_t>(token)] > 49.9595F);
+}
+
+TEST_CASE("A sampler refuses nonsense") {
+  using tfx::ErrorCode;
+  check_fails(ErrorCode::invalid_argument, {"temperature"}, [] { Sampler sampler({.temperature = -1}); });
+  check_fails(ErrorCode::invalid_argument, {"top-p"}, [] { Sampler sampler({.top_p = NAN}); });
+  check_fails(ErrorCode::invalid_argument, {"no token"}, [] { Sampler().sample(std::array{NAN, -HUGE_VALF}); });
+  CHECK(Sampler().sample(std::array{NAN, 0.0F, -HUGE_VALF}) == 1);
+}

@@ -1,0 +1,116 @@
+#pragma once
+
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+#include <cstring>
+#include <fstream>
+#include <sstream>
+#include <tfx/tfx.hpp>
+
+namespace test {
+
+namespace fs = std::filesystem;
+
+inline fs::path data_path(std::string_view name) { return fs::path(TFX_TEST_DATA) / name; }
+
+/// Skips the test if the third-party data is not there.
+inline fs::path shared_data(std::string_view name) {
+  fs::path path = fs::path(TFX_SHARED_DATA) / name;
+  if (!fs::exists(path)) SKIP("third-party data is missing: " << path);
+  return path;
+}
+
+inline std::string read_file(const fs::path& path) {
+  std::ifstream in(path, std::ios::binary);
+  REQUIRE(in);
+  std::ostringstream bytes;
+  bytes << in.rdbuf();
+  return bytes.str();
+}
+
+inline void write_file(const fs::path& path, std::string_view bytes) { std::ofstream(path, std::ios::binary) << bytes; }
+
+inline std::vector<tfx::Token> parse_tokens(const std::string& text) {
+  std::istringstream in(text);
+  return {std::istream_iterator<tfx::Token>(in), {}};
+}
+
+/// Its name has a space and a letter outside ASCII, as users' folders do.
+class TemporaryFolder {
+ public:
+  TemporaryFolder() {
+    std::string name = (fs::temp_directory_path() / "tfx tést XXXXXX").string();
+    REQUIRE(::mkdtemp(name.data()) != nullptr);
+    path_ = name;
+  }
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+  ~TemporaryFolder() { fs::remove_all(path_); }
+
+  const fs::path& path() const { return path_; }
+  fs::path operator/(std::string_view name) const { return path_ / name; }
+
+ private:
+  fs::path path_;
+};
+
+/// The logits of every position, fed `chunk` tokens at a time.
+inline std::vector<float> all_logits(const tfx::Model& model, std::span<const tfx::Token> tokens, size_t chunk = 512,
+                                     size_t threads = 0) {
+  tfx::Session session(model, {.threads = threads});
+  std::vector<float> logits;
+  for (size_t first = 0; first < tokens.size(); first += chunk) {
+    const size_t count = std::min(chunk, tokens.size() - first);
+    const tfx::Rows rows = session.feed(tokens.subspan(first, count), count);
+    logits.insert(logits.end(), rows.data, rows.data + rows.count * rows.width);
+  }
+  return logits;
+}
+
+/// Relative L2 distance at the worst position.
+inline double worst_error(std::span<const float> actual, std::span<const float> expected, size_t positions) {
+  REQUIRE(actual.size() == expected.size());
+  double worst = 0;
+  for (size_t width = actual.size() / positions, first = 0; first < actual.size(); first += width) {
+    double distance = 0, length = 0;
+    for (size_t i = first; i < first + width; ++i) {
+      distance += std::pow(actual[i] - expected[i], 2);
+      length += std::pow(expected[i], 2);
+    }
+    worst = std::isnan(distance) ? HUGE_VAL : std::max(worst, std::sqrt(distance / length));
+  }
+  return worst;
+}
+
+/// Tokens, and the logits that an independent implementation gave for them.
+struct Reference {
+  explicit Reference(const std::string& stem) : tokens(parse_tokens(read_file(data_path(stem + ".tokens")))) {
+    const std::string bytes = read_file(data_path(stem + ".logits"));
+    logits.resize(bytes.size() / sizeof(float));
+    std::memcpy(logits.data(), bytes.data(), bytes.size());
+  }
+
+  double error(const tfx::Model& model, size_t chunk = 512) const {
+    return worst_error(all_logits(model, tokens, chunk), logits, tokens.size());
+  }
+
+  std::vector<tfx::Token> tokens;
+  std::vector<float> logits;
+};
+
+/// `action` must throw a `tfx::Error` of this code whose message has all of `words`.
+inline void check_fails(tfx::ErrorCode code, std::initializer_list<std::string_view> words,
+                        const std::function<void()>& action) {
+  try {
+    action();
+    FAIL_CHECK("nothing was thrown; expected an error about " << *words.begin());
+  } catch (const tfx::Error& error) {
+    INFO(error.what());
+    CHECK(error.code() == code);
+    for (const std::string_view word : words) {
+      CHECK(std::string_view(error.what()).find(word) != std::string_view::npos);
+    }
+  }
+}
+
+}  // namespace test

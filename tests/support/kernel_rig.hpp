@@ -1,0 +1,76 @@
+#pragma once
+
+// What the kernel checks share. They use no test framework, so that they also cross-compile alone.
+
+#include <random>
+#include <tfx/backend/cpu/cpu_ops.hpp>
+#include <tfx/backend/weight_store.hpp>
+
+namespace test {
+
+using tfx::Rows;
+
+/// One SIMD target's operations, random operands for them, and the worst disagreement with plain scalar code so far.
+class Rig {
+ public:
+  explicit Rig(const tfx::detail::Kernels& kernels)
+      : pool_(std::make_shared<tfx::ThreadPool>(3)),
+        ops_(tfx::detail::make_cpu_ops(kernels, pool_)),
+        kernels_(&kernels) {}
+
+  tfx::Ops& ops() { return *ops_; }
+  std::mt19937& random() { return random_; }
+
+  /// Normal values, in rows that are unaligned and have gaps between them.
+  Rows rows(size_t count, size_t width, float deviation = 1) {
+    std::vector<float>& values = memory_.emplace_back(1 + count * (width + 3));
+    std::normal_distribution<float> normal(0, deviation);
+    for (float& value : values) value = normal(random_);
+    return {values.data() + 1, count, width, width + 3};
+  }
+
+  tfx::Vector vector(size_t size) { return rows(1, size)[0]; }
+
+  Rows copy(Rows from) {
+    const Rows to = rows(from.count, from.width);
+    for (size_t row = 0; row < from.count; ++row) std::ranges::copy(from[row], to[row].begin());
+    return to;
+  }
+
+  tfx::Matrix matrix(const std::vector<tfx::Tensor>& stack, bool repack = true) {
+    tfx::detail::WeightStore& store = stores_.emplace_back(*kernels_, repack);
+    const tfx::Matrix packed = store.add(stack, stack[0].format());
+    store.pack(*pool_, {});
+    return packed;
+  }
+
+  tfx::Tensor float_tensor(size_t columns, size_t count) {
+    return tfx::Tensor::from(rows(1, columns * count, 0.3F)[0], {columns, count});
+  }
+
+  void expect(double actual, double expected, double tolerance) {
+    const double share = actual == expected ? 0 : std::abs(actual - expected) / tolerance;
+    worst_ = std::isnan(share) ? HUGE_VAL : std::max(worst_, share);
+    compared_ = true;
+  }
+
+  /// The largest error as a share of its tolerance; infinite if nothing was compared.
+  double worst() const { return compared_ ? worst_ : HUGE_VAL; }
+
+ private:
+  std::shared_ptr<tfx::ThreadPool> pool_;
+  std::unique_ptr<tfx::Ops> ops_;
+  const tfx::detail::Kernels* kernels_;
+  std::mt19937 random_{1};  // NOLINT(bugprone-random-generator-seed)
+  std::deque<std::vector<float>> memory_;
+  std::deque<tfx::detail::WeightStore> stores_;
+  double worst_ = 0;
+  bool compared_ = false;
+};
+
+inline double dot(std::span<const float> a, std::span<const float> b) {
+  return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
+}
+inline double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
+
+}  // namespace test
