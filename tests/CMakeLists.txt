@@ -11,6 +11,7 @@ target_compile_definitions(tfx-tests PRIVATE
 target_compile_options(tfx-tests PRIVATE -O1)  # Their time goes into the library, so they may as well compile quickly.
 tfx_add_warnings(tfx-tests)
 
+FetchContent_GetProperties(catch2)
 list(APPEND CMAKE_MODULE_PATH ${Catch2_DIR} ${catch2_SOURCE_DIR}/extras)
 include(Catch)
 catch_discover_tests(tfx-tests PROPERTIES SKIP_RETURN_CODE 4)
