@@ -114,7 +114,9 @@ if(tfx_missing AND NOT TFX_FETCH_DEPENDENCIES)
 endif()
 foreach(name IN LISTS tfx_missing)
   block(SCOPE_FOR VARIABLES)
-    set(CMAKE_POLICY_DEFAULT_CMP0077 NEW)  # Options yield to the variables set here.
+    # Options and cache entries yield to the variables set here.
+    set(CMAKE_POLICY_DEFAULT_CMP0077 NEW)
+    set(CMAKE_POLICY_DEFAULT_CMP0126 NEW)
     set(CMAKE_POSITION_INDEPENDENT_CODE ON)
     foreach(option IN LISTS tfx_${name}_off)
       set(${option} OFF)

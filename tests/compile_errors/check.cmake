@@ -3,7 +3,8 @@ list(TRANSFORM INCLUDES PREPEND -I)
 execute_process(
   COMMAND ${COMPILER} -std=c++20 -fsyntax-only -DTFX_COMPILED -DCASE=${CASE} ${INCLUDES} ${CMAKE_CURRENT_LIST_DIR}/wrong.cpp
   ERROR_VARIABLE output)
-string(REGEX MATCHALL " error: " errors "${output}")
+string(REGEX MATCHALL " error: [^\n]*" errors "${output}")
+list(REMOVE_DUPLICATES errors)  # GCC prints it twice.
 list(LENGTH errors count)
 string(REGEX MATCH " error: [^\n]*" sentence "${output}")
 string(FIND "${output}" " error: " offset)
