@@ -92,6 +92,7 @@ struct Chunk {
  private:
   /// Tiles come in even sizes, which halves their number. One that is a token short does its last token twice.
   template <size_t tokens>
+  // NOLINTNEXTLINE(readability-non-const-parameter): `out` is written through `results`
   HWY_NOINLINE ChunkAhead tile(const std::byte* const* inputs, size_t count, float* out, size_t stride,
                                ChunkAhead ahead) const {
     const typename Tile::Input* rows[tokens];
