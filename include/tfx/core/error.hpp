@@ -25,8 +25,9 @@ enum class ErrorCode : uint8_t {
 /// Every failure of the library. The message names the file, key or tensor at fault.
 class Error : public std::runtime_error {
  public:
+  // Inlined at each of its hundreds of call sites, the formatting would only slow the build.
   template <class... Args>
-  Error(ErrorCode code, fmt::format_string<Args...> message, Args&&... args)
+  [[gnu::cold, gnu::noinline]] Error(ErrorCode code, fmt::format_string<Args...> message, Args&&... args)
       : std::runtime_error(fmt::format(message, std::forward<Args>(args)...)), code_(code) {}
 
   ErrorCode code() const noexcept { return code_; }

@@ -13,6 +13,10 @@
     (__ARM_FEATURE_SVE_BITS == 256 || (__ARM_FEATURE_SVE_BITS == 128 && defined(__ARM_FEATURE_SVE2)))
 #undef HWY_COMPILE_ONLY_STATIC
 #define HWY_COMPILE_ONLY_STATIC 1
+#elif !defined(HWY_DISABLED_TARGETS) && !defined(TFX_COMPILED)
+// Header-only builds pay in every file, so they leave AVX-512 without VNNI to the AVX2 kernels.
+#define HWY_DISABLED_TARGETS \
+  (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3 | HWY_AVX3_ZEN4 | HWY_AVX3_SPR | HWY_AVX10_2 | HWY_ALL_SVE)
 #elif !defined(HWY_DISABLED_TARGETS)
 #define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_ZEN4 | HWY_AVX3_SPR | HWY_AVX10_2 | HWY_ALL_SVE)
 #endif

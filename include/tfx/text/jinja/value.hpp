@@ -54,13 +54,21 @@ struct Function {
 class Value {
  public:
   Value() = default;
+  // Out of line, because the interpreter makes and drops values everywhere, and each use would inline a whole variant.
+  [[gnu::noinline]] Value(const Value&) = default;
+  [[gnu::noinline]] Value(Value&&) = default;
+  [[gnu::noinline]] Value& operator=(const Value&) = default;
+  [[gnu::noinline]] Value& operator=(Value&&) = default;
+  [[gnu::noinline]] ~Value() = default;
+
   template <class T>
     requires std::same_as<T, Undefined> || std::same_as<T, Null> || std::same_as<T, bool> || std::same_as<T, int64_t> ||
              std::same_as<T, double> || std::same_as<T, Namespace> || std::same_as<T, Function>
   Value(T plain) : data_(plain) {}
   Value(size_t count) : data_(static_cast<int64_t>(count)) {}
-  Value(std::string_view text) : Value(std::string(text)) {}
-  Value(std::string text) : bytes_(text.size()), data_(std::make_shared<const std::string>(std::move(text))) {
+  [[gnu::noinline]] Value(std::string_view text) : Value(std::string(text)) {}
+  [[gnu::noinline]] Value(std::string text)
+      : bytes_(text.size()), data_(std::make_shared<const std::string>(std::move(text))) {
     check_size(bytes_);
   }
 
