@@ -123,8 +123,19 @@ def race(
     return {e.name: {phase: samples[e.name, phase, best_flags(e, phase)] for phase in PHASES} for e in engines}
 
 
-def ceiling_rates(model: Path, case: Case, ceilings: dict[str, Any]) -> Rates:
-    """What the machine's two ceilings allow, from the weights and the cache that a token has to read."""
+def generate(case: Case, folder: Path) -> Path:
+    """The model's file, which is made if it is missing."""
+    model = folder / f"{case.shape}-{case.mix}.gguf"
+    if not model.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        generator, partial = Path(__file__).with_name("make_bench_model.py"), model.with_suffix(".partial")
+        subprocess.run([sys.executable, generator, case.shape, case.mix, partial], check=True)
+        partial.rename(model)
+    return model
+
+
+def bytes_and_products(model: Path, case: Case) -> tuple[float, float]:
+    """What a token has to read of the weights and the cache, and its multiply-adds."""
     import gguf
 
     reader = gguf.GGUFReader(model)
@@ -139,6 +150,12 @@ def ceiling_rates(model: Path, case: Case, ceilings: dict[str, Any]) -> Rates:
         cached = case.depth * keys["block_count"] * 2 * keys["attention.key_length"]
         read += cached * keys["attention.head_count_kv"] * 2
         products += cached * keys["attention.head_count"] * 57 / 16  # Float products against 4-bit ones, on AVX2.
+    return read, products
+
+
+def ceiling_rates(model: Path, case: Case, ceilings: dict[str, Any]) -> Rates:
+    """What the machine's two ceilings allow."""
+    read, products = bytes_and_products(model, case)
     return {"prefill": ceilings["int8_gmac_s"] * 1e9 / products, "decode": ceilings["read_gb_s"] * 1e9 / read}
 
 
@@ -161,14 +178,9 @@ def main() -> None:
     parser.add_argument("--chart", type=Path, help="an SVG file to write")
     args = parser.parse_args()
 
-    engines = [Engine("tfx", (args.tfx, "bench")), Engine("llama.cpp", (args.llama,))]
+    engines = [Engine("tfx", (args.tfx, "bench", "--device", "cpu")), Engine("llama.cpp", (args.llama,))]
     engines += [Engine("ik_llama.cpp", (args.ik,))] if args.ik else []
-    models = {case: args.models / f"{case.shape}-{case.mix}.gguf" for case in CASES if re.search(args.only, str(case))}
-    args.models.mkdir(parents=True, exist_ok=True)
-    for case, model in models.items():
-        if not model.exists():
-            generator = Path(__file__).with_name("make_bench_model.py")
-            subprocess.run([sys.executable, generator, case.shape, case.mix, model], check=True)
+    models = {case: generate(case, args.models) for case in CASES if re.search(args.only, str(case))}
 
     peers = [engine.name for engine in engines[1:]]
     columns = ["Model", "Test", "tfx", "Of ceiling", *(name for peer in peers for name in (peer, "Ratio"))]

@@ -6,9 +6,11 @@ endfunction()
 
 # The commands, as a library, so that a program with families of its own can offer them too.
 add_library(tfx_cli STATIC
-  cli/arguments.cpp cli/bench.cpp cli/files.cpp cli/generate.cpp cli/http.cpp cli/hub.cpp cli/inspect.cpp cli/perplexity.cpp)
+  cli/arguments.cpp cli/bench.cpp cli/devices.cpp cli/files.cpp cli/generate.cpp cli/http.cpp cli/hub.cpp
+  cli/inspect.cpp cli/perplexity.cpp)
 target_include_directories(tfx_cli PUBLIC .)
 target_link_libraries(tfx_cli PUBLIC tfx::compiled PRIVATE CLI11::CLI11 CURL::libcurl nlohmann_json::nlohmann_json)
+target_link_libraries(tfx_cli PRIVATE $<TARGET_NAME_IF_EXISTS:tfx::cuda>)
 tfx_add_warnings(tfx_cli)
 
 tfx_add_example(tfx_command cli/main.cpp)
@@ -24,6 +26,11 @@ target_link_libraries(tfx-custom-mixer PRIVATE tfx::compiled)
 if(TFX_BUILD_BENCHMARKS)
   tfx_add_example(tfx-custom-benchmark custom/benchmark.cpp)
   target_link_libraries(tfx-custom-benchmark PRIVATE tfx::compiled benchmark::benchmark)
+endif()
+
+if(TFX_CUDA)
+  tfx_add_example(tfx-gpu gpu/main.cpp)
+  target_link_libraries(tfx-gpu PRIVATE tfx::cuda)
 endif()
 
 tfx_add_example(tfx-minimal minimal/main.cpp minimal/answer.cpp)

@@ -1,20 +1,27 @@
 set(TFX_SHARED_DATA ${PROJECT_SOURCE_DIR}/../shared/reference CACHE PATH
     "Third-party vocabularies and templates. The tests that need them are skipped if they are not there.")
 
-add_executable(tfx-tests EXCLUDE_FROM_ALL
-  composition_test.cpp format_test.cpp gguf_test.cpp hugging_face_test.cpp kernel_test.cpp layout_test.cpp
-  reference_test.cpp runtime_test.cpp sampler_test.cpp template_test.cpp thread_test.cpp tokenizer_test.cpp)
-target_include_directories(tfx-tests PRIVATE . ${PROJECT_SOURCE_DIR}/examples)
-target_link_libraries(tfx-tests PRIVATE tfx::compiled tfx::tfx Catch2::Catch2WithMain)
-target_compile_definitions(tfx-tests PRIVATE
-  TFX_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data" TFX_SHARED_DATA="${TFX_SHARED_DATA}")
-target_compile_options(tfx-tests PRIVATE -O1)  # Their time goes into the library, so they may as well compile quickly.
-tfx_add_warnings(tfx-tests)
-
 FetchContent_GetProperties(catch2)
 list(APPEND CMAKE_MODULE_PATH ${Catch2_DIR} ${catch2_SOURCE_DIR}/extras)
 include(Catch)
-catch_discover_tests(tfx-tests PROPERTIES SKIP_RETURN_CODE 4)
+
+function(tfx_add_tests name)
+  add_executable(${name} EXCLUDE_FROM_ALL support/allocations.cpp ${ARGN})
+  target_include_directories(${name} PRIVATE . ${PROJECT_SOURCE_DIR}/examples)
+  target_link_libraries(${name} PRIVATE tfx::compiled tfx::tfx Catch2::Catch2WithMain)
+  target_compile_definitions(${name} PRIVATE
+    TFX_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data" TFX_SHARED_DATA="${TFX_SHARED_DATA}")
+  target_compile_options(${name} PRIVATE -O1)  # Their time goes into the library, so they may as well compile quickly.
+  tfx_add_warnings(${name})
+  catch_discover_tests(${name} PROPERTIES SKIP_RETURN_CODE 4 LABELS ${name})
+endfunction()
+
+tfx_add_tests(tfx-tests
+  composition_test.cpp format_test.cpp gguf_test.cpp hugging_face_test.cpp kernel_test.cpp layout_test.cpp
+  reference_test.cpp runtime_test.cpp sampler_test.cpp session_file_test.cpp template_test.cpp
+  thread_test.cpp tokenizer_test.cpp)
+tfx_add_tests(tfx-device-tests device_test.cpp placement_test.cpp)
+target_link_libraries(tfx-device-tests PRIVATE $<TARGET_NAME_IF_EXISTS:tfx::cuda>)
 
 # Each wrong composition must fail with its own sentence.
 file(STRINGS compile_errors/wrong.cpp cases REGEX "^#(el)?if CASE == ")
@@ -28,7 +35,7 @@ endforeach()
 
 find_package(Python3 3.9 COMPONENTS Interpreter)
 if(Python3_FOUND AND TFX_BUILD_EXAMPLES)
-  foreach(name cli hub docs)
+  foreach(name cli device_cli hub docs)
     add_test(NAME ${name}_test COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/${name}_test.py)
     set_tests_properties(${name}_test PROPERTIES ENVIRONMENT TFX_BIN=$<TARGET_FILE_DIR:tfx_command>)
   endforeach()

@@ -2,51 +2,16 @@
 
 import json
 import math
-import os
 import struct
-import subprocess
-import tempfile
 import unittest
-from pathlib import Path
 
-BIN = Path(os.environ["TFX_BIN"])
-DATA = Path(__file__).parent / "data"
-QWEN = DATA / "models/qwen3.gguf"
+from commands import BIN, DATA, QWEN, CommandTest, rows
 
 
-def tfx(*arguments, program="tfx", **options):
-    return subprocess.run([BIN / program, *map(str, arguments)], capture_output=True, text=True, timeout=120, **options)
-
-
-def rows(path, width=304):
-    return list(struct.iter_unpack(f"<{width}f", path.read_bytes()))
-
-
-class CommandLine(unittest.TestCase):
-    def setUp(self):
-        folder = tempfile.TemporaryDirectory(prefix="tfx tést ")
-        self.addCleanup(folder.cleanup)
-        self.folder = Path(folder.name)
-
-    def output(self, *arguments, **options):
-        result = tfx(*arguments, **options)
-        self.assertEqual(result.returncode, 0, result.stderr)
-        return result.stdout
-
-    def check_fails(self, status, words, *arguments):
-        result = tfx(*arguments)
-        self.assertEqual((result.returncode, result.stdout), (status, ""), result.stderr)
-        self.assertIn(words, result.stderr)
-
+class CommandLine(CommandTest):
     def test_logits_match_the_reference(self):
-        for program, name in (("tfx", "qwen3"), ("tfx-gpt2", "gpt2")):
-            stem, out = DATA / "models" / name, self.folder / "out"
-            self.output(
-                "logits", "-m", f"{stem}.gguf", "--tokens", f"{stem}.tokens", "-o", out, "-b", 7, program=program
-            )
-            self.assertEqual(len(rows(out)), 40)
-            for actual, expected in zip(rows(out), rows(stem.with_suffix(".logits")), strict=True):
-                self.assertLess(math.dist(actual, expected) / math.hypot(*expected), 1e-2)
+        self.check_logits("qwen3", "-b", 7)
+        self.check_logits("gpt2", "-b", 7, program="tfx-gpt2")
 
     def test_a_failure_keeps_the_old_output(self):
         tokens, out = self.folder / "tokens", self.folder / "out"

@@ -179,7 +179,7 @@ TEST_CASE("Gemma 2 with 46 layers scales queries by width / heads") {
     checkpoint.metadata.set("general.architecture", "gemma2");
     checkpoint.metadata.set("gemma2.block_count", layers);
     checkpoint.metadata.set("gemma2.embedding_length", 4608);
-    tfx::detail::LoadContext context{&checkpoint, nullptr};
+    tfx::detail::LoadContext context{&checkpoint};
     tfx::AttentionShape shape{.heads = 32, .key_size = 128};
     tfx::Gemma2Attention::configure(tfx::Loader(context, 0), shape);
     return shape.scale;

@@ -1,6 +1,6 @@
-#include <atomic>
 #include <thread>
 
+#include "support/allocations.hpp"
 #include "support/gguf_writer.hpp"
 
 using namespace test;
@@ -10,8 +10,6 @@ using enum tfx::ErrorCode;
 
 namespace {
 
-std::atomic<size_t> allocations = 0;
-
 tfx::Model model_named(const std::string& name, size_t context = 0) {
   return tfx::load(data_path("models/" + name + ".gguf"), {.context = context});
 }
@@ -20,25 +18,15 @@ std::vector<float> copy_of(std::span<const float> logits) { return {logits.begin
 
 }  // namespace
 
-// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
-[[gnu::noinline]] void* operator new(size_t size) {
-  ++allocations;
-  if (void* memory = std::malloc(size)) return memory;
-  throw std::bad_alloc();
-}
-[[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
-[[gnu::noinline]] void operator delete(void* memory, size_t /*size*/) noexcept { std::free(memory); }
-// NOLINTEND(readability-inconsistent-declaration-parameter-name)
-
 TEST_CASE("Steady decoding allocates nothing") {
   const tfx::Model model = model_named(GENERATE("llama", "gemma2", "deepseek3", "qwen3next", "lfm2moe"));
   Session session(model);
   tfx::Sampler sampler({.repeat_penalty = 1.1F, .seed = 1});
   tfx::TextStream stream(model.tokenizer());
   Token token = sampler.sample(session.feed(std::array{5, 6, 7}), session.tokens());
-  const size_t before = allocations;
+  const size_t before = allocations();
   for (int i = 0; i < 300; ++i) stream.push(token = sampler.sample(session.feed(token), session.tokens()));
-  CHECK(allocations == before);
+  CHECK(allocations() == before);
 }
 
 TEST_CASE("Bad tokens and long prompts are refused, and the session goes on") {

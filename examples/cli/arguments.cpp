@@ -4,6 +4,7 @@
 
 #include "cli/commands.hpp"
 #include "cli/files.hpp"
+#include "cli/placement_flags.hpp"
 
 namespace cli {
 namespace {
@@ -32,7 +33,9 @@ CLI::App& add_model_command(CLI::App& app, const char* name, const char* descrip
       ->check(at_least(0));
   command.add_option("-t,--threads", model.options.threads, "0 is as many as this process may use")
       ->check(CLI::Range(size_t{0}, tfx::ThreadPool::max_threads));
-  command.add_option("-b,--batch-size", model.batch, "Tokens in a step")->check(at_least(1))->capture_default_str();
+  command
+      .add_option("-b,--batch-size", model.options.placement.batch, "Tokens in a step; the default suits the placement")
+      ->check(at_least(1));
   command
       .add_option_function<std::string>(
           "--cache-type,--cache-type-k,--cache-type-v",
@@ -43,6 +46,7 @@ CLI::App& add_model_command(CLI::App& app, const char* name, const char* descrip
       ->check(CLI::IsMember(tfx::simd_targets()));
   command.add_flag_callback(
       "--no-repack", [&] { model.options.repack = false; }, "Run from the mapped file: slow, but it needs no memory");
+  add_placement(command, model);
   return command;
 }
 
@@ -119,6 +123,25 @@ void add_perplexity(CLI::App& command, PerplexityArguments& arguments) {
   command.get_option("-c")->description("Tokens in a chunk; 0 is 512");
 }
 
+/// CLI11 would read llama.cpp's `-ngl` as `-n gl`, so such flags get their long names first. The result is reversed, as
+/// `App::parse` takes it.
+std::vector<std::string> spell_out(CLI::App& app, std::span<char*> given) {
+  const std::map<std::string_view, const char*> long_names{{"-ngl", "--n-gpu-layers"},  {"-ot", "--override-tensor"},
+                                                           {"-cmoe", "--cpu-moe"},      {"-dev", "--device"},
+                                                           {"-sys", "--system-prompt"}, {"-md", "--model-draft"},
+                                                           {"-ctk", "--cache-type-k"},  {"-ctv", "--cache-type-v"}};
+  std::vector<std::string> words;
+  const auto is_value = [&] {
+    return !words.empty() && std::ranges::any_of(app.get_subcommands({}), [&](const CLI::App* command) {
+      const CLI::Option* option = command->get_option_no_throw(words.back());
+      return option != nullptr && option->get_items_expected_min() > 0;
+    });
+  };
+  for (const char* word : given)
+    words.emplace_back(long_names.contains(word) && !is_value() ? long_names.at(word) : word);
+  return {words.rbegin(), words.rend()};
+}
+
 int parse_and_run(int argc, char** argv, const Families& families) {
   CLI::App app("Runs language models.");
   app.require_subcommand(1);
@@ -167,7 +190,8 @@ int parse_and_run(int argc, char** argv, const Families& families) {
   });
 
   try {
-    app.parse(argc, argv);
+    app.name(std::filesystem::path(argv[0]).filename());
+    app.parse(spell_out(app, {argv + 1, argv + argc}));
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
   }

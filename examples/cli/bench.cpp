@@ -36,8 +36,8 @@ struct Result {
 
 class Bench {
  public:
-  Bench(const tfx::Model& model, std::shared_ptr<tfx::ThreadPool> pool, size_t batch)
-      : engine_(model, std::move(pool)), batch_(batch) {}
+  Bench(const tfx::Model& model, std::shared_ptr<tfx::ThreadPool> pool)
+      : engine_(model, std::move(pool)), batch_(model.info().plan.batch) {}
 
   void set_depth(size_t depth) {
     if (!sequences_.empty() && sequences_[0].size() == depth) return;
@@ -129,11 +129,17 @@ void print_profile(const Result& result) {
 
 nlohmann::ordered_json to_json(const Result& result, const ModelArguments& model, const tfx::ModelInfo& info,
                                size_t threads) {
-  nlohmann::ordered_json row{{"model_filename", model.name},   {"simd", info.simd},
-                             {"n_threads", threads},           {"n_batch", model.batch},
-                             {"n_prompt", result.test.prompt}, {"n_gen", result.test.generated},
-                             {"n_depth", result.test.depth},   {"n_parallel", result.test.sequences},
-                             {"avg_ts", result.mean()},        {"stddev_ts", result.deviation()},
+  nlohmann::ordered_json row{{"model_filename", model.name},
+                             {"simd", info.simd},
+                             {"n_threads", threads},
+                             {"n_batch", info.plan.batch},
+                             {"gpu_info", info.plan.device},
+                             {"n_prompt", result.test.prompt},
+                             {"n_gen", result.test.generated},
+                             {"n_depth", result.test.depth},
+                             {"n_parallel", result.test.sequences},
+                             {"avg_ts", result.mean()},
+                             {"stddev_ts", result.deviation()},
                              {"samples_ts", result.rates}};
   for (const auto& [policy, time] : result.profile.times) row["profile"][policy] = time.count() / result.seconds;
   return row;
@@ -152,12 +158,18 @@ void bench(const ModelArguments& model_arguments, const BenchArguments& argument
     if (!json) {
       fmt::print("Ceilings on {} threads: {:.1f} GB/s read, {:.0f} int8 GMAC/s\n", pool->size(), bandwidth, products);
     }
+    if (const tfx::Device gpu = with_device(model_arguments.options.placement, model_arguments.device).device;
+        !gpu.is_cpu()) {
+      const double gpu_bandwidth = tfx::measure_bandwidth(gpu) / 1e9;
+      rows.back().update({{"gpu_info", gpu.name()}, {"gpu_read_gb_s", gpu_bandwidth}});
+      if (!json) fmt::print("Ceiling on {}: {:.0f} GB/s read\n", gpu.name(), gpu_bandwidth);
+    }
   }
 
   std::vector<Result> results;
   if (!model_arguments.name.empty()) {
     const tfx::Model model = model_arguments.load();
-    Bench bench(model, pool, model_arguments.batch);
+    Bench bench(model, pool);
     if (!json) fmt::print("| {:<20} | threads | {:>18} |\n|{:-<22}|--------:|{:->20}|\n", "test", "tokens/s", "", ":");
     for (const Test& test : list_tests(arguments)) {
       const Result& result = results.emplace_back(bench.measure(test, arguments.repetitions, arguments.profile));

@@ -3,6 +3,7 @@
 // Each command's arguments, and the function that carries it out. Results go to stdout and all else to stderr.
 
 #include "cli/cli.hpp"
+#include "cli/devices.hpp"
 #include "cli/hub.hpp"
 
 namespace cli {
@@ -11,10 +12,28 @@ struct ModelArguments {
   Families families;
   std::string name{};
   tfx::LoadOptions options{};
-  size_t batch = tfx::SessionOptions{}.batch;
+  std::string device{};
 
-  tfx::Model load() const { return families.load(locate(name), options); }
-  tfx::SessionOptions session() const { return {.threads = options.threads, .batch = batch}; }
+  tfx::Model load() const {
+    const tfx::LoadOptions placed = with_device();
+    tfx::Model model = families.load(locate(name), placed);
+    report_placement(placed.placement, model.info().plan);
+    return model;
+  }
+  tfx::ModelInfo inspect() const {
+    const tfx::LoadOptions placed = with_device();
+    tfx::ModelInfo info = families.inspect(locate(name), placed);
+    report_placement(placed.placement, info.plan);
+    return info;
+  }
+  tfx::SessionOptions session() const { return {.threads = options.threads}; }
+
+ private:
+  tfx::LoadOptions with_device() const {
+    tfx::LoadOptions placed = options;
+    placed.placement = cli::with_device(options.placement, device);
+    return placed;
+  }
 };
 
 struct GenerateArguments {

@@ -1,7 +1,5 @@
 #include "cli/files.hpp"
 
-#include <unistd.h>
-
 #include <array>
 #include <cerrno>
 #include <system_error>
@@ -45,40 +43,25 @@ void emit(std::string_view text) {
   }
 }
 
-AtomicFile::AtomicFile(const std::filesystem::path& path) : path_(path) {
-  namespace fs = std::filesystem;
-  if (fs::exists(path) && !fs::is_regular_file(path)) {
-    file_ = open_file(path, "wb");
-    return;
-  }
-  path_ = fs::weakly_canonical(path);  // A link stays a link.
-  temporary_ = fmt::format("{}.{}.tmp", path_.string(), ::getpid());
-  file_.reset(std::fopen(temporary_.c_str(), "wb"));
-  if (!file_) fail_on(path, "write");
-}
-
-AtomicFile::~AtomicFile() {
-  std::error_code ignored;
-  if (!temporary_.empty()) std::filesystem::remove(temporary_, ignored);
-}
-
-void AtomicFile::write_bytes(std::span<const std::byte> bytes) {
-  if (std::fwrite(bytes.data(), 1, bytes.size(), file_.get()) != bytes.size()) fail_on(path_, "write");
-}
-
-void AtomicFile::commit() {
-  if (std::fflush(file_.get()) != 0) fail_on(path_, "write");
-  if (temporary_.empty()) return;
-  if (::fsync(::fileno(file_.get())) != 0 || std::rename(temporary_.c_str(), path_.c_str()) != 0) {
-    fail_on(path_, "write");
-  }
-}
-
 std::string format_bytes(size_t bytes) {
   const auto size = static_cast<double>(bytes);
   return size >= 1e9   ? fmt::format("{:.2f} GB", size / 1e9)
          : size >= 1e6 ? fmt::format("{:.1f} MB", size / 1e6)
                        : fmt::format("{:.1f} kB", size / 1e3);
 }
+
+std::string format_ranges(const std::set<size_t>& numbers) {
+  std::string text;
+  for (const size_t number : numbers) {
+    if (!numbers.contains(number - 1)) {
+      text += fmt::format("{}{}", text.empty() ? "" : ", ", number);
+    } else if (!numbers.contains(number + 1)) {
+      text += fmt::format("-{}", number);
+    }
+  }
+  return text;
+}
+
+void print_field(std::string_view label, std::string_view value) { fmt::print("{:<14}{}\n", label, value); }
 
 }  // namespace cli

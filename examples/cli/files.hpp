@@ -4,7 +4,7 @@
 #include <cstdio>
 #include <filesystem>
 #include <memory>
-#include <span>
+#include <set>
 #include <string>
 
 namespace cli {
@@ -24,27 +24,6 @@ std::string read_text(const std::filesystem::path& path);
 /// Writes to stdout at once.
 void emit(std::string_view text);
 
-/// A file that replaces the old one only when it is complete. Devices and pipes are written directly.
-class AtomicFile {
- public:
-  explicit AtomicFile(const std::filesystem::path& path);
-  AtomicFile(const AtomicFile&) = delete;
-  AtomicFile& operator=(const AtomicFile&) = delete;
-  ~AtomicFile();
-
-  template <class Range>
-  void write(const Range& values) {
-    write_bytes(std::as_bytes(std::span(values)));
-  }
-  void commit();
-
- private:
-  void write_bytes(std::span<const std::byte> bytes);
-
-  std::filesystem::path path_, temporary_;
-  File file_{nullptr, std::fclose};
-};
-
 class Stopwatch {
  public:
   double seconds() const { return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count(); }
@@ -55,5 +34,9 @@ class Stopwatch {
 
 /// "1.5 GB"
 std::string format_bytes(size_t bytes);
+/// "0-2, 5"
+std::string format_ranges(const std::set<size_t>& numbers);
+/// One line of `info`.
+void print_field(std::string_view label, std::string_view value);
 
 }  // namespace cli

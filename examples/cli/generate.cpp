@@ -47,14 +47,19 @@ void stream(const Start& start) {
   }
 }
 
+tfx::ChatOptions with_template(const GenerateArguments& arguments) {
+  tfx::ChatOptions chat = arguments.chat;
+  if (!arguments.template_file.empty()) chat.chat_template = read_text(arguments.template_file);
+  return chat;
+}
+
 /// What both commands start from.
 struct Setup {
   Setup(const ModelArguments& model_arguments, const GenerateArguments& arguments)
-      : chat(arguments.chat), generate(arguments.options), model(model_arguments.load()) {
+      : chat(with_template(arguments)), generate(arguments.options), model(model_arguments.load()) {
     // Taking turns on one pool, a draft model's threads do not spin while the other model's work.
     chat.session = model_arguments.session();
     chat.session.pool = std::make_shared<tfx::ThreadPool>(chat.session.threads);
-    if (!arguments.template_file.empty()) chat.chat_template = read_text(arguments.template_file);
     if (arguments.lookup) generate.drafter = tfx::PromptLookup{};
     if (arguments.draft_model.empty()) return;
     ModelArguments draft = model_arguments;

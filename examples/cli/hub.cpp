@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <nlohmann/json.hpp>
+#include <tfx/io/atomic_file.hpp>
 #include <thread>
 
 #include "cli/files.hpp"
@@ -86,7 +87,7 @@ class Repository {
         if (!has_size(folder_ / file.path, file.size)) download(file);
         sizes[file.path] = file.size;
       }
-      AtomicFile out(manifest);
+      tfx::AtomicFile out(manifest);
       out.write(sizes.dump());
       out.commit();
     }

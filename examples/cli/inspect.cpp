@@ -11,16 +11,12 @@
 namespace cli {
 namespace {
 
-/// "0-2, 5": the layers that have this composition.
-std::string layer_ranges(const std::vector<std::string>& layers, const std::string& composition) {
-  std::vector<std::string> ranges;
+std::set<size_t> layers_like(const std::vector<std::string>& layers, const std::string& composition) {
+  std::set<size_t> found;
   for (size_t i = 0; i < layers.size(); ++i) {
-    if (layers[i] != composition) continue;
-    const size_t first = i;
-    while (i + 1 < layers.size() && layers[i + 1] == composition) ++i;
-    ranges.push_back(first == i ? std::to_string(i) : fmt::format("{}-{}", first, i));
+    if (layers[i] == composition) found.insert(i);
   }
-  return fmt::to_string(fmt::join(ranges, ", "));
+  return found;
 }
 
 std::vector<tfx::Token> read_token_ids(const std::string& path) {
@@ -40,28 +36,30 @@ std::vector<tfx::Token> read_token_ids(const std::string& path) {
 }  // namespace
 
 void info(const ModelArguments& model) {
-  const tfx::ModelInfo info = model.families.inspect(locate(model.name), model.options);
-  const auto line = [](std::string_view label, const auto& value) { fmt::print("{:<14}{}\n", label, value); };
-  if (!info.name.empty()) line("name", info.name);
-  line("architecture", info.architecture);
-  line("sizes", fmt::format("{} layers, width {}, vocabulary {}, context {}", info.layers.size(), info.width,
-                            info.vocabulary, info.context));
-  line("input", info.input);
+  const tfx::ModelInfo info = model.inspect();
+  if (!info.name.empty()) print_field("name", info.name);
+  print_field("architecture", info.architecture);
+  print_field("sizes", fmt::format("{} layers, width {}, vocabulary {}, context {}", info.layers.size(), info.width,
+                                   info.vocabulary, info.context));
+  print_field("input", info.input);
   for (auto layer = info.layers.begin(); layer != info.layers.end(); ++layer) {
     if (std::find(info.layers.begin(), layer, *layer) == layer) {
-      line("layers", fmt::format("{}: {}", layer_ranges(info.layers, *layer), *layer));
+      print_field("layers", fmt::format("{}: {}", format_ranges(layers_like(info.layers, *layer)), *layer));
     }
   }
-  line("output", info.output);
+  print_field("output", info.output);
   for (const auto& [format, tally] : info.formats) {
-    line(format, fmt::format("{} tensors, {} weights, {}", tally.tensors, tally.weights, format_bytes(tally.bytes)));
+    print_field(format,
+                fmt::format("{} tensors, {} weights, {}", tally.tensors, tally.weights, format_bytes(tally.bytes)));
   }
-  line("memory", fmt::format("{} of weights, and up to {} for a sequence that fills the context",
-                             format_bytes(info.weight_bytes), format_bytes(info.state_bytes)));
-  line("SIMD target", info.simd);
-  line("placement", fmt::format("CPU, {} threads, weights {}",
-                                model.options.threads != 0 ? model.options.threads : tfx::default_thread_count(),
-                                info.repacked ? "repacked in memory" : "read from the mapped file"));
+  print_field("memory", fmt::format("{} of weights, and up to {} for a sequence that fills the context",
+                                    format_bytes(info.weight_bytes), format_bytes(info.state_bytes)));
+  print_field("SIMD target", info.simd);
+  print_field("placement",
+              fmt::format("{}CPU, {} threads, weights {}", info.plan.device.empty() ? "" : info.plan.device + "; ",
+                          model.options.threads != 0 ? model.options.threads : tfx::default_thread_count(),
+                          info.repacked ? "repacked in memory" : "read from the mapped file"));
+  print_plan(info.plan);
 }
 
 void tokenize(const ModelArguments& model, const std::string& text) {
@@ -77,9 +75,10 @@ void logits(const ModelArguments& model_arguments, const std::string& tokens_fil
                      model.info().context);
   }
   tfx::Session session(model, model_arguments.session());
-  AtomicFile output(output_file);
-  for (size_t first = 0; first < tokens.size(); first += model_arguments.batch) {
-    const size_t count = std::min(model_arguments.batch, tokens.size() - first);
+  tfx::AtomicFile output(output_file);
+  const size_t batch = model.info().plan.batch;
+  for (size_t first = 0; first < tokens.size(); first += batch) {
+    const size_t count = std::min(batch, tokens.size() - first);
     const tfx::Rows rows = session.feed(std::span(tokens).subspan(first, count), count);
     for (size_t row = 0; row < count; ++row) output.write(rows[row]);
   }

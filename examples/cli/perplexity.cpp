@@ -25,7 +25,7 @@ void log_softmax(std::span<float> logits) {
   for (float& logit : logits) logit -= peak + static_cast<float>(std::log(total));
 }
 
-void save(std::span<const float> log_probabilities, AtomicFile& file) {
+void save(std::span<const float> log_probabilities, tfx::AtomicFile& file) {
   const auto [least, best] = std::ranges::minmax(log_probabilities);
   const float lowest = std::max(least, best - saved_range), step = (best - lowest) / 65535;
   std::vector<uint16_t> codes(log_probabilities.size() + log_probabilities.size() % 2);
@@ -128,7 +128,7 @@ void perplexity(const ModelArguments& model_arguments, const PerplexityArguments
   }
   const size_t chunks = std::min(arguments.chunks, corpus.tokens.size() / size);
 
-  std::optional<AtomicFile> saved;
+  std::optional<tfx::AtomicFile> saved;
   if (!arguments.compare && !arguments.base_file.empty()) {
     saved.emplace(arguments.base_file).write(magic);
     for (const size_t number : {size, vocabulary, chunks}) saved->write(std::array{static_cast<uint32_t>(number)});

@@ -13,6 +13,7 @@ class MovingAverage {
         output_(loader.linear("average_output", loader.width(), loader.width())) {}
 
   State make_state() const { return State(memory_.size()); }
+  void archive(State& averages, tfx::Archive& archive) const { archive(averages); }
   size_t state_bytes(size_t /*tokens*/) const { return memory_.size_bytes(); }
 
   void forward(tfx::Step& step, tfx::Rows in, tfx::Rows out, tfx::States<State> states) const {

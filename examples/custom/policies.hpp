@@ -88,6 +88,10 @@ class Bilinear {
   tfx::Linear gate_, up_, down_;
 };
 
+/// It only calls operations, so a GPU can run it without a pause.
+template <>
+inline constexpr bool tfx::portable<Bilinear> = true;
+
 /// x = norm(x + mixer(x)); x = norm(x + ffn(x))
 struct PostNorm {
   template <class Norm>

@@ -91,7 +91,7 @@ struct Reference {
   }
 
   double error(const tfx::Model& model, size_t chunk = 512) const {
-    return worst_error(all_logits(model, tokens, chunk), logits, tokens.size());
+    return worst_error(all_logits(model, tokens, chunk, 2), logits, tokens.size());
   }
 
   std::vector<tfx::Token> tokens;

@@ -85,18 +85,28 @@ inline void check_rotation(Rig& rig) {
   }
 }
 
-/// Calls `report(target, kernel, worst)` for every kernel on every target that this CPU runs. It passes if `worst`
-/// <= 1.
-inline void check_kernels(const std::function<void(std::string_view, std::string_view, double)>& report) {
-  std::vector<std::pair<std::string_view, std::function<void(Rig&)>>> checks{
-      {"input rounding", check_input_rounding}, {"stacks", check_stacks},         {"attention", check_attention_shapes},
-      {"convolution", check_convolution},       {"delta rule", check_delta_rule}, {"activations", check_activations},
-      {"arithmetic", check_arithmetic},         {"norms", check_norms},           {"rotation", check_rotation}};
+/// Each passes if the rig's `worst()` is then at most 1.
+inline auto kernel_checks() {
+  std::vector<std::pair<std::string_view, std::function<void(Rig&)>>> checks{{"input rounding", check_input_rounding},
+                                                                             {"stacks", check_stacks},
+                                                                             {"routed products", check_routed_products},
+                                                                             {"attention", check_attention_shapes},
+                                                                             {"convolution", check_convolution},
+                                                                             {"delta rule", check_delta_rule},
+                                                                             {"activations", check_activations},
+                                                                             {"arithmetic", check_arithmetic},
+                                                                             {"norms", check_norms},
+                                                                             {"rotation", check_rotation}};
   for (const tfx::Format format : tfx::Format::all()) {
     checks.emplace_back(format.name(), [format](Rig& rig) { check_products(rig, format); });
   }
+  return checks;
+}
+
+/// Calls `report(target, kernel, worst)` for every kernel on every target that this CPU runs.
+inline void check_kernels(const std::function<void(std::string_view, std::string_view, double)>& report) {
   for (const tfx::detail::Kernels* kernels : tfx::detail::supported_kernels()) {
-    for (const auto& [name, check] : checks) {
+    for (const auto& [name, check] : kernel_checks()) {
       Rig rig(*kernels);
       check(rig);
       report(kernels->target, name, rig.worst());

@@ -4,20 +4,30 @@
 
 #include <random>
 #include <tfx/backend/cpu/cpu_ops.hpp>
+#include <tfx/backend/placed_ops.hpp>
 #include <tfx/backend/weight_store.hpp>
 
 namespace test {
 
 using tfx::Rows;
 
-/// One SIMD target's operations, random operands for them, and the worst disagreement with plain scalar code so far.
+/// One SIMD target's or one device's operations, random operands for them, and the worst disagreement with plain scalar
+/// code so far.
 class Rig {
  public:
-  explicit Rig(const tfx::detail::Kernels& kernels)
+  explicit Rig(const tfx::detail::Kernels& kernels, const tfx::Device& device = {}, double rounding = 0)
       : pool_(std::make_shared<tfx::ThreadPool>(3)),
+        no_weights_(kernels, true, device, 0),
         ops_(tfx::detail::make_cpu_ops(kernels, pool_)),
-        kernels_(&kernels) {}
+        rounding_(rounding) {
+    if (device.is_cpu()) return;
+    auto placed = device.accelerator()->make_ops(std::move(ops_), no_weights_);
+    placed->begin_step(1, 0);  // Over the threshold, so that every operation runs on the device.
+    ops_ = std::move(placed);
+  }
 
+  /// The relative error with which tensor cores take an operand.
+  double rounding() const { return rounding_; }
   tfx::Ops& ops() { return *ops_; }
   std::mt19937& random() { return random_; }
 
@@ -38,8 +48,8 @@ class Rig {
   }
 
   tfx::Matrix matrix(const std::vector<tfx::Tensor>& stack, bool repack = true) {
-    tfx::detail::WeightStore& store = stores_.emplace_back(*kernels_, repack);
-    const tfx::Matrix packed = store.add(stack, stack[0].format());
+    tfx::detail::WeightStore& store = stores_.emplace_back(no_weights_.kernels(), repack, no_weights_.device());
+    const tfx::Matrix packed = store.add(stack, stack[0].format(), store.device().is_cpu() ? 0 : stack.size());
     store.pack(*pool_, {});
     return packed;
   }
@@ -59,8 +69,9 @@ class Rig {
 
  private:
   std::shared_ptr<tfx::ThreadPool> pool_;
+  tfx::detail::WeightStore no_weights_;
   std::unique_ptr<tfx::Ops> ops_;
-  const tfx::detail::Kernels* kernels_;
+  double rounding_;
   std::mt19937 random_{1};  // NOLINT(bugprone-random-generator-seed)
   std::deque<std::vector<float>> memory_;
   std::deque<tfx::detail::WeightStore> stores_;

@@ -37,6 +37,7 @@ inline void check_attention(Rig& rig, const tfx::AttentionShape& shape) {
   const Rows q = rig.rows(length, shape.heads * shape.key_size), k = rig.rows(length, shape.kv_heads * shape.key_size);
   const Rows v = shape.latent ? k : rig.rows(length, shape.kv_heads * shape.value_size),
              out = rig.rows(length, shape.heads * shape.value_size);
+  if (rig.rounding() > 0) round_for_cache(q, shape.key_size, false);
   round_for_cache(k, shape.key_size, shape.quantized);
   if (!shape.latent) round_for_cache(v, shape.value_size, shape.quantized);
 
@@ -66,8 +67,8 @@ inline void check_attention(Rig& rig, const tfx::AttentionShape& shape) {
         for (size_t j = 0; j <= position; ++j) {
           sum += weights[j] * v[j][head / (shape.heads / shape.kv_heads) * shape.value_size + i];
         }
-        rig.expect(out[position][head * shape.value_size + i], sum,
-                   1e-4);  // The fast exp is within 7e-6, and values reach 4.
+        // The fast exp is within 7e-6, tensor cores round each weight, and values reach 4.
+        rig.expect(out[position][head * shape.value_size + i], sum, 1e-4 + 4 * rig.rounding());
       }
       for (size_t j = 0; position + 1 == length && j < length; ++j) rig.expect(last_weights[head][j], weights[j], 1e-5);
     }

@@ -44,8 +44,9 @@ inline void check_products(Rig& rig, tfx::Format format) {
     size_t tokens, rows, columns;
     bool repack = true;
   };
-  for (const Case& size : {Case{1, 1, 1}, Case{1, 203, 768}, Case{2, 33, 300}, Case{3, 7, 2900}, Case{5, 70, 100},
-                           Case{7, 16, 64}, Case{18, 40, 1300}, Case{270, 5, 33}, Case{4, 70, 256, false}}) {
+  for (const Case& size :
+       {Case{1, 1, 1}, Case{1, 203, 768}, Case{2, 33, 300}, Case{3, 7, 2900}, Case{5, 70, 100}, Case{7, 16, 64},
+        Case{18, 40, 1300}, Case{270, 5, 33}, Case{390, 37, 130}, Case{1, 40, 9000}, Case{4, 70, 256, false}}) {
     const size_t columns = tfx::detail::round_up(size.columns, format.block_size());
     const tfx::Tensor weights = random_weights(rig, format, columns, size.rows);
     const std::vector<float> values = weights.values();
@@ -58,7 +59,9 @@ inline void check_products(Rig& rig, tfx::Format format) {
       for (size_t r = 0; r < size.rows; ++r) {
         const std::span row(&values[r * columns], columns);
         // Float sums err in proportion to their terms, which |w| |x| bounds.
-        const double tolerance = 2e-6 * (std::sqrt(dot(row, row) * dot(x[t], x[t])) + 4);
+        // Beyond a few tokens, tensor cores take a weight that was rounded with its step and its floor.
+        const double tolerance =
+            (2e-6 + (size.tokens > 4 ? 3 * rig.rounding() : 0)) * (std::sqrt(dot(row, row) * dot(x[t], x[t])) + 4);
         double sum = double{before[t][r]} + linear.bias[r];
         for (size_t i = 0; i < columns; ++i) sum += double{row[i]} * x[t][i];
         rig.expect(out[t][r], sum, tolerance);
@@ -90,6 +93,29 @@ inline std::vector<float> times(const tfx::Tensor& matrix, std::span<const float
   std::vector<float> result(matrix.rows());
   for (size_t r = 0; r < result.size(); ++r) result[r] = static_cast<float>(dot({&values[r * x.size()], x.size()}, x));
   return result;
+}
+
+/// One expert has several tiles of rows, one a few, and one none.
+inline void check_routed_products(Rig& rig) {
+  constexpr size_t count = 4, columns = 512, rows = 150, per_row = 2;
+  std::vector<tfx::Tensor> stack(count);
+  for (tfx::Tensor& matrix : stack) matrix = random_weights(rig, tfx::Format::named("Q4_K"), columns, rows);
+  const tfx::Matrix packed = rig.matrix(stack);
+  for (const size_t tokens : {1U, 3U, 140U}) {
+    std::vector<tfx::Choice> choices;
+    for (size_t t = 0; t < tokens; ++t) choices.insert(choices.end(), {{3, 0}, {t % 20 == 0 ? 0U : 1U, 0}});
+    const Rows x = exact_inputs(rig, tokens, columns), out = rig.rows(choices.size(), rows);
+    rig.ops().project_experts(x, {choices, per_row}, packed, out);
+    for (size_t e = 0; e < count; ++e) {
+      const std::vector<float> values = stack[e].values();
+      for (size_t i = 0; i < choices.size() * rows; ++i) {
+        if (choices[i / rows].expert != e) continue;
+        const std::span<const float> row(&values[i % rows * columns], columns), input = x[i / rows / per_row];
+        rig.expect(out[i / rows][i % rows], dot(row, input),
+                   (2e-6 + 3 * rig.rounding()) * std::sqrt(dot(row, row) * dot(input, input)));
+      }
+    }
+  }
 }
 
 inline void check_stacks(Rig& rig) {

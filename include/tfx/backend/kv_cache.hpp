@@ -1,10 +1,9 @@
 #pragma once
 
 #include <algorithm>
-#include <cstring>
 
+#include "tfx/backend/archive.hpp"
 #include "tfx/core/half.hpp"
-#include "tfx/core/pages.hpp"
 
 namespace tfx {
 
@@ -17,7 +16,9 @@ struct AttentionShape {
   bool latent = false;     ///< a value is the first `value_size` elements of its key, and is stored once
   bool quantized = false;  ///< the cache holds Q8_0, not F16
 
-  size_t first_visible(size_t position) const { return window == 0 || position < window ? 0 : position + 1 - window; }
+  constexpr size_t first_visible(size_t position) const {
+    return window == 0 || position < window ? 0 : position + 1 - window;
+  }
 };
 
 namespace detail {
@@ -44,16 +45,18 @@ struct KvLayout {
                                    : head_elements * sizeof(Half)),
         tile_bytes(shape.kv_heads * head_bytes) {}
 
-  size_t key_index(size_t position, size_t i) const {
+  constexpr size_t key_index(size_t position, size_t i) const {
     return (position % tile / panel * key_depth + i) * panel + position % panel;
   }
-  size_t value_index(size_t position, size_t i) const {
+  constexpr size_t value_index(size_t position, size_t i) const {
     return key_elements + (i / panel * tile + position % tile) * panel + i % panel;
   }
-  size_t key_scale_index(size_t position, size_t i) const {
+  constexpr size_t key_scale_index(size_t position, size_t i) const {
     return (position % tile / panel * (key_scales / tile) + i / block) * panel + position % panel;
   }
-  size_t value_scale_index(size_t position, size_t i) const { return key_scales + i / block * tile + position % tile; }
+  constexpr size_t value_scale_index(size_t position, size_t i) const {
+    return key_scales + i / block * tile + position % tile;
+  }
 
   size_t key_depth, value_depth, key_elements, head_elements, key_scales, head_bytes, tile_bytes;
 };
@@ -63,13 +66,21 @@ struct KvLayout {
 /// The keys and values of one sequence in one layer. It grows with use, up to what its window needs.
 class KvCache {
  public:
-  explicit KvCache(const AttentionShape& shape) : shape_(shape), layout_(shape) {}
+  /// It never takes room for more than `context` positions in advance.
+  explicit KvCache(const AttentionShape& shape, Device device = {}, size_t context = UINT32_MAX)
+      : shape_(shape), layout_(shape), context_(context), memory_(0, std::move(device)) {}
 
-  KvCache(const KvCache& other) : KvCache(other.shape_) { adopt(other, other.end_tile() - other.first_tile_); }
+  KvCache(const KvCache& other) : KvCache(other, other.device()) {}
+  /// A copy on the CPU, or one of the CPU's on a device.
+  KvCache(const KvCache& other, Device device) : KvCache(other.shape_, std::move(device), other.context_) {
+    adopt(other, other.end_tile() - other.first_tile_);
+  }
   KvCache(KvCache&&) = default;
   KvCache& operator=(const KvCache& other) { return *this = KvCache(other); }
   KvCache& operator=(KvCache&&) = default;
   ~KvCache() = default;
+
+  const Device& device() const { return memory_.device(); }
 
   /// The memory that a sequence of `tokens` keeps in use.
   static size_t bytes(const AttentionShape& shape, size_t tokens) {
@@ -85,14 +96,25 @@ class KvCache {
     return true;
   }
 
+  void archive(Archive& archive) {
+    archive(first_tile_);
+    if (archive.restoring()) {
+      size_ = archive.position();
+      Archive::require(first_tile_ <= shape_.first_visible(size_) / tile &&
+                       end_tile() - first_tile_ <= archive.available() / layout_.tile_bytes);
+      memory_ = Buffer((end_tile() - first_tile_) * layout_.tile_bytes, device());
+    }
+    for (size_t t = first_tile_; t < end_tile(); ++t) archive.bytes(device(), {slot(t), layout_.tile_bytes});
+  }
+
   /// For backends: makes room for positions [position, position + rows), and keeps all that they can see.
   void extend(size_t position, size_t rows) {
     const size_t end = detail::ceil_div(position + rows, tile);
     const size_t needed = end - shape_.first_visible(position) / tile;
     if (needed > slots() && first_tile_ == 0) {
-      pages_.grow(slots_for(needed) * layout_.tile_bytes);
+      memory_.grow(slots_for(needed) * layout_.tile_bytes);
     } else if (needed > slots()) {
-      KvCache larger(shape_);
+      KvCache larger(shape_, device(), context_);
       larger.adopt(*this, slots_for(needed));
       *this = std::move(larger);
     }
@@ -102,29 +124,36 @@ class KvCache {
 
   /// For backends: one head's part of the tile that holds `position`.
   std::byte* tile_of(size_t position, size_t head) const { return slot(position / tile) + head * layout_.head_bytes; }
+  /// For backends: tile t is in slot t % slots(), and the slots start at `data()`.
+  size_t slots() const { return memory_.size() / layout_.tile_bytes; }
+  std::byte* data() const { return memory_.data(); }
 
  private:
   static constexpr size_t tile = detail::KvLayout::tile;
 
-  size_t slots() const { return pages_.size() / layout_.tile_bytes; }
   size_t end_tile() const { return detail::ceil_div(size_, tile); }
-  std::byte* slot(size_t index) const { return pages_.data() + index % slots() * layout_.tile_bytes; }
+  std::byte* slot(size_t index) const { return memory_.data() + index % slots() * layout_.tile_bytes; }
 
-  /// Doubles, as untouched pages cost nothing; but a ring touches all its slots, so it gets only one spare.
+  /// Doubles, so that it seldom moves; but a ring touches all its slots, so it gets only one spare.
   size_t slots_for(size_t needed) const {
-    return shape_.window == 0 ? 2 * needed : std::min(2 * needed, std::max(needed, shape_.window / tile) + 2);
+    const size_t most = shape_.window == 0 ? SIZE_MAX : std::max(needed, shape_.window / tile) + 2;
+    return std::max(needed, std::min({2 * needed, most, detail::ceil_div(context_, tile)}));
   }
 
   void adopt(const KvCache& other, size_t slot_count) {
-    pages_ = detail::Pages(slot_count * layout_.tile_bytes);
+    memory_ = Buffer(slot_count * layout_.tile_bytes, device());
     first_tile_ = other.first_tile_;
     size_ = other.size_;
-    for (size_t t = first_tile_; t < end_tile(); ++t) std::memcpy(slot(t), other.slot(t), layout_.tile_bytes);
+    for (size_t t = first_tile_, run = 0; t < end_tile(); t += run) {
+      run = std::min({end_tile() - t, slots() - t % slots(), other.slots() - t % other.slots()});
+      detail::copy_bytes(other.device(), other.slot(t), device(), slot(t), run * layout_.tile_bytes);
+    }
   }
 
   AttentionShape shape_;
   detail::KvLayout layout_;
-  detail::Pages pages_;
+  size_t context_;
+  Buffer memory_;
   size_t first_tile_ = 0;  // the oldest that is still held
   size_t size_ = 0;        // positions
 };

@@ -27,16 +27,38 @@ struct Rows {
   Rows split(size_t part) const { return {data, count * (width / part), part, part}; }
 };
 
+/// Floats that last from step to step: a `Buffer`'s, or any in host memory.
+struct StateView {
+  StateView(std::span<float> floats, bool device_address = false) : values(floats), on_device(device_address) {}
+  StateView(std::vector<float>& floats) : StateView(std::span(floats)) {}
+  std::span<float> values;
+  bool on_device;
+};
+
 /// A small weight in floats. Empty means absent.
 using Vector = std::span<const float>;
+
+namespace detail {
+
+/// Matrices [first, first + count) of a stack, one after another, in panels of `lanes` rows.
+struct Panels {
+  const std::byte* data = nullptr;
+  size_t lanes = 0, first = 0, count = 0;
+
+  bool holds(size_t matrix) const { return matrix - first < count; }
+};
+
+}  // namespace detail
 
 /// A weight matrix, or a stack of them, in the backend's own layout. `Loader` makes these.
 struct Matrix {
   Format format;
   size_t columns = 0, rows = 0;  ///< inputs and outputs
   size_t count = 1;              ///< matrices in the stack: experts or heads
-  const std::byte* packed = nullptr;
-  const Tensor* stored = nullptr;  ///< in place of `packed`, `count` tensors that are read from their mapping
+
+  // For backends.
+  detail::Panels host{}, device{};
+  const Tensor* stored = nullptr;  ///< in place of `host.data`, `count` tensors that are read from their mapping
 };
 
 struct Linear {

@@ -22,6 +22,8 @@ struct AttentionPass {
 struct Effort {
   size_t bytes = 0;     ///< of weights and state read
   size_t products = 0;  ///< multiply-adds
+
+  Effort& operator+=(const Effort& more) { return *this = {bytes + more.bytes, products + more.products}; }
 };
 
 /// The operations that policies are written in. This is the boundary between a family's types and the kernels: it is
@@ -73,15 +75,21 @@ class Ops {
   /// Overwrites `logits`.
   virtual void route(const RoutingRule& rule, Rows logits, Routing out) = 0;
 
+  /// Row i of `out` is the product of choice i's matrix. `in` has a row for each choice, or for each row of `routing`.
+  virtual void project_experts(Rows in, const Routing& routing, const Matrix& stack, Rows out) = 0;
+
+  /// Says that `mix_experts` will follow. The experts on the CPU then work while a device runs what comes between.
+  virtual void announce_experts(Rows /*in*/, const Routing& /*routing*/, const Experts& /*experts*/) {}
+
   /// out = the weighted sum of each row's experts, as one product per expert. `out` may be the input's rows.
   virtual void mix_experts(Input in, const Routing& routing, const Experts& experts, Output out) = 0;
 
   /// Causal depthwise convolution of one sequence's rows. `taps` is [length][width], the last tap meeting the current
   /// row. `history` holds the length - 1 rows before `in`, and is brought up to date.
-  virtual void convolve(Vector taps, std::span<float> history, Rows in, Rows out) = 0;
+  virtual void convolve(Vector taps, StateView history, Rows in, Rows out) = 0;
 
   /// `state` is [value_heads][key_size][value_size].
-  virtual void delta_rule(const DeltaRule& rule, std::span<float> state) = 0;
+  virtual void delta_rule(const DeltaRule& rule, StateView state) = 0;
 };
 
 }  // namespace tfx

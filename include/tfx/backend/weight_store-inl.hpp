@@ -6,58 +6,120 @@
 namespace tfx::detail {
 
 TFX_INLINE Vector WeightStore::add(std::vector<float> values) {
-  bytes_ += values.size() * sizeof(float);
+  vector_bytes_ += round_up(values.size() * sizeof(float), alignment);
   return vectors_.emplace_back(std::move(values));
 }
 
-TFX_INLINE Matrix WeightStore::add(std::vector<Tensor> stack, Format format) {
+TFX_INLINE Matrix WeightStore::add(std::vector<Tensor> stack, Format format, size_t on_device,
+                                   std::optional<size_t> layer) {
   Matrix matrix{format, stack.at(0).columns(), stack[0].rows(), stack.size()};
-  const size_t size =
-      stack.size() * strip_count(*kernels_, matrix.rows) * strip_bytes(*kernels_, format, matrix.columns);
-  bytes_ += size;
-  std::byte* packed = repack_ ? memory_.take<std::byte>(size).data() : nullptr;
-  const Entry& entry = matrices_.emplace_back(Entry{std::move(stack), format, packed});
-  matrix.packed = packed;
+  const size_t host_bytes = (stack.size() - on_device) * packed_bytes(kernels_->lanes, matrix);
+  std::byte* packed = repack_ && host_bytes > 0 ? memory_.take<std::byte>(host_bytes).data() : nullptr;
+  matrix.host = {packed, kernels_->lanes, on_device, stack.size() - on_device};
+  Buffer resident;
+  if (on_device > 0) {
+    const size_t lanes = device_.accelerator()->lanes();
+    resident = Buffer(on_device * packed_bytes(lanes, matrix), device_);
+    matrix.device = {resident.data(), lanes, 0, on_device};
+  }
+  if (packed != nullptr && layer && stream_threshold_ != SIZE_MAX) {
+    host_layers_.resize(std::max(host_layers_.size(), *layer + 1));
+    host_layers_[*layer].emplace_back(packed, host_bytes);
+  }
+  const Entry& entry = matrices_.emplace_back(Entry{std::move(stack), matrix, packed, std::move(resident)});
   matrix.stored = repack_ ? nullptr : entry.stack.data();
   return matrix;
 }
 
 TFX_INLINE void WeightStore::pack(ThreadPool& pool, const Checkpoint& source) {
-  if (!repack_) return;
   struct Slice {
     const Tensor* tensor;
     Format format;
-    size_t first_strip, strips;
+    size_t lanes, first_strip, strips;
     std::byte* out;
+    bool on_device;
   };
   constexpr size_t slice_bytes = size_t{4} << 20;  // what a thread holds twice, mapped and packed
   std::vector<Slice> slices;
   for (const Entry& entry : matrices_) {
-    std::byte* out = entry.packed;
-    for (const Tensor& tensor : entry.stack) {
-      const size_t strips = strip_count(*kernels_, tensor.rows());
-      const size_t size = strip_bytes(*kernels_, entry.format, tensor.columns());
-      const size_t step = ceil_div(slice_bytes, size);
-      for (size_t s = 0; s < strips; s += step) {
-        slices.push_back({&tensor, entry.format, s, std::min(step, strips - s), out + s * size});
+    for (size_t i = 0; i < (repack_ ? entry.stack.size() : entry.matrix.device.count); ++i) {
+      const bool on_device = entry.matrix.device.holds(i);
+      const Panels& side = on_device ? entry.matrix.device : entry.matrix.host;
+      const size_t strips = strip_count(side.lanes, entry.matrix.rows);
+      const size_t size = strip_bytes(side.lanes, entry.matrix.format, entry.matrix.columns);
+      std::byte* out = (on_device ? entry.resident.data() : entry.packed) + (i - side.first) * strips * size;
+      for (size_t s = 0, step = ceil_div(slice_bytes, size); s < strips; s += step) {
+        slices.push_back({&entry.stack[i], entry.matrix.format, side.lanes, s, std::min(step, strips - s),
+                          out + s * size, on_device});
       }
-      out += strips * size;
     }
   }
 
   pool.run(slices.size(), [&](size_t begin, size_t end, size_t /*worker*/) {
     Arena scratch;
     for (const Slice& slice : std::span(slices).subspan(begin, end - begin)) {
+      const Arena::Scope scope(scratch);
       const Tensor& tensor = *slice.tensor;
-      const size_t size = strip_bytes(*kernels_, slice.format, tensor.columns());
+      const size_t size = strip_bytes(slice.lanes, slice.format, tensor.columns()), rows = strip_panels * slice.lanes;
+      std::byte* out = slice.on_device ? scratch.take<std::byte>(slice.strips * size).data() : slice.out;
       for (size_t s = 0; s < slice.strips; ++s) {
-        pack_strip(*kernels_, tensor, slice.format, slice.first_strip + s, slice.out + s * size, scratch);
+        pack_strip(slice.lanes, tensor, slice.format, slice.first_strip + s, out + s * size, scratch);
       }
-      const size_t last = std::min(tensor.rows(), (slice.first_strip + slice.strips) * kernels_->strip_rows()) - 1;
-      source.evict(tensor.row(slice.first_strip * kernels_->strip_rows()), tensor.row(last) + tensor.row_bytes());
+      if (slice.on_device) device_.accelerator()->copy(out, slice.out, slice.strips * size);
+      const size_t last = std::min(tensor.rows(), (slice.first_strip + slice.strips) * rows) - 1;
+      source.evict(tensor.row(slice.first_strip * rows), tensor.row(last) + tensor.row_bytes());
     }
   });
-  matrices_.clear();
+  for (size_t i = 0; repack_ && i < matrices_.size(); ++i) matrices_[i].stack = std::vector<Tensor>();
+  if (device_.is_cpu()) return;
+  copy_vectors();
+  pin_host_layers();
+}
+
+TFX_INLINE void WeightStore::copy_vectors() {
+  std::vector<std::byte> all(vector_bytes_);
+  for (size_t offset = 0; const Vector values : vectors_) {
+    if (!values.empty()) twins_.push_back({values, offset});
+    std::ranges::copy(std::as_bytes(values), all.data() + offset);
+    offset += round_up(values.size_bytes(), alignment);
+  }
+  std::ranges::sort(twins_, {}, [](const Twin& twin) { return twin.host.data(); });
+  device_vectors_ = Buffer(all.size(), device_);
+  copy_bytes({}, all.data(), device_, device_vectors_.data(), all.size());
+}
+
+TFX_INLINE const std::byte* WeightStore::find_on_device(Vector values) const {
+  const auto after = std::ranges::upper_bound(twins_, values.data(), {}, [](const Twin& t) { return t.host.data(); });
+  if (after == twins_.begin()) return nullptr;
+  const auto& [host, offset] = after[-1];
+  if (std::less{}(host.data() + host.size(), values.data() + values.size())) return nullptr;
+  return device_vectors_.data() + offset + static_cast<size_t>(values.data() - host.data()) * sizeof(float);
+}
+
+/// Neighbours are pinned as one, because no page may be pinned twice.
+TFX_INLINE void WeightStore::pin_host_layers() {
+  std::vector<std::span<std::byte>> runs;
+  for (const auto& layer : host_layers_) {
+    for (const std::span<std::byte> matrix : layer) {
+      const size_t gapless = runs.empty() ? 0 : round_up(runs.back().size(), Arena::alignment);
+      if (gapless == 0 || runs.back().data() + gapless != matrix.data()) {
+        runs.push_back(matrix);
+      } else {
+        runs.back() = {runs.back().data(), gapless + matrix.size()};
+      }
+    }
+  }
+  for (const std::span<std::byte> run : runs) pins_.push_back(device_.accelerator()->pin(run));
+}
+
+TFX_INLINE size_t WeightStore::largest_host_layer() const {
+  size_t largest = 0;
+  for (const auto& layer : host_layers_) {
+    size_t bytes = 0;
+    for (const std::span<std::byte> matrix : layer) bytes += round_up(matrix.size(), alignment);
+    largest = std::max(largest, bytes);
+  }
+  return largest;
 }
 
 }  // namespace tfx::detail

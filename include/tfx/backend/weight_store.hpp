@@ -3,6 +3,7 @@
 #include <deque>
 #include <vector>
 
+#include "tfx/backend/buffer.hpp"
 #include "tfx/backend/cpu/kernels.hpp"
 #include "tfx/core/arena.hpp"
 #include "tfx/core/thread_pool.hpp"
@@ -14,34 +15,63 @@ namespace tfx::detail {
 /// is checked before `pack` does any heavy work.
 class WeightStore {
  public:
-  /// Without `repack`, matrices stay in their mapping and take no memory of their own.
-  WeightStore(const Kernels& kernels, bool repack) : kernels_(&kernels), repack_(repack) {}
+  static constexpr size_t alignment = 256;  ///< of the matrices and vectors that share a device buffer
+
+  /// Without `repack`, the host's matrices stay in their mapping and take no memory of their own.
+  /// Steps of `stream_threshold` rows or more copy them to the device, a layer at a time.
+  WeightStore(const Kernels& kernels, bool repack, Device device = {}, size_t stream_threshold = SIZE_MAX)
+      : kernels_(&kernels), repack_(repack), device_(std::move(device)), stream_threshold_(stream_threshold) {}
 
   const Kernels& kernels() const { return *kernels_; }
+  const Device& device() const { return device_; }
+  size_t stream_threshold() const { return stream_threshold_; }
 
+  /// Vectors are small, so both sides get each.
   Vector add(std::vector<float> values);
-  /// A stack of tensors of one shape, to be held in `format`.
-  Matrix add(std::vector<Tensor> stack, Format format);
+  /// A stack of tensors of one shape, to be held in `format`. The first `on_device` of them go to the device.
+  Matrix add(std::vector<Tensor> stack, Format format, size_t on_device = 0, std::optional<size_t> layer = {});
 
   /// Fills the matrices. Each part of `source` leaves resident memory once it has been copied.
   void pack(ThreadPool& pool, const Checkpoint& source);
 
-  /// The memory that all weights take once packed.
-  size_t bytes() const { return bytes_; }
+  const std::deque<std::vector<float>>& vectors() const { return vectors_; }
+  size_t vector_bytes() const { return vector_bytes_; }
+  /// The device's copy of some values of a vector from `add`; null for any others.
+  const std::byte* find_on_device(Vector values) const;
+
+  /// What there is to stream.
+  std::span<const std::span<std::byte>> host_matrices(size_t layer) const {
+    return layer < host_layers_.size() ? host_layers_[layer] : std::span<const std::span<std::byte>>{};
+  }
+  size_t largest_host_layer() const;
 
  private:
   struct Entry {
     std::vector<Tensor> stack;
-    Format format;
+    Matrix matrix;
     std::byte* packed;
+    Buffer resident;
   };
+
+  struct Twin {
+    Vector host;
+    size_t offset;
+  };
+
+  void copy_vectors();
+  void pin_host_layers();
 
   const Kernels* kernels_;
   bool repack_;
-  size_t bytes_ = 0;
+  Device device_;
+  size_t stream_threshold_, vector_bytes_ = 0;
   std::deque<std::vector<float>> vectors_;
   std::deque<Entry> matrices_;
   Arena memory_{size_t{256} << 20};
+  Buffer device_vectors_;
+  std::vector<Twin> twins_;  // by address
+  std::vector<std::vector<std::span<std::byte>>> host_layers_;
+  std::vector<std::shared_ptr<void>> pins_;  // after `memory_`, so that they end first
 };
 
 }  // namespace tfx::detail

@@ -9,36 +9,41 @@
 
 namespace tfx::detail {
 
+/// Gives back, when it ends, all that was taken from an arena during its life.
+template <class Stack>
+class ArenaScope {
+ public:
+  explicit ArenaScope(Stack& arena) : arena_(&arena), mark_(arena.mark()) {}
+  ArenaScope(const ArenaScope&) = delete;
+  ArenaScope& operator=(const ArenaScope&) = delete;
+  ~ArenaScope() { arena_->release(mark_); }
+
+ private:
+  Stack* arena_;
+  typename Stack::Mark mark_;
+};
+
 /// A stack of uninitialised memory whose addresses never move. It keeps what it has grown to, so work that repeats
 /// allocates only the first time.
 class Arena {
  public:
+  static constexpr size_t alignment = 64;  ///< a cache line
+
   /// A point to return to.
   struct Mark {
     size_t slab = 0, used = 0;
   };
 
-  /// Gives back, when it ends, all that was taken during its life.
-  class Scope {
-   public:
-    explicit Scope(Arena& arena) : arena_(&arena), mark_(arena.mark()) {}
-    Scope(const Scope&) = delete;
-    Scope& operator=(const Scope&) = delete;
-    ~Scope() { arena_->release(mark_); }
-
-   private:
-    Arena* arena_;
-    Mark mark_;
-  };
+  using Scope = ArenaScope<Arena>;
 
   /// `slab_bytes`: the least that is asked of the system at a time. Untouched memory is not resident.
   explicit Arena(size_t slab_bytes = size_t{4} << 20) : slab_bytes_(slab_bytes) {}
 
-  /// Aligned to a cache line.
   template <class T>
     requires std::is_trivially_destructible_v<T>
   std::span<T> take(size_t count) {
-    const size_t bytes = round_up(count * sizeof(T), 64);  // NOLINT(bugprone-sizeof-expression): T may be a pointer
+    // NOLINTNEXTLINE(bugprone-sizeof-expression): T may be a pointer
+    const size_t bytes = round_up(count * sizeof(T), alignment);
     if (top_.used > 0 && top_.used + bytes > slabs_[top_.slab].size()) top_ = {top_.slab + 1, 0};
     if (top_.slab == slabs_.size()) slabs_.emplace_back();
     Pages& slab = slabs_[top_.slab];

@@ -19,7 +19,9 @@ enum class ErrorCode : uint8_t {
   invalid_argument,  ///< The caller passed a value outside its range.
   context_full,      ///< The tokens do not fit the context.
   bad_template,      ///< A chat template does not parse, or fails on these messages.
-  out_of_memory,     ///< Memory or threads ran out.
+  out_of_memory,     ///< Memory or threads ran out, on the host or on a device.
+  no_device,         ///< There is no driver, or no such GPU, or one that this build cannot use.
+  device_failure,    ///< A GPU or its driver reported an error.
 };
 
 /// Every failure of the library. The message names the file, key or tensor at fault.

@@ -32,6 +32,14 @@ class Tensor {
     return tensor;
   }
 
+  /// What placement rules match. `Loader` sets it, and the tensors made from this one keep it.
+  const std::string& name() const { return name_; }
+  Tensor named(std::string name) const {
+    Tensor result = *this;
+    result.name_ = std::move(name);
+    return result;
+  }
+
   Format format() const { return format_; }
   const Shape& shape() const { return shape_; }
   size_t columns() const { return shape_.empty() ? 1 : shape_[0]; }
@@ -61,13 +69,14 @@ class Tensor {
     }
     Tensor result(format_, {columns(), count}, bytes_);
     result.order_ = std::move(order);
+    result.name_ = name_;
     return result;
   }
 
   /// The matrix of rows [first, first + count).
   Tensor slice(size_t first, size_t count) const {
     if (order_ || first + count > rows()) return select_rows(count, [&](size_t i) { return first + i; });
-    return {format_, {columns(), count}, {bytes_, row(first)}};
+    return Tensor(format_, {columns(), count}, {bytes_, row(first)}).named(name_);
   }
 
   /// A copy with rows and columns swapped. Quantised values are rounded again, to Q8_0 if its blocks fit and to F16 if
@@ -80,10 +89,12 @@ class Tensor {
       for (size_t c = 0; c < width; ++c) flipped[c * height + r] = stored[r * width + c];
     }
     return from(flipped, {height, width},
-                format_.is_quantized() ? Format::named(height % 32 == 0 ? "Q8_0" : "F16") : format_);
+                format_.is_quantized() ? Format::named(height % 32 == 0 ? "Q8_0" : "F16") : format_)
+        .named(name_);
   }
 
  private:
+  std::string name_;
   Format format_;
   Shape shape_{0};
   size_t row_bytes_ = 0;

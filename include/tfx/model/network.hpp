@@ -27,6 +27,8 @@ struct Layer : Pinned {
   virtual size_t state_bytes(size_t tokens) const = 0;
   virtual bool can_rewind() const = 0;
   virtual bool rewind(LayerState& state, size_t position) const = 0;
+  virtual bool can_archive() const = 0;
+  virtual void archive(LayerState& state, Archive& archive) const = 0;
   virtual void forward(Step& step, Rows x, std::span<LayerState* const> states) const = 0;
 };
 
@@ -64,8 +66,10 @@ struct Network {
       const Arena::Mark before = frame.scratch->mark();
       frame.layer = layer;
       frame.may_narrow = layer + 1 == end && frame.observer == nullptr;  // An observer gets every row.
+      if (frame.placed != nullptr) frame.placed->begin_layer(layer);
       layers[layer]->forward(step, x, states.subspan((layer - first) * sequences, sequences));
       step.observe("hidden", x);
+      if (frame.placed != nullptr) frame.placed->end_layer();
       if (layer + 1 < end) frame.scratch->release(before);  // The last layer's holds the narrowed segments.
     }
     frame.layer.reset();

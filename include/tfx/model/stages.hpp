@@ -43,15 +43,24 @@ class BlockLayer<Block<Norm, Mixer, Ffn, Residual>> final : public Layer {
     return false;
   }
 
+  bool can_archive() const override { return archives; }
+
+  void archive([[maybe_unused]] LayerState& state, [[maybe_unused]] Archive& archive) const override {
+    if constexpr (archives) mixer_.archive(typed(state), archive);
+  }
+
   void forward(Step& step, Rows x, std::span<LayerState* const> states) const override {
     const auto own = step.scratch<State*>(states.size());
     for (size_t i = 0; i < own.size(); ++i) own[i] = &typed(*states[i]);
-    flow_.forward(step, x, BoundMixer<Mixer>{&mixer_, own}, ffn_);
+    step.run(portable<Residual> && portable<Norm>,
+             [&] { flow_.forward(step, x, BoundMixer<Mixer>{&mixer_, own}, ffn_); });
   }
 
  private:
   using State = typename Mixer::State;
   static constexpr bool rewinds = requires(const Mixer& mixer, State& state) { mixer.rewind(state, size_t{}); };
+  static constexpr bool archives =
+      requires(const Mixer& mixer, State& state, Archive& archive) { mixer.archive(state, archive); };
 
   static State& typed(LayerState& state) { return static_cast<StateHolder<State>&>(state).state; }
 
@@ -86,8 +95,12 @@ class ExitOf final : public Exit {
 
   std::string composition() const override { return fmt::format("{}, {}", type_name<Norm>(), type_name<HeadPolicy>()); }
 
-  void normalize(Step& step, Rows x) const override { norm_.forward(step, x, x); }
-  void logits(Step& step, Rows x, Rows out) const override { run_branch(step, head_, normed(step, norm_, x), out); }
+  void normalize(Step& step, Rows x) const override {
+    step.run(portable<Norm>, [&] { norm_.forward(step, x, x); });
+  }
+  void logits(Step& step, Rows x, Rows out) const override {
+    step.run(portable<Norm>, [&] { run_branch(step, head_, normed(step, norm_, x), out); });
+  }
 
  private:
   Norm norm_;

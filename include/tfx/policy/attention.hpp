@@ -53,12 +53,14 @@ class CachedAttention {
  public:
   using State = KvCache;
 
-  State make_state() const { return KvCache(shape_); }
+  State make_state() const { return KvCache(shape_, device_, context_); }
   bool rewind(State& cache, size_t position) const { return cache.rewind(position); }
+  void archive(State& cache, Archive& archive) const { archive(cache); }
   size_t state_bytes(size_t tokens) const { return KvCache::bytes(shape_, tokens); }
 
  protected:
-  CachedAttention(const Loader& loader, const AttentionShape& shape) : shape_(shape) {
+  CachedAttention(const Loader& loader, const AttentionShape& shape)
+      : shape_(shape), device_(loader.state_device()), context_(loader.context()) {
     shape_.quantized = loader.quantized_cache();
   }
 
@@ -80,6 +82,8 @@ class CachedAttention {
 
  private:
   AttentionShape shape_;
+  Device device_;
+  size_t context_;
 };
 
 inline AttentionShape load_attention_shape(const Loader& loader) {
@@ -192,5 +196,9 @@ class Attention : public detail::CachedAttention {
   [[no_unique_address]] detail::HeadNorms<HeadNorm> norms_;
   [[no_unique_address]] Position position_;
 };
+
+template <class Position, class... Options>
+inline constexpr bool portable<Attention<Position, Options...>> =
+    portable<Position> && portable<typename detail::SlotOf<QkNorm, None, Options...>::type>;
 
 }  // namespace tfx

@@ -14,22 +14,27 @@ concept Branch = requires(const P& branch, Step& step, Rows rows) { branch.forwa
 template <class P>
 concept FusedBranch = requires(const P& branch, Step& step, Input in, Output out) { branch.forward(step, in, out); };
 
+namespace detail {
+
+/// The policy behind a branch, which may only be a binding of it.
+template <class P>
+struct PolicyBehind : std::type_identity<P> {};
+template <class P>
+  requires requires { typename P::Policy; }
+struct PolicyBehind<P> : std::type_identity<typename P::Policy> {};
+
+}  // namespace detail
+
 /// Runs a branch in its fused form if it has one, and between unfused operations if not.
 template <Branch P>
 void run_branch(Step& step, const P& branch, Input in, Output out) {
-  const auto name = [] {
-    if constexpr (requires { typename P::Policy; }) {
-      return detail::type_name<typename P::Policy>();
-    } else {
-      return detail::type_name<P>();
-    }
-  };
-  step.timed(name, [&] {
+  using Policy = typename detail::PolicyBehind<P>::type;
+  step.timed(detail::type_name<Policy>, [&] {
     if constexpr (FusedBranch<P>) {
-      branch.forward(step, in, out);
+      step.run(portable<Policy>, [&] { branch.forward(step, in, out); });
     } else {
-      const Rows result = out.add ? step.scratch(out.rows.count, out.rows.width) : out.rows;
-      branch.forward(step, step.resolve(in), result);
+      const Rows values = step.resolve(in), result = out.add ? step.scratch(out.rows.count, out.rows.width) : out.rows;
+      step.run(portable<Policy>, [&] { branch.forward(step, values, result); });
       if (out.add) step.ops().copy(result, out);
     }
   });

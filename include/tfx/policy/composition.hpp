@@ -22,6 +22,14 @@ struct Name {
 /// An option or a slot that is left empty.
 struct None {};
 
+/// Whether a policy leaves all rows to `step.ops()`, and reads and writes none itself. Only then can a device run it
+/// without a pause. Specialise it for a policy of your own that qualifies; any other gets its rows on the host.
+template <class Policy>
+inline constexpr bool portable = false;
+
+template <>
+inline constexpr bool portable<None> = true;
+
 namespace detail {
 
 /// The argument of the last `Slot<...>` among the options, or `Default`.

@@ -17,7 +17,7 @@ inline Vector load_taps(const Loader& loader, std::string_view name, size_t leng
 class ShortConv {
  public:
   /// The last `shortconv.l_cache` - 1 rows of B * X.
-  using State = std::vector<float>;
+  using State = Buffer;
 
   static bool matches(const Loader& loader) { return loader.find<size_t>("attention.head_count_kv") == 0U; }
 
@@ -25,9 +25,11 @@ class ShortConv {
       : width_(loader.width()),
         in_(loader.linear("shortconv.in_proj", width_, 3 * width_)),
         taps_(detail::load_taps(loader, "shortconv.conv", loader.size("shortconv.l_cache"), width_)),
-        out_(loader.linear("shortconv.out_proj", width_, width_)) {}
+        out_(loader.linear("shortconv.out_proj", width_, width_)),
+        device_(loader.state_device()) {}
 
-  State make_state() const { return State(taps_.size() - width_); }
+  State make_state() const { return {state_bytes(0), device_}; }
+  void archive(State& history, Archive& archive) const { archive(history); }
   size_t state_bytes(size_t /*tokens*/) const { return (taps_.size() - width_) * sizeof(float); }
 
   void forward(Step& step, Input in, Output out, States<State> histories) const {
@@ -37,7 +39,7 @@ class ShortConv {
     step.ops().multiply(gated, parts.columns(2 * width_, width_));
     for (size_t s = 0; s < histories.size(); ++s) {
       const Segment& segment = step.segments()[s];
-      step.ops().convolve(taps_, *histories[s], gated.slice(segment), mixed.slice(segment));
+      step.ops().convolve(taps_, histories[s]->floats(), gated.slice(segment), mixed.slice(segment));
     }
     step.ops().multiply(mixed, parts.columns(width_, width_));
     step.ops().project(mixed, out_, out);
@@ -48,6 +50,10 @@ class ShortConv {
   Linear in_;
   Vector taps_;
   Linear out_;
+  Device device_;
 };
+
+template <>
+inline constexpr bool portable<ShortConv> = true;
 
 }  // namespace tfx

@@ -57,8 +57,8 @@ template <class Norm>
 class GatedDeltaNet {
  public:
   struct State {
-    std::vector<float> history;  ///< the convolution's last inputs
-    std::vector<float> memory;   ///< a key_size x value_size matrix per value head
+    Buffer history;  ///< the convolution's last inputs
+    Buffer memory;   ///< a key_size x value_size matrix per value head
   };
 
   /// As `attention.recurrent_layers` lists, or all but every `full_attention_interval`th layer.
@@ -76,10 +76,12 @@ class GatedDeltaNet {
         query_norm_(detail::l2_norm(loader, shape_.key_size, 1 / std::sqrt(static_cast<float>(shape_.key_size)))),
         key_norm_(detail::l2_norm(loader, shape_.key_size, 1)),
         norm_(loader, NormSite{"ssm_norm", shape_.values / shape_.value_heads, shape_.value_heads}),
-        out_(loader.linear("ssm_out", shape_.values, loader.width())) {}
+        out_(loader.linear("ssm_out", shape_.values, loader.width())),
+        device_(loader.state_device()) {}
 
-  State make_state() const { return {std::vector<float>(history_size()), std::vector<float>(memory_size())}; }
-  size_t state_bytes(size_t /*tokens*/) const { return (history_size() + memory_size()) * sizeof(float); }
+  State make_state() const { return {{history_bytes(), device_}, {memory_bytes(), device_}}; }
+  void archive(State& state, Archive& archive) const { archive(state.history, state.memory); }
+  size_t state_bytes(size_t /*tokens*/) const { return history_bytes() + memory_bytes(); }
 
   void forward(Step& step, Input in, Output out, States<State> states) const {
     Ops& ops = step.ops();
@@ -91,7 +93,7 @@ class GatedDeltaNet {
     const Rows q = qkv.columns(0, shape_.keys), k = qkv.columns(shape_.keys, shape_.keys),
                v = qkv.columns(2 * shape_.keys, shape_.values);
     for (size_t s = 0; s < states.size(); ++s) {
-      ops.convolve(taps_, states[s]->history, raw.slice(step.segments()[s]), qkv.slice(step.segments()[s]));
+      ops.convolve(taps_, states[s]->history.floats(), raw.slice(step.segments()[s]), qkv.slice(step.segments()[s]));
     }
     ops.activate({Elementwise::silu}, qkv);
     ops.normalize(query_norm_, q, q);
@@ -100,7 +102,7 @@ class GatedDeltaNet {
       const Segment& own = step.segments()[s];
       ops.delta_rule({shape_.key_heads, shape_.value_heads, decay_, step_bias_, q.slice(own), k.slice(own),
                       v.slice(own), gates.slice(own), mixed.slice(own)},
-                     states[s]->memory);
+                     states[s]->memory.floats());
     }
 
     norm_.forward(step, mixed, mixed);
@@ -109,8 +111,8 @@ class GatedDeltaNet {
   }
 
  private:
-  size_t history_size() const { return taps_.size() - shape_.channels(); }
-  size_t memory_size() const { return shape_.key_size * shape_.values; }
+  size_t history_bytes() const { return (taps_.size() - shape_.channels()) * sizeof(float); }
+  size_t memory_bytes() const { return shape_.key_size * shape_.values * sizeof(float); }
 
   detail::DeltaNetShape shape_;
   std::array<Linear, 2> in_;
@@ -119,6 +121,10 @@ class GatedDeltaNet {
   Normalization query_norm_, key_norm_;
   Norm norm_;
   Linear out_;
+  Device device_;
 };
+
+template <class Norm>
+inline constexpr bool portable<GatedDeltaNet<Norm>> = portable<Norm>;
 
 }  // namespace tfx

@@ -49,7 +49,8 @@ class LinearHead {
   LinearHead(const Loader& loader, float cap) : finish_{cap > 0 ? Elementwise::soft_cap : Elementwise::identity, cap} {
     const size_t vocabulary = loader.vocabulary_size();
     const Tensor weight = loader.tensor(loader.has("output") ? "output" : "token_embd", {loader.width(), vocabulary});
-    linear_ = {loader.matrix({weight}, Loader::Precision::high), loader.optional_vector("output.bias", {vocabulary})};
+    linear_ = {loader.matrix({weight.named("output.weight")}, Loader::Precision::high),
+               loader.optional_vector("output.bias", {vocabulary})};
   }
 
  private:
@@ -61,5 +62,10 @@ class LinearHead {
 struct CappedHead : LinearHead {
   explicit CappedHead(const Loader& loader) : LinearHead(loader, loader.get<float>("final_logit_softcapping", 0)) {}
 };
+
+template <>
+inline constexpr bool portable<LinearHead> = true;
+template <>
+inline constexpr bool portable<CappedHead> = true;
 
 }  // namespace tfx

@@ -59,4 +59,9 @@ class GatedFfn {
   Linear gate_, up_, down_;
 };
 
+template <class Activation>
+inline constexpr bool portable<Mlp<Activation>> = true;
+template <class Activation>
+inline constexpr bool portable<GatedFfn<Activation>> = true;
+
 }  // namespace tfx

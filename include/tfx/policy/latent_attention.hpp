@@ -139,4 +139,7 @@ class LatentAttention : public detail::CachedAttention {
   Position position_;
 };
 
+template <class Position, class Norm>
+inline constexpr bool portable<LatentAttention<Position, Norm>> = portable<Position> && portable<Norm>;
+
 }  // namespace tfx

@@ -40,6 +40,11 @@ TFX_INLINE size_t Loader::vocabulary_size() const {
   return size("vocab_size", rows);
 }
 
+TFX_INLINE Device Loader::state_device() const {
+  const std::vector<bool>& states = context_->assignment.states;
+  return layer_ && !states.empty() && states[*layer_] ? context_->store->device() : Device{};
+}
+
 TFX_INLINE size_t Loader::size(std::string_view key, std::optional<size_t> fallback) const {
   const size_t value = fallback ? get<size_t>(key, *fallback) : get<size_t>(key);
   require(value > 0 && value <= detail::max_size_key, key,
@@ -84,7 +89,7 @@ TFX_INLINE Tensor Loader::tensor(std::string_view name, const Shape& shape) cons
   const auto* found = find_tensor(name);
   if (found == nullptr) {
     const std::string missing = full_name(name) + (name.ends_with(".bias") ? "" : ".weight");
-    if (context_->generate) return context_->generate(missing, shape);
+    if (context_->generate) return context_->generate(missing, shape).named(missing);
     throw Error(ErrorCode::bad_model, "the tensor '{}' is missing", missing);
   }
   const auto& [stored_name, stored] = *found;
@@ -93,7 +98,8 @@ TFX_INLINE Tensor Loader::tensor(std::string_view name, const Shape& shape) cons
                 stored_name, stored.shape(), shape);
   }
   context_->claimed.insert(stored_name);
-  return shape.empty() || stored.columns() == shape[0] ? stored : Tensor::from(stored.values(), shape);
+  return (shape.empty() || stored.columns() == shape[0] ? stored : Tensor::from(stored.values(), shape))
+      .named(stored_name);
 }
 
 TFX_INLINE Linear Loader::linear(std::string_view name, size_t inputs, size_t outputs, Precision precision) const {
@@ -125,7 +131,13 @@ TFX_INLINE Matrix Loader::matrix(std::vector<Tensor> stack, Precision precision)
     }
     if (tensor.format() != stack[0].format()) format = Format::named("F16");  // A stack has one format.
   }
-  return context_->store->add(std::move(stack), format);
+  const std::vector<size_t>& assigned = context_->assignment.matrices;
+  const size_t on_device = assigned.empty() ? 0 : assigned.at(context_->matrices.size());
+  detail::Inventory::Item item{
+      stack[0].name().empty() ? full_name("unnamed.weight") : stack[0].name(), layer_, {}, stack.size()};
+  if (item.is_experts()) item.uses = std::min(item.uses, get<size_t>("expert_used_count", item.uses));
+  item.matrix = context_->store->add(std::move(stack), format, on_device, layer_);
+  return context_->matrices.emplace_back(std::move(item)).matrix;
 }
 
 }  // namespace tfx

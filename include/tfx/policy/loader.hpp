@@ -4,6 +4,7 @@
 
 #include "tfx/backend/operands.hpp"
 #include "tfx/backend/weight_store.hpp"
+#include "tfx/policy/inventory.hpp"
 
 namespace tfx {
 namespace detail {
@@ -11,13 +12,17 @@ namespace detail {
 /// What the loaders of one model share.
 struct LoadContext {
   const Checkpoint* checkpoint;
-  WeightStore* store;
   std::optional<Format> quantize{};
   size_t context = 0;
   bool quantized_cache = false;
   /// For a model without a file: makes whichever tensor a policy requires.
   std::function<Tensor(const std::string& name, const Shape& shape)> generate{};
+  WeightStore* store = nullptr;
+  Assignment assignment{};
+
+  // What the policies have taken.
   std::set<std::string, std::less<>> claimed{};
+  std::vector<Inventory::Item> matrices{};
 };
 
 }  // namespace detail
@@ -50,6 +55,8 @@ class Loader {
   size_t context() const { return context_->context; }
   /// Whether caches are to hold Q8_0.
   bool quantized_cache() const { return context_->quantized_cache; }
+  /// Where this layer's mixer is to keep a `Buffer` or a `KvCache`.
+  Device state_device() const;
 
   template <class T>
   std::optional<T> find(std::string_view key) const {

@@ -11,9 +11,11 @@ using States = std::span<State* const>;
 
 /// Lets rows see earlier rows of their sequence, through a copyable `State` of its own design.
 ///
-/// Two members are optional:
+/// Three members are optional:
 /// - `bool rewind(State&, size_t position) const` forgets everything from `position` on, and says whether it could.
 ///   Without it, going back restores a copy of the state or replays the tokens.
+/// - `void archive(State&, Archive&) const` lists what a session file has to hold. Without it, a restored session
+///   replays its tokens.
 /// - `size_t state_bytes(size_t tokens) const` feeds memory estimates.
 template <class P>
 concept MixerPolicy = std::constructible_from<P, const Loader&> && std::copyable<typename P::State> &&

@@ -23,6 +23,7 @@ inline Matrix load_expert_stack(const Loader& loader, std::string_view name, siz
   std::vector<Tensor> stack;
   // NOLINTNEXTLINE(performance-inefficient-vector-operation): the count is unchecked until its tensors are found
   for (size_t e = 0; e < experts; ++e) stack.push_back(loader.tensor(fmt::format("{}.{}", name, e), {inputs, outputs}));
+  stack[0] = stack[0].named(fmt::format("blk.{}.{}_exps.weight", loader.layer().value_or(0), name));
   return loader.matrix(std::move(stack));
 }
 
@@ -111,7 +112,7 @@ class Moe {
   /// Routes on other rows than the experts will read.
   Routed routed_by(Step& step, Rows x) const {
     const Routing routing{step.scratch<Choice>(x.count * used_), used_};
-    router_.forward(step, x, routing);
+    step.run(portable<Router>, [&] { router_.forward(step, x, routing); });
     if (step.observer() != nullptr) detail::observe_routing(step, routing);
     return {this, routing};
   }
@@ -130,7 +131,8 @@ class Moe {
       step.ops().mix_experts(x, routing, experts_, out);
     } else {
       const Rows common = step.scratch(x.count, x.width);
-      shared_.forward(step, x, common);
+      step.ops().announce_experts(x, routing, experts_);
+      step.run(portable<Shared>, [&] { shared_.forward(step, x, common); });
       step.ops().mix_experts(x, routing, experts_, out);
       step.ops().copy(common, onto(out.rows));
     }
@@ -141,5 +143,12 @@ class Moe {
   Experts experts_;
   [[no_unique_address]] Shared shared_;
 };
+
+template <class Activation>
+inline constexpr bool portable<SharedExpert<Activation>> = true;
+template <class Ffn>
+inline constexpr bool portable<SigmoidScaled<Ffn>> = portable<Ffn>;
+template <class Router, class Activation, class Shared>
+inline constexpr bool portable<Moe<Router, Activation, Shared>> = true;
 
 }  // namespace tfx

@@ -62,6 +62,11 @@ struct LayerNorm : detail::StandardNorm {
   LayerNorm(const Loader& loader, const NormSite& site) : StandardNorm(loader, site, true) {}
 };
 
+template <>
+inline constexpr bool portable<RmsNorm> = true;
+template <>
+inline constexpr bool portable<LayerNorm> = true;
+
 /// `x` under `norm`: left pending if the norm can be fused, and computed into scratch memory if not.
 template <class Norm>
 Input normed(Step& step, const Norm& norm, Rows x) {

@@ -114,4 +114,9 @@ class Rope {
   Rotation rotation_;
 };
 
+template <>
+inline constexpr bool portable<NoPosition> = true;
+template <class Pairing>
+inline constexpr bool portable<Rope<Pairing>> = true;
+
 }  // namespace tfx

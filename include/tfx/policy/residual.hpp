@@ -118,4 +118,15 @@ struct RouteFirst {
   };
 };
 
+template <>
+inline constexpr bool portable<Sequential> = true;
+template <>
+inline constexpr bool portable<Sandwich> = true;
+template <>
+inline constexpr bool portable<Parallel> = true;
+template <>
+inline constexpr bool portable<ParallelSharedNorm> = true;
+template <>
+inline constexpr bool portable<RouteFirst> = true;
+
 }  // namespace tfx

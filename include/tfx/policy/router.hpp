@@ -72,4 +72,7 @@ class TopK {
   RoutingRule rule_;
 };
 
+template <class... Options>
+inline constexpr bool portable<TopK<Options...>> = true;
+
 }  // namespace tfx

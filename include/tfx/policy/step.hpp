@@ -1,7 +1,8 @@
 #pragma once
 
-#include "tfx/backend/ops.hpp"
+#include "tfx/backend/placed_ops.hpp"
 #include "tfx/core/arena.hpp"
+#include "tfx/policy/composition.hpp"
 #include "tfx/policy/observer.hpp"
 
 namespace tfx {
@@ -15,6 +16,7 @@ struct StepFrame {
   std::span<const size_t> outputs;  ///< per segment, how many of its last rows the caller wants
   const Observer* observer = nullptr;
   Profile* profile = nullptr;
+  PlacedOps* placed = nullptr;  ///< `ops` again, if the model has a device
   std::optional<size_t> layer{};
   bool may_narrow = false;
 };
@@ -35,7 +37,9 @@ class Step {
   /// nothing.
   template <class T>
   std::span<T> scratch(size_t count) const {
-    return frame_->scratch->take<T>(count);
+    const std::span<T> memory = frame_->scratch->take<T>(count);
+    if (frame_->placed != nullptr) frame_->placed->track(std::as_writable_bytes(memory));
+    return memory;
   }
   Rows scratch(size_t count, size_t width) const { return {scratch<float>(count * width).data(), count, width, width}; }
 
@@ -74,7 +78,14 @@ class Step {
 
   void observe(std::string_view name, Rows values) const { observe(name, values, segments()); }
   void observe(std::string_view name, Rows values, std::span<const Segment> segments) const {
-    if (observer() != nullptr) observer()->receive({name, frame_->layer, segments, values});
+    if (observer() != nullptr) run(false, [&] { observer()->receive({name, frame_->layer, segments, values}); });
+  }
+
+  /// Calls `work`. Unless it is `portable` and nobody watches, it may touch any row itself, wherever the model runs.
+  template <class Work>
+  void run(bool portable, const Work& work) const {
+    if (frame_->placed == nullptr) return work();
+    frame_->placed->run(portable && observer() == nullptr, work);
   }
 
   /// Calls `work`, and books its time to `name()` if the step is being profiled.
@@ -83,6 +94,7 @@ class Step {
     if (frame_->profile == nullptr) return work();
     const auto start = std::chrono::steady_clock::now();
     work();
+    if (frame_->placed != nullptr) frame_->placed->finish();
     const auto elapsed = std::chrono::steady_clock::now() - start;
     frame_->profile->times[name()] += elapsed;
   }

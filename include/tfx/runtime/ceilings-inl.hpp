@@ -3,6 +3,7 @@
 #include <atomic>
 #include <chrono>
 #include <cstring>
+#include <random>
 
 #include "tfx/backend/cpu/cpu_ops.hpp"
 #include "tfx/runtime/ceilings.hpp"
@@ -39,6 +40,26 @@ TFX_INLINE Ceilings measure_ceilings(ThreadPool& pool, std::string_view simd) {
   }
   ceilings.products_per_second = rate([&](size_t /*part*/) { return kernels.multiply_only(500'000); });
   return ceilings;
+}
+
+TFX_INLINE double measure_bandwidth(const Device& device) {
+  detail::Accelerator* accelerator = device.accelerator();
+  if (accelerator == nullptr) throw Error(ErrorCode::invalid_argument, "`measure_ceilings` is for the CPU");
+  std::vector<uint64_t> noise(size_t{1} << 17);      // Zeros can be faster to read than weights.
+  std::ranges::generate(noise, std::mt19937_64(1));  // NOLINT(bugprone-random-generator-seed)
+  const std::span<const std::byte> seed = std::as_bytes(std::span(noise));
+  const Buffer memory(std::bit_floor(std::clamp(accelerator->free_bytes(), seed.size(), size_t{4} << 30)), device);
+  accelerator->copy(seed.data(), memory.data(), seed.size());
+  for (size_t size = seed.size(); size < memory.size(); size *= 2)
+    accelerator->copy(memory.data(), memory.data() + size, size);
+
+  std::chrono::duration<double> best = std::chrono::hours(1);
+  for (int run = 0; run < 20; ++run) {
+    const auto start = std::chrono::steady_clock::now();
+    accelerator->read_only(memory.data(), memory.size());
+    best = std::min<std::chrono::duration<double>>(best, std::chrono::steady_clock::now() - start);
+  }
+  return static_cast<double>(memory.size()) / best.count();
 }
 
 }  // namespace tfx

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "tfx/backend/device.hpp"
 #include "tfx/core/thread_pool.hpp"
 
 namespace tfx {
@@ -12,6 +13,9 @@ struct Ceilings {
 
 /// Measures with all the pool's threads. It takes about two seconds and 1 GiB.
 Ceilings measure_ceilings(ThreadPool& pool, std::string_view simd = {});
+
+/// The bytes per second at which a GPU reads its own memory. It takes up to 4 GiB of that.
+double measure_bandwidth(const Device& device);
 
 }  // namespace tfx
 

@@ -1,12 +1,28 @@
 #pragma once
 
+#include <unistd.h>
+
 #include <random>
 
 #include "tfx/runtime/conformance.hpp"
 #include "tfx/runtime/engine.hpp"
+#include "tfx/runtime/session_file.hpp"
 
 namespace tfx {
 namespace detail {
+
+struct TemporaryFile {
+  TemporaryFile() {
+    const int descriptor = ::mkstemp(path.data());
+    if (descriptor < 0) throw Error(ErrorCode::io, "{}: cannot create a temporary file", path);
+    ::close(descriptor);
+  }
+  TemporaryFile(const TemporaryFile&) = delete;
+  TemporaryFile& operator=(const TemporaryFile&) = delete;
+  ~TemporaryFile() { ::unlink(path.c_str()); }
+
+  std::string path = std::filesystem::temp_directory_path() / "tfx-XXXXXX";
+};
 
 /// Each way of feeding one list of tokens returns its worst error.
 class ConformanceRun {
@@ -59,6 +75,19 @@ class ConformanceRun {
     Sequence copy = original;
     engine_.step({&original, random_tokens(tokens_.size() - original.size())});
     return finish(copy, 16);
+  }
+
+  /// Through a file, with a checkpoint to return to afterwards.
+  double restored() {
+    Sequence saved = halfway();
+    const size_t position = saved.size();
+    saved.checkpoint();
+    engine_.step({&saved, std::span(tokens_).subspan(position, ceil_div(tokens_.size() - position, 2))});
+    const TemporaryFile file;
+    SessionFile::save(file.path, tokens_, saved);
+    Sequence sequence = SessionFile::open(file.path, engine_.model()).sequence, earlier = sequence;
+    earlier.rewind(position);
+    return std::max(finish(sequence, 16), finish(earlier, 16));
   }
 
   /// The first layer, then the rest from its output.
@@ -123,7 +152,8 @@ TFX_INLINE Conformance check_conformance(const Model& model, uint64_t seed) {
                       {"batched", run.batched()},
                       {"rewound", run.rewound(false)},
                       {"rewound to a checkpoint", run.rewound(true)},
-                      {"forked", run.forked()}}};
+                      {"forked", run.forked()},
+                      {"saved and restored", run.restored()}}};
   if (model.info().layers.size() > 1) result.checks.push_back({"split by layers", run.split_by_layers()});
   return result;
 }

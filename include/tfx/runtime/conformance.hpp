@@ -12,6 +12,7 @@ struct Conformance {
   };
 
   /// A right model is far below this: only the order of float additions and the F16 cache's rounding may differ.
+  /// On a GPU that holds for small F32 matrices only, such as a `RandomModel`'s; others round by the batch size.
   static constexpr double tolerance = 1e-3;
 
   std::vector<Check> checks;
@@ -24,7 +25,7 @@ struct Conformance {
 };
 
 /// Compares a run that is fed whole with runs that are chunked, fed token by token, batched with other sequences,
-/// rewound, forked, and split by layers.
+/// rewound, forked, saved to a temporary file and restored, and split by layers.
 Conformance check_conformance(const Model& model, uint64_t seed = 1);
 
 /// The same on tiny random models of a family, whose layers take each alternative of each `OneOf` in turn.

@@ -8,7 +8,13 @@ namespace tfx {
 TFX_INLINE Engine::Engine(Model model, std::shared_ptr<ThreadPool> pool)
     : model_(std::move(model)),
       ops_(detail::make_cpu_ops(model_.data_->weights.kernels(),
-                                pool ? std::move(pool) : std::make_shared<ThreadPool>())) {}
+                                pool ? std::move(pool) : std::make_shared<ThreadPool>())) {
+  const detail::WeightStore& weights = model_.data_->weights;
+  if (weights.device().is_cpu()) return;
+  auto placed = weights.device().accelerator()->make_ops(std::move(ops_), weights);
+  placed_ = placed.get();
+  ops_ = std::move(placed);
+}
 
 /// Returns the number of rows.
 TFX_INLINE size_t Engine::check(std::span<const Work> batch, size_t index, size_t first, size_t end) const {
@@ -60,32 +66,21 @@ TFX_INLINE Rows Engine::enter(Step& step, std::span<const Work> batch, bool from
   return x;
 }
 
-TFX_INLINE Rows Engine::step(std::span<const Work> batch, const StepOptions& options) {
+TFX_INLINE Rows Engine::run(detail::StepFrame& frame, std::span<const Work> batch, const StepOptions& options) {
   const detail::Network& network = model_.data_->network;
+  const std::span<const Segment> segments = frame.segments;
   const size_t first = options.first_layer, end = std::min(options.end_layer, network.layers.size());
-  if (first >= end) {
-    throw Error(ErrorCode::invalid_argument, "the step has no layers: it starts at {} and ends at {}", first, end);
-  }
-  if (batch.empty()) return {};
-
-  scratch_.clear();
-  const auto segments = scratch_.take<Segment>(batch.size());
-  const auto outputs = scratch_.take<size_t>(batch.size());
   const auto states = scratch_.take<detail::LayerState*>((end - first) * batch.size());
-  for (size_t i = 0, row = 0; i < batch.size(); row += segments[i++].rows) {
-    const size_t rows = check(batch, i, first, end);
-    segments[i] = {row, rows, batch[i].sequence->slots_[first].size};
-    outputs[i] = batch[i].outputs;
-  }
   const auto for_slots = [&](const auto& visit) {
     for (size_t i = 0; i < states.size(); ++i) {
       visit(batch[i % batch.size()].sequence->slots_[first + i / batch.size()], i);
     }
   };
 
-  detail::StepFrame frame{ops_.get(), &scratch_, segments, outputs, options.observer, options.profile};
   Step step(frame);
+  if (placed_ != nullptr) placed_->begin_step(segments.back().first_row + segments.back().rows, end);
   Rows x = enter(step, batch, first == 0);
+  if (placed_ != nullptr) placed_->hide();
   for_slots([&](Sequence::Slot& slot, size_t i) {
     states[i] = slot.state.get();
     slot.damaged = true;
@@ -97,15 +92,40 @@ TFX_INLINE Rows Engine::step(std::span<const Work> batch, const StepOptions& opt
     const Rows hidden = std::exchange(x, step.scratch(x.count, network.vocabulary));
     network.exit->logits(step, hidden, x);
   }
+  if (placed_ != nullptr) placed_->end_step(x);
   for_slots([&](Sequence::Slot& slot, size_t i) {
     slot.size += segments[i % batch.size()].rows;
     slot.damaged = false;
   });
-  if (const Effort effort = ops_->take_effort(); options.profile != nullptr) {
-    options.profile->effort.bytes += effort.bytes;
-    options.profile->effort.products += effort.products;
-  }
   return x;
+}
+
+TFX_INLINE Rows Engine::step(std::span<const Work> batch, const StepOptions& options) {
+  const size_t first = options.first_layer, end = std::min(options.end_layer, model_.info().layers.size());
+  if (first >= end) {
+    throw Error(ErrorCode::invalid_argument, "the step has no layers: it starts at {} and ends at {}", first, end);
+  }
+  if (batch.empty()) return {};
+
+  scratch_.clear();
+  const auto segments = scratch_.take<Segment>(batch.size());
+  const auto outputs = scratch_.take<size_t>(batch.size());
+  for (size_t i = 0, row = 0; i < batch.size(); row += segments[i++].rows) {
+    const size_t rows = check(batch, i, first, end);
+    segments[i] = {row, rows, batch[i].sequence->slots_[first].size};
+    outputs[i] = batch[i].outputs;
+  }
+
+  detail::StepFrame frame{ops_.get(), &scratch_, segments, outputs, options.observer, options.profile, placed_};
+  ops_->take_effort();  // A step that failed has left its own.
+  try {
+    const Rows result = run(frame, batch, options);
+    if (options.profile != nullptr) options.profile->effort += ops_->take_effort();
+    return result;
+  } catch (...) {
+    if (placed_ != nullptr) placed_->abandon_step();
+    throw;
+  }
 }
 
 }  // namespace tfx

@@ -41,9 +41,11 @@ class Engine {
  private:
   size_t check(std::span<const Work> batch, size_t index, size_t first, size_t end) const;
   Rows enter(Step& step, std::span<const Work> batch, bool from_start) const;
+  Rows run(detail::StepFrame& frame, std::span<const Work> batch, const StepOptions& options);
 
   Model model_;
   std::unique_ptr<Ops> ops_;
+  detail::PlacedOps* placed_ = nullptr;  // `ops_` again, if the model has a device
   detail::Arena scratch_;
 };
 

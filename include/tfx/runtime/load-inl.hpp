@@ -5,6 +5,7 @@
 #include "tfx/backend/cpu/cpu_ops.hpp"
 #include "tfx/core/machine.hpp"
 #include "tfx/io/open.hpp"
+#include "tfx/runtime/fingerprint.hpp"
 #include "tfx/runtime/load.hpp"
 
 namespace tfx {
@@ -43,7 +44,7 @@ inline void require_all_claimed(LoadContext& context) {
   }
 }
 
-TFX_INLINE void describe_network(ModelData& model, const Checkpoint& checkpoint, size_t context) {
+inline void describe_network(ModelData& model, const Checkpoint& checkpoint, size_t context, Plan plan) {
   ModelInfo& info = model.info;
   info.name = checkpoint.metadata.find<std::string>("general.name").value_or("");
   info.architecture = checkpoint.architecture();
@@ -53,9 +54,59 @@ TFX_INLINE void describe_network(ModelData& model, const Checkpoint& checkpoint,
   info.input = model.network.entrance->composition();
   info.output = model.network.exit->composition();
   info.simd = model.weights.kernels().target;
-  info.weight_bytes = model.weights.bytes();
+  info.weight_bytes = plan.on_host.weights + plan.on_device.weights;
+  info.plan = std::move(plan);
   info.state_bytes = model.network.state_bytes(context);
   for (const auto& layer : model.network.layers) info.layers.push_back(layer->composition());
+}
+
+inline Inventory take_inventory(const ModelData& model, LoadContext& built, const LoadOptions& options) {
+  // A model's own context is often far beyond what any use of it reaches, and caches grow with use.
+  constexpr size_t usual_tokens = 4096;
+  Inventory inventory{.matrices = std::move(built.matrices),
+                      .tensors = {built.claimed.begin(), built.claimed.end()},
+                      .state_bytes = {},
+                      .tokens = options.context != 0 ? built.context : std::min(built.context, usual_tokens),
+                      .context = built.context,
+                      .width = model.network.width,
+                      .vector_bytes = model.weights.vector_bytes(),
+                      .host_lanes = model.weights.kernels().lanes};
+  for (const auto& layer : model.network.layers) inventory.state_bytes.push_back(layer->state_bytes(inventory.tokens));
+  return inventory;
+}
+
+TFX_INLINE std::shared_ptr<ModelData> assemble(const Variant& variant, const LoadContext& source,
+                                               const ChoiceOverride& override, const LoadOptions& options, bool fill) {
+  const Kernels& kernels = find_kernels(options.simd);
+  auto model = std::make_shared<ModelData>(kernels, false, Device{}, SIZE_MAX);  // It allocates no matrix.
+  LoadContext context = source;
+  context.store = &model->weights;
+  model->network = variant.build(context, override);
+  require_all_claimed(context);
+
+  const Inventory inventory = take_inventory(*model, context, options);
+  Placed placed = place(inventory, options.placement);
+  const bool repack =
+      options.repack.value_or(options.quantize || placed.plan.on_host.weights <= memory_limit() / 10 * 9);
+  if (!repack && placed.plan.stream_threshold != SIZE_MAX) {  // Only packed matrices can stream.
+    Placement without_streaming = options.placement;
+    without_streaming.stream_threshold = SIZE_MAX;
+    placed = place(inventory, without_streaming);
+  }
+  if (fill) {
+    const Device device = placed.plan.device.empty() ? Device{} : options.placement.device;
+    model = std::make_shared<ModelData>(kernels, repack, device, placed.plan.stream_threshold);
+    context = source;
+    context.store = &model->weights;
+    context.assignment = std::move(placed.assignment);
+    model->network = variant.build(context, override);
+    model->settings = settings_of(*model, context);
+    ThreadPool pool(options.threads);
+    model->weights.pack(pool, *source.checkpoint);
+  }
+  describe_network(*model, *source.checkpoint, source.context, std::move(placed.plan));
+  model->info.repacked = repack;
+  return model;
 }
 
 inline void load_text(ModelData& model, const Metadata& metadata, const std::string& path) {
@@ -78,7 +129,6 @@ inline size_t context_for(const Checkpoint& checkpoint, const LoadOptions& optio
 
 TFX_INLINE std::shared_ptr<ModelData> load_model(const std::filesystem::path& path, const LoadOptions& options,
                                                  std::span<const Variant> variants, bool fill) {
-  const Kernels& kernels = find_kernels(options.simd);
   if (options.quantize && !options.quantize->can_encode()) {
     throw Error(ErrorCode::unsupported, "tfx reads {} but cannot quantise to it", options.quantize->name());
   }
@@ -89,31 +139,17 @@ TFX_INLINE std::shared_ptr<ModelData> load_model(const std::filesystem::path& pa
       ModelInfo::Tally& tally = formats[std::string(tensor.format().name())];
       tally = {tally.tensors + 1, tally.weights + tensor.size(), tally.bytes + tensor.bytes()};
     }
+    const uint64_t identity = fill ? identity_of(checkpoint) : 0;
     const Variant& variant = dispatch(checkpoint, variants);
     if (checkpoint.metadata.find<bool>(checkpoint.key("attention.causal")) == false) {
       throw Error(ErrorCode::unsupported, "this is an encoder, not a causal language model");
     }
 
-    const auto build = [&](bool repack) {
-      auto model = std::make_shared<ModelData>(kernels, repack);
-      LoadContext context{&checkpoint, &model->weights, options.quantize, context_for(checkpoint, options),
-                          options.quantized_cache};
-      model->network = variant.build(context, {});
-      require_all_claimed(context);
-      describe_network(*model, checkpoint, context.context);
-      model->info.formats = formats;
-      return model;
-    };
-    // The first build allocates no matrix, and tells what they would take.
-    std::shared_ptr<ModelData> model = build(false);
-    const bool repack = options.repack.value_or(options.quantize || model->weights.bytes() <= memory_limit() / 10 * 9);
-    if (fill && repack) model = build(true);
-    model->info.repacked = repack;
-    if (fill) {
-      ThreadPool pool(options.threads);
-      model->weights.pack(pool, checkpoint);
-      load_text(*model, checkpoint.metadata, path.string());
-    }
+    const LoadContext source{&checkpoint, options.quantize, context_for(checkpoint, options), options.quantized_cache};
+    std::shared_ptr<ModelData> model = assemble(variant, source, {}, options, fill);
+    model->identity = identity;
+    model->info.formats = std::move(formats);
+    if (fill) load_text(*model, checkpoint.metadata, path.string());
     return model;
   });
 }

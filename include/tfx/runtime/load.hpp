@@ -21,6 +21,7 @@ struct LoadOptions {
   /// Whether to copy the matrices into the kernels' own layout, which is much faster to run from. By default they are
   /// copied unless they would not fit in memory.
   std::optional<bool> repack{};
+  Placement placement{};
 };
 
 /// The SIMD targets that `LoadOptions::simd` accepts on this machine, best first.
@@ -32,8 +33,9 @@ namespace detail {
 std::shared_ptr<ModelData> load_model(const std::filesystem::path& path, const LoadOptions& options,
                                       std::span<const Variant> variants, bool fill);
 
-/// Fills `model.info` from its network.
-void describe_network(ModelData& model, const Checkpoint& checkpoint, size_t context);
+/// Builds a network to check and place it; with `fill`, builds it again in that place and reads its weights.
+std::shared_ptr<ModelData> assemble(const Variant& variant, const LoadContext& source, const ChoiceOverride& override,
+                                    const LoadOptions& options, bool fill);
 
 template <class F>
 std::span<const Variant> variants() {

@@ -4,6 +4,7 @@
 
 #include "tfx/backend/weight_store.hpp"
 #include "tfx/model/network.hpp"
+#include "tfx/model/placement.hpp"
 #include "tfx/text/chat_template.hpp"
 
 namespace tfx {
@@ -24,6 +25,7 @@ struct ModelInfo {
   bool repacked = true;     ///< otherwise the weights are read from the mapping as they are needed
   size_t weight_bytes = 0;  ///< in memory, apart from the rows of the embedding table that are in use
   size_t state_bytes = 0;   ///< of one sequence that fills the context; it grows to this with use
+  Plan plan;
 };
 
 namespace detail {
@@ -53,8 +55,11 @@ class Deferred {
   Error error_{ErrorCode::bad_model, "the model has no text"};
 };
 
+struct SessionFile;
+
 struct ModelData {
-  ModelData(const Kernels& kernels, bool repack) : weights(kernels, repack) {}
+  ModelData(const Kernels& kernels, bool repack, Device device, size_t stream_threshold)
+      : weights(kernels, repack, std::move(device), stream_threshold) {}
 
   WeightStore weights;
   Network network;
@@ -62,6 +67,7 @@ struct ModelData {
   Deferred<Tokenizer> tokenizer;
   Deferred<ChatTemplate> chat_template;
   bool has_chat_template = false;
+  uint64_t identity = 0, settings = 0;  ///< see fingerprint.hpp
 };
 
 }  // namespace detail
@@ -91,6 +97,7 @@ class Model {
  private:
   friend class Engine;
   friend class Sequence;
+  friend struct detail::SessionFile;
 
   std::shared_ptr<const detail::ModelData> data_;
 };

@@ -2,7 +2,6 @@
 
 #include <random>
 
-#include "tfx/backend/cpu/cpu_ops.hpp"
 #include "tfx/runtime/random_model.hpp"
 
 namespace tfx::detail {
@@ -62,10 +61,8 @@ inline Tensor random_tensor(const std::string& name, const Shape& shape, const R
 
 TFX_INLINE std::shared_ptr<ModelData> generate_model(const Variant& variant, const RandomModel& recipe) {
   const Checkpoint checkpoint = random_checkpoint(variant, recipe);
-  auto model = std::make_shared<ModelData>(find_kernels(recipe.options.simd), recipe.options.repack.value_or(true));
-  LoadContext context{
+  const LoadContext source{
       .checkpoint = &checkpoint,
-      .store = &model->weights,
       .quantize = recipe.format,
       .context = checkpoint.metadata.get<size_t>(checkpoint.key("context_length")),
       .quantized_cache = recipe.options.quantized_cache,
@@ -74,10 +71,8 @@ TFX_INLINE std::shared_ptr<ModelData> generate_model(const Variant& variant, con
   if (recipe.choice_offset) {
     in_turn = [&](size_t layer, size_t count) { return (layer + *recipe.choice_offset) % count; };
   }
-  model->network = variant.build(context, in_turn);
-  describe_network(*model, checkpoint, context.context);
-  ThreadPool pool(recipe.options.threads);
-  model->weights.pack(pool, checkpoint);
+  std::shared_ptr<ModelData> model = assemble(variant, source, in_turn, recipe.options, true);
+  model->identity = recipe.seed;
   return model;
 }
 

@@ -29,7 +29,6 @@ class Sequence {
   /// Copies the states of the layers that cannot rewind, so that `rewind` can return here. At most four
   /// checkpoints are kept. A model whose layers all rewind keeps none.
   void checkpoint() {
-    constexpr size_t max_checkpoints = 4;
     if (std::ranges::all_of(layers(), &detail::Layer::can_rewind)) return;
     Checkpoint fresh{size(), std::vector<std::shared_ptr<const detail::LayerState>>(slots_.size())};
     if (!checkpoints_.empty() && checkpoints_.back().position == fresh.position) return;
@@ -53,6 +52,9 @@ class Sequence {
 
  private:
   friend class Engine;
+  friend struct detail::SessionFile;
+
+  static constexpr size_t max_checkpoints = 4;
 
   struct Slot {
     Slot() = default;

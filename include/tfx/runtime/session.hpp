@@ -1,6 +1,7 @@
 #pragma once
 
 #include "tfx/runtime/engine.hpp"
+#include "tfx/runtime/session_file.hpp"
 
 namespace tfx {
 
@@ -8,8 +9,8 @@ struct SessionOptions {
   /// 0 means `default_thread_count()`. Unused if there is a `pool`.
   size_t threads = 0;
   std::shared_ptr<ThreadPool> pool{};
-  /// The most tokens in one step.
-  size_t batch = 512;
+  /// The most tokens in one step; 0 means the model's `Plan::batch`.
+  size_t batch = 0;
   const Observer* observer = nullptr;
   Profile* profile = nullptr;
 };
@@ -23,9 +24,8 @@ class Session {
   explicit Session(const Model& model, const SessionOptions& options = {})
       : engine_(model, options.pool ? options.pool : std::make_shared<ThreadPool>(options.threads)),
         sequence_(model),
-        batch_(options.batch),
+        batch_(options.batch != 0 ? options.batch : model.info().plan.batch),
         step_options_{.observer = options.observer, .profile = options.profile} {
-    if (batch_ == 0) throw Error(ErrorCode::invalid_argument, "the batch size must be at least 1");
     constexpr size_t reserved_tokens = size_t{1} << 20;  // Untouched, they are not resident.
     tokens_.reserve(std::min(model.info().context, reserved_tokens));
   }
@@ -72,6 +72,21 @@ class Session {
   void checkpoint() {
     catch_up(0);
     sequence_.checkpoint();
+  }
+
+  /// Writes the tokens and the model's state for them. An older file is replaced only by a complete one.
+  void save(const std::filesystem::path& path) {
+    catch_up(0);
+    detail::SessionFile::save(path, tokens_, sequence_);
+  }
+
+  /// Takes the place of this session's tokens and state; if it throws, nothing has changed. The file must come from the
+  /// same weights, on any placement. If they were loaded with other options, the state is computed again when needed.
+  void restore(const std::filesystem::path& path) {
+    detail::SessionFile file = detail::SessionFile::open(path, model());
+    tokens_.assign(file.tokens.begin(), file.tokens.end());
+    sequence_ = std::move(file.sequence);
+    valid_ = sequence_.size();
   }
 
  private:

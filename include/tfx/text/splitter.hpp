@@ -1,17 +1,10 @@
 #pragma once
 
-#ifndef PCRE2_CODE_UNIT_WIDTH
-#define PCRE2_CODE_UNIT_WIDTH 8
-#endif
-#include <pcre2.h>
-
-#include <array>
-#include <memory>
 #include <span>
 #include <vector>
 
-#include "tfx/core/error.hpp"
 #include "tfx/core/function_ref.hpp"
+#include "tfx/core/pattern.hpp"
 #include "tfx/text/utf8.hpp"
 
 namespace tfx::detail {
@@ -26,23 +19,15 @@ class Splitter {
     if (patterns.size() > max_patterns) {
       throw Error(ErrorCode::bad_model, "the tokenizer has over {} patterns", max_patterns);
     }
-    for (const std::string& pattern : patterns) {
-      int status = 0;
-      PCRE2_SIZE offset = 0;
-      constexpr uint32_t options = PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C;
-      codes_.emplace_back(pcre2_compile_8(bytes(pattern), pattern.size(), options, &status, &offset, nullptr),
-                          pcre2_code_free_8);
-      if (!codes_.back()) {
-        throw Error(ErrorCode::bad_model, "the tokenizer's pattern '{}' is invalid: {}", pattern, describe(status));
-      }
-      pcre2_jit_compile_8(codes_.back().get(), PCRE2_JIT_COMPLETE);  // Where it fails, the interpreter runs.
-    }
+    constexpr uint32_t options = PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C;
+    for (const std::string& pattern : patterns)
+      codes_.emplace_back(pattern, options, ErrorCode::bad_model, "the tokenizer");
   }
 
   /// The words, joined, are `text` again. Bytes that are not UTF-8 are words of their own.
   void split(std::string_view text, Visit visit) const {
-    const Owned<pcre2_match_data_8> match(pcre2_match_data_create_8(1, nullptr), pcre2_match_data_free_8);
-    const Owned<pcre2_match_context_8> limits(pcre2_match_context_create_8(nullptr), pcre2_match_context_free_8);
+    const PcreOwned<pcre2_match_data_8> match(pcre2_match_data_create_8(1, nullptr), pcre2_match_data_free_8);
+    const PcreOwned<pcre2_match_context_8> limits(pcre2_match_context_create_8(nullptr), pcre2_match_context_free_8);
     if (!match || !limits) throw std::bad_alloc();
     // Enough to back out of one run as long as the text; a pattern that needs more is exponential.
     pcre2_set_match_limit_8(limits.get(),
@@ -56,28 +41,17 @@ class Splitter {
   }
 
  private:
-  template <class T>
-  using Owned = std::unique_ptr<T, void (*)(T*)>;
-
-  static PCRE2_SPTR8 bytes(std::string_view text) { return reinterpret_cast<PCRE2_SPTR8>(text.data()); }
-
-  static std::string describe(int status) {
-    std::array<PCRE2_UCHAR8, 256> message{};
-    pcre2_get_error_message_8(status, message.data(), message.size());
-    return reinterpret_cast<const char*>(message.data());
-  }
-
   void cut(std::string_view text, size_t level, pcre2_match_data_8* match, pcre2_match_context_8* limits,
            const Visit& visit) const {
     if (text.empty()) return;
     if (level == codes_.size()) return visit(text);
     size_t done = 0;
     while (done < text.size()) {
-      const int status = pcre2_match_8(codes_[level].get(), bytes(text), text.size(), done,
+      const int status = pcre2_match_8(codes_[level].get(), pcre_bytes(text), text.size(), done,
                                        PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY, match, limits);
       if (status == PCRE2_ERROR_NOMATCH) break;
       if (status < 0) {
-        throw Error(ErrorCode::bad_model, "the tokenizer's pattern fails on this text: {}", describe(status));
+        throw Error(ErrorCode::bad_model, "the tokenizer's pattern fails on this text: {}", pcre_message(status));
       }
       const size_t begin = pcre2_get_ovector_pointer_8(match)[0], end = pcre2_get_ovector_pointer_8(match)[1];
       if (begin < done || end <= begin) break;
@@ -88,7 +62,7 @@ class Splitter {
     cut(text.substr(done), level + 1, match, limits, visit);
   }
 
-  std::vector<Owned<pcre2_code_8>> codes_;
+  std::vector<Pattern> codes_;
 };
 
 }  // namespace tfx::detail

@@ -16,19 +16,7 @@ class AttentionRun {
         pass_(pass),
         shape_(pass.shape),
         scope_(workspace.scratch()) {
-    require(shape_.kv_heads > 0 && shape_.heads % shape_.kv_heads == 0, "attend",
-            "the heads do not share key heads evenly");
-    require(!shape_.latent || shape_.value_size <= shape_.key_size, "attend", "a latent value is longer than its key");
-    require(pass.caches.size() == pass.segments.size(), "attend", "each segment needs one cache");
-    require(pass.rotation == nullptr || pass.rotation->head_size == shape_.key_size, "attend",
-            "the rotation is for other heads");
-    const size_t rows = pass.segments.empty() ? 0 : pass.segments.back().first_row + pass.segments.back().rows;
-    require_shape("attend", pass.q, rows, shape_.heads * shape_.key_size);
-    require_shape("attend", pass.k, rows, shape_.kv_heads * shape_.key_size);
-    if (!shape_.latent) require_shape("attend", pass.v, rows, shape_.kv_heads * shape_.value_size);
-    require_shape("attend", pass.out, rows, shape_.heads * shape_.value_size);
-    if (pass.query_norm != nullptr) require_norm(*pass.query_norm, pass.q.width);
-    if (pass.key_norm != nullptr) require_norm(*pass.key_norm, pass.k.width);
+    require_pass(pass);
   }
 
   void attend(TurnTable& table) {

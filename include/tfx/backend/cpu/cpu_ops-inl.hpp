@@ -53,8 +53,8 @@ class CpuOps final : public Ops {
   }
 
   void rotate(const Rotation& rotation, std::span<const Segment> segments, Rows x) override {
+    require_rotation(rotation, segments, x);
     const Rows turns = turns_.get(workspace_, rotation, segments, x.count);
-    require(x.width % rotation.head_size == 0, "rotate", "the rows are not whole heads");
     each_row(x, [&](size_t row) {
       for (size_t i = 0; i < x.width; i += rotation.head_size) {
         kernels_->rotate(rotation, turns[row].data(), &x[row][i]);
@@ -84,16 +84,20 @@ class CpuOps final : public Ops {
     detail::route(workspace_, rule, logits, out);
   }
 
+  void project_experts(Rows in, const Routing& routing, const Matrix& stack, Rows out) override {
+    Products(workspace_).project_experts(in, routing, stack, out);
+  }
+
   void mix_experts(Input in, const Routing& routing, const Experts& experts, Output out) override {
     Products(workspace_).mix_experts(in, routing, experts, out);
   }
 
-  void convolve(Vector taps, std::span<float> history, Rows in, Rows out) override {
-    detail::convolve(workspace_, taps, history, in, out);
+  void convolve(Vector taps, StateView history, Rows in, Rows out) override {
+    detail::convolve(workspace_, taps, history.values, in, out);
   }
 
-  void delta_rule(const DeltaRule& rule, std::span<float> state) override {
-    detail::delta_rule(workspace_, rule, state);
+  void delta_rule(const DeltaRule& rule, StateView state) override {
+    detail::delta_rule(workspace_, rule, state.values);
   }
 
  private:

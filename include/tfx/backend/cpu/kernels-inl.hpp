@@ -3,6 +3,7 @@
 // Compiles `simd/` once for each target, and picks among them at run time.
 
 #include <boost/mp11/list.hpp>
+#include <cstring>
 
 #include "tfx/backend/cpu/kernels.hpp"
 #include "tfx/backend/cpu/panel_layout.hpp"

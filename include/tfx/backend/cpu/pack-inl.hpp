@@ -71,17 +71,17 @@ inline constexpr auto packers = []<class... Block>(boost::mp11::mp_list<Block...
   return std::array{Packer{packed_block_bytes<Block>, pack_row<Block>}...};
 }(Blocks{});
 
-TFX_INLINE size_t strip_bytes(const Kernels& kernels, Format format, size_t columns) {
-  return columns / format.block_size() * packers[format.index()].block_bytes * kernels.strip_rows();
+TFX_INLINE size_t strip_bytes(size_t lanes, Format format, size_t columns) {
+  return columns / format.block_size() * packers[format.index()].block_bytes * strip_panels * lanes;
 }
 
-TFX_INLINE void pack_strip(const Kernels& kernels, const Tensor& source, Format format, size_t strip, std::byte* out,
+TFX_INLINE void pack_strip(size_t lanes, const Tensor& source, Format format, size_t strip, std::byte* out,
                            Arena& scratch) {
   const size_t columns = source.columns();
-  const size_t bytes = strip_bytes(kernels, format, columns);
-  const size_t first = strip * kernels.strip_rows();
-  const size_t rows = std::min(kernels.strip_rows(), source.rows() - first);
-  if (rows < kernels.strip_rows()) std::memset(out, 0, bytes);
+  const size_t bytes = strip_bytes(lanes, format, columns);
+  const size_t first = strip * strip_panels * lanes;
+  const size_t rows = std::min(strip_panels * lanes, source.rows() - first);
+  if (rows < strip_panels * lanes) std::memset(out, 0, bytes);
 
   const Arena::Scope scope(scratch);
   const auto values = scratch.take<float>(columns);
@@ -93,8 +93,8 @@ TFX_INLINE void pack_strip(const Kernels& kernels, const Tensor& source, Format 
       format.encode(values, converted.data());
       row = converted.data();
     }
-    std::byte* panel = out + r / kernels.lanes * (bytes / strip_panels);
-    packers[format.index()].pack_row(row, columns, panel, r % kernels.lanes, kernels.lanes);
+    std::byte* panel = out + r / lanes * (bytes / strip_panels);
+    packers[format.index()].pack_row(row, columns, panel, r % lanes, lanes);
   }
 }
 

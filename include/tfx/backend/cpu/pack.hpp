@@ -5,13 +5,17 @@
 
 namespace tfx::detail {
 
-size_t strip_bytes(const Kernels& kernels, Format format, size_t columns);
+size_t strip_bytes(size_t lanes, Format format, size_t columns);
 
 /// Writes strip `strip` of `source` to `out` in `format`, converting if that is not the source's own.
-void pack_strip(const Kernels& kernels, const Tensor& source, Format format, size_t strip, std::byte* out,
-                Arena& scratch);
+void pack_strip(size_t lanes, const Tensor& source, Format format, size_t strip, std::byte* out, Arena& scratch);
 
-inline size_t strip_count(const Kernels& kernels, size_t rows) { return ceil_div(rows, kernels.strip_rows()); }
+inline size_t strip_count(size_t lanes, size_t rows) { return ceil_div(rows, strip_panels * lanes); }
+
+/// Of one matrix of a stack.
+inline size_t packed_bytes(size_t lanes, const Matrix& matrix) {
+  return strip_count(lanes, matrix.rows) * strip_bytes(lanes, matrix.format, matrix.columns);
+}
 
 }  // namespace tfx::detail
 

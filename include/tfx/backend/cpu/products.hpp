@@ -16,7 +16,7 @@ class Products {
   void project(Input in, std::span<const Projection> projections) {
     const auto matrices = take<const Matrix*>(projections.size());
     for (size_t i = 0; i < projections.size(); ++i) {
-      require_linear(*projections[i].linear, in.rows.count, projections[i].out.rows);
+      require_linear(in, *projections[i].linear, projections[i].out.rows);
       matrices[i] = &projections[i].linear->weight;
     }
     const auto inputs = prepare(in, matrices);
@@ -32,8 +32,8 @@ class Products {
   }
 
   void project_gated(Input in, const Linear& gate, const Linear& up, const Elementwise& activation, Rows out) {
-    require_linear(gate, in.rows.count, out);
-    require_linear(up, in.rows.count, out);
+    require_linear(in, gate, out);
+    require_linear(in, up, out);
     const auto inputs = prepare(in, std::array{&gate.weight, &up.weight});
     start_jobs(1, in.rows.count);
     add_jobs(0, {&gate.weight, &up.weight}, 0, in.rows.count);
@@ -41,8 +41,7 @@ class Products {
   }
 
   void project_heads(Rows in, const Matrix& stack, Rows out) {
-    require(in.count % stack.count == 0, "project_heads", "the rows are not whole sets of heads");
-    require_shape("project_heads", out, in.count, stack.rows);
+    require_heads(in, stack, out);
     const size_t tokens = in.count / stack.count;
     const Inputs by_token = prepare(in, std::array{&stack})[0];
     const auto by_head = take<const std::byte*>(in.count);
@@ -57,14 +56,29 @@ class Products {
     });
   }
 
-  void mix_experts(Input in, const Routing& routing, const Experts& experts, Output out) {
-    const size_t count = experts.down.count;
-    require(experts.gate.count == count && experts.up.count == count && experts.gate.rows == experts.up.rows,
-            "mix_experts", "the stacks differ in size");
-    require(routing.choices.size() == in.rows.count * routing.per_row, "mix_experts", "the routing is for other rows");
-    require_shape("mix_experts", out.rows, in.rows.count, experts.down.rows);
+  /// Leaves the rows of the experts that are on a device as they are.
+  void project_experts(Rows in, const Routing& routing, const Matrix& stack, Rows out) {
+    require_routed(in, routing, stack, out);
+    const Grouping groups = group_by_expert(routing, stack);
+    const Inputs by_row = prepare(in, std::array{&stack})[0];
+    const auto by_use = take<const std::byte*>(groups.uses.size());
+    for (size_t i = 0; i < by_use.size(); ++i) by_use[i] = by_row[groups.uses[i].choice / (out.count / in.count)];
+    start_jobs(stack.count, by_use.size());
+    for (size_t e = 0; e < stack.count; ++e) add_jobs(e, {&stack}, groups.starts[e], groups.starts[e + 1]);
 
-    const Grouping groups = group_by_expert(routing, count);
+    run_jobs([&](const Piece& piece, Arena& scratch) {
+      const Rows tile = multiply(stack, piece.item, by_use, piece, scratch);
+      for (size_t t = 0; t < tile.count; ++t) {
+        std::ranges::copy(tile[t], &out[groups.uses[piece.first_token + t].choice][first_column(piece)]);
+      }
+    });
+  }
+
+  /// Leaves out the experts that are on a device.
+  void mix_experts(Input in, const Routing& routing, const Experts& experts, Output out) {
+    require_experts(in, routing, experts, out.rows);
+    const size_t count = experts.down.count;
+    const Grouping groups = group_by_expert(routing, experts.down);
     const auto by_row = prepare(in, std::array{&experts.gate, &experts.up});
     const size_t uses = groups.uses.size();
     const auto gate_inputs = take<const std::byte*>(uses), up_inputs = take<const std::byte*>(uses);
@@ -81,7 +95,7 @@ class Products {
 
     // A thread owns some output columns and adds every expert to them, which needs neither locks nor a buffer.
     const Inputs down_inputs = prepare(hidden, std::array{&experts.down})[0];
-    workspace_->parallel(strip_count(*kernels_, out.rows.width), [&](size_t begin, size_t end, Arena& scratch) {
+    workspace_->parallel(strip_count(kernels_->lanes, out.rows.width), [&](size_t begin, size_t end, Arena& scratch) {
       const size_t first = begin * kernels_->strip_rows();
       const Rows owned = out.rows.columns(first, std::min(out.rows.width, end * kernels_->strip_rows()) - first);
       for (size_t row = 0; !out.add && row < owned.count; ++row) std::ranges::fill(owned[row], 0.0F);
@@ -116,7 +130,7 @@ class Products {
   };
 
   struct Use {
-    size_t row;
+    size_t choice, row;
     float weight;
   };
 
@@ -131,11 +145,6 @@ class Products {
     return workspace_->scratch().take<T>(count);
   }
 
-  static void require_linear(const Linear& linear, size_t tokens, Rows out) {
-    require_shape("project", out, tokens, linear.weight.rows);
-    require(linear.bias.empty() || linear.bias.size() == out.width, "project", "the bias does not fit the matrix");
-  }
-
   /// Normalises and quantises each row, once for all the matrices that read it the same way.
   std::span<const Inputs> prepare(Input in, std::span<const Matrix* const> matrices) {
     struct Form {
@@ -145,9 +154,7 @@ class Products {
     const auto inputs = take<Inputs>(matrices.size());
     const auto room = take<Form>(matrices.size());
     std::span<Form> forms = room.first(0);
-    if (in.norm != nullptr) require_norm(*in.norm, in.rows.width);
     for (size_t i = 0; i < matrices.size(); ++i) {
-      require_shape("project", in.rows, in.rows.count, matrices[i]->columns);
       const ProductKernels& product = kernels_->product(matrices[i]->format);
       const auto form = static_cast<size_t>(std::ranges::find(forms, product.prepare, &Form::prepare) - forms.begin());
       if (form == forms.size()) {
@@ -173,18 +180,18 @@ class Products {
     return inputs;
   }
 
-  Grouping group_by_expert(const Routing& routing, size_t experts) {
-    const Grouping groups{take<size_t>(experts + 2), take<Use>(routing.choices.size())};
-    std::ranges::fill(groups.starts, 0);
-    for (const Choice& choice : routing.choices) {
-      require(choice.expert < experts, "mix_experts", "the router chose an expert that does not exist");
-      ++groups.starts[choice.expert + 2];
-    }
-    std::partial_sum(groups.starts.begin(), groups.starts.end(), groups.starts.begin());
+  Grouping group_by_expert(const Routing& routing, const Matrix& stack) {
+    require_choices(routing, stack.count);
+    const auto starts = take<size_t>(stack.count + 2);
+    std::ranges::fill(starts, 0);
+    for (const Choice& choice : routing.choices) starts[choice.expert + 2] += stack.host.holds(choice.expert) ? 1 : 0;
+    std::partial_sum(starts.begin(), starts.end(), starts.begin());
+    const auto uses = take<Use>(starts.back());
     for (size_t i = 0; i < routing.choices.size(); ++i) {
-      groups.uses[groups.starts[routing.choices[i].expert + 1]++] = {i / routing.per_row, routing.choices[i].weight};
+      const auto [expert, weight] = routing.choices[i];
+      if (stack.host.holds(expert)) uses[starts[expert + 1]++] = {i, i / routing.per_row, weight};
     }
-    return groups;
+    return {starts, uses};
   }
 
   void start_jobs(size_t items, size_t tokens_in_all) {
@@ -203,7 +210,7 @@ class Products {
     while (first_token < end_token) {
       const size_t left = end_token - first_token;
       const size_t tokens = ceil_div(left, ceil_div(left, token_block));
-      const Job job{item, first_token, tokens, units(), units() + strip_count(*kernels_, rows)};
+      const Job job{item, first_token, tokens, units(), units() + strip_count(kernels_->lanes, rows)};
       jobs_ = {jobs_.data(), jobs_.size() + 1};
       jobs_.back() = job;
       first_token += tokens;
@@ -247,19 +254,19 @@ class Products {
   /// The piece's results from matrix `part` of the stack, as [token][output].
   Rows multiply(const Matrix& matrix, size_t part, Inputs inputs, const Piece& piece, Arena& scratch) const {
     const Rows tile = take_rows(scratch, piece.tokens, piece.strips * kernels_->strip_rows());
-    const size_t bytes = strip_bytes(*kernels_, matrix.format, matrix.columns);
+    const size_t bytes = strip_bytes(kernels_->lanes, matrix.format, matrix.columns);
     const auto kernel = kernels_->product(matrix.format).multiply;
     inputs = inputs.subspan(piece.first_token, piece.tokens);
-    if (matrix.packed != nullptr) {
-      const std::byte* weights =
-          matrix.packed + (part * strip_count(*kernels_, matrix.rows) + piece.first_strip) * bytes;
+    if (matrix.host.data != nullptr) {
+      const size_t strips_before = (part - matrix.host.first) * strip_count(kernels_->lanes, matrix.rows);
+      const std::byte* weights = matrix.host.data + (strips_before + piece.first_strip) * bytes;
       kernel({weights, piece.strips, matrix.columns, inputs, tile.data});
     } else {  // Packs a strip at a time from the mapping.
       const Arena::Scope scope(scratch);
       std::byte* weights = scratch.take<std::byte>(bytes).data();
       const Rows results = take_rows(scratch, piece.tokens, kernels_->strip_rows());
       for (size_t s = 0; s < piece.strips; ++s) {
-        pack_strip(*kernels_, matrix.stored[part], matrix.format, piece.first_strip + s, weights, scratch);
+        pack_strip(kernels_->lanes, matrix.stored[part], matrix.format, piece.first_strip + s, weights, scratch);
         kernel({weights, 1, matrix.columns, inputs, results.data});
         for (size_t t = 0; t < piece.tokens; ++t) std::ranges::copy(results[t], &tile[t][s * results.width]);
       }

@@ -9,9 +9,7 @@
 namespace tfx::detail {
 
 inline void convolve(Workspace& workspace, Vector taps, std::span<float> history, Rows in, Rows out) {
-  require_shape("convolve", out, in.count, in.width);
-  require(in.width > 0 && taps.size() % in.width == 0 && history.size() + in.width == taps.size(), "convolve",
-          "the taps and the history do not fit the rows");
+  require_convolution(taps, history, in, out);
   const Rows past{history.data(), history.size() / in.width, in.width, in.width};
   const auto row_at = [&](size_t i) { return i < past.count ? past[i] : in[i - past.count]; };
   workspace.for_rows(in.count, in.width, [&](size_t row, Arena& /*scratch*/) {
@@ -24,17 +22,9 @@ inline void convolve(Workspace& workspace, Vector taps, std::span<float> history
 }
 
 inline void delta_rule(Workspace& workspace, const DeltaRule& rule, std::span<float> state) {
-  const size_t heads = rule.value_heads, tokens = rule.q.count;
-  require(rule.key_heads > 0 && heads > 0 && heads % rule.key_heads == 0 && rule.decay.size() == heads &&
-              rule.step_bias.size() == heads,
-          "delta_rule", "the numbers of heads disagree");
-  const size_t key_size = rule.q.width / rule.key_heads, value_size = rule.v.width / heads,
-               shared = heads / rule.key_heads;
-  require_shape("delta_rule", rule.k, tokens, rule.key_heads * key_size);
-  require_shape("delta_rule", rule.v, tokens, heads * value_size);
-  require_shape("delta_rule", rule.out, tokens, heads * value_size);
-  require_shape("delta_rule", rule.gates, tokens, 2 * heads);
-  require(state.size() == heads * key_size * value_size, "delta_rule", "the state does not fit the heads");
+  require_delta_rule(rule, state);
+  const size_t heads = rule.value_heads, tokens = rule.q.count, shared = heads / rule.key_heads;
+  const size_t key_size = rule.q.width / rule.key_heads, value_size = rule.v.width / heads;
 
   workspace.count(state.size_bytes(), 3 * state.size() * tokens);
   workspace.parallel(heads, [&](size_t begin, size_t end, Arena& scratch) {

@@ -59,11 +59,7 @@ inline void route_row(const RoutingRule& rule, std::span<float> logits, std::spa
 }
 
 inline void route(Workspace& workspace, const RoutingRule& rule, Rows logits, Routing out) {
-  require(out.per_row > 0 && out.per_row <= logits.width && out.choices.size() == logits.count * out.per_row, "route",
-          "the routing does not fit the logits");
-  require(rule.groups > 0 && logits.width % rule.groups == 0 && rule.groups_kept <= rule.groups, "route",
-          "the groups are uneven");
-  require(rule.bias.empty() || rule.bias.size() == logits.width, "route", "the bias does not fit the logits");
+  require_rule(rule, logits, out);
   workspace.for_rows(logits.count, 8 * logits.width,
                      [&](size_t row, Arena& scratch) { route_row(rule, logits[row], out[row], scratch); });
 }

@@ -12,11 +12,8 @@ class TurnTable {
  public:
   Rows get(Workspace& workspace, const Rotation& rotation, std::span<const Segment> segments, size_t rows) {
     const size_t pairs = rotation.frequencies.size();
-    require(rotation.offset + 2 * pairs <= rotation.head_size && rotation.head_size > 0, "rotate",
-            "the rotation does not fit a head");
     wanted_.assign(rows, 0);
     for (const Segment& segment : segments) {
-      require(segment.first_row + segment.rows <= rows, "rotate", "a segment lies outside the rows");
       std::iota(wanted_.data() + segment.first_row, wanted_.data() + segment.first_row + segment.rows,
                 segment.position);
     }

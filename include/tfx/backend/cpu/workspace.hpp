@@ -3,8 +3,8 @@
 #include <memory>
 #include <vector>
 
+#include "tfx/backend/checks.hpp"
 #include "tfx/backend/cpu/kernels.hpp"
-#include "tfx/backend/ops.hpp"
 #include "tfx/core/arena.hpp"
 #include "tfx/core/thread_pool.hpp"
 
@@ -24,7 +24,7 @@ class Workspace {
 
   const Kernels& kernels() const { return *kernels_; }
 
-  void count(size_t bytes, size_t products) { effort_ = {effort_.bytes + bytes, effort_.products + products}; }
+  void count(size_t bytes, size_t products) { effort_ += {bytes, products}; }
   Effort take_effort() { return std::exchange(effort_, {}); }
 
   /// For the calling thread; workers may read what it takes.
@@ -66,23 +66,6 @@ class Workspace {
 
 inline Rows take_rows(Arena& arena, size_t count, size_t width) {
   return {arena.take<float>(count * width).data(), count, width, width};
-}
-
-inline void require(bool holds, std::string_view operation, std::string_view rule) {
-  if (!holds) throw Error(ErrorCode::invalid_argument, "{}: {}", operation, rule);
-}
-
-inline void require_shape(std::string_view operation, Rows rows, size_t count, size_t width) {
-  if (rows.count != count || rows.width != width) {
-    throw Error(ErrorCode::invalid_argument, "{}: got {} rows of {}, where {} rows of {} are needed", operation,
-                rows.count, rows.width, count, width);
-  }
-}
-
-inline void require_norm(const Normalization& norm, size_t width) {
-  const auto fits = [&](Vector v) { return v.empty() || v.size() == norm.width || v.size() == width; };
-  require(norm.width > 0 && width % norm.width == 0 && fits(norm.weight) && fits(norm.bias), "normalize",
-          "the norm does not fit the rows");
 }
 
 inline void normalize_row(const Kernels& kernels, const Normalization& norm, std::span<const float> in, float* out) {

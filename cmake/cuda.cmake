@@ -1,0 +1,20 @@
+# tfx::cuda: the one translation unit that nvcc compiles, on top of tfx::compiled.
+
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+  set(CMAKE_CUDA_ARCHITECTURES 80-real 90)  # sm_80's code runs on 8.x, and later GPUs compile sm_90's PTX.
+endif()
+enable_language(CUDA)
+find_package(CUDAToolkit 12.3 REQUIRED)
+
+add_library(tfx_cuda STATIC ${PROJECT_SOURCE_DIR}/include/tfx/backend/cuda/cuda.cu)
+add_library(tfx::cuda ALIAS tfx_cuda)
+set_target_properties(tfx_cuda PROPERTIES CUDA_STANDARD 20 POSITION_INDEPENDENT_CODE ON)
+target_compile_definitions(tfx_cuda INTERFACE TFX_HAVE_CUDA)
+target_link_libraries(tfx_cuda PUBLIC tfx::compiled PRIVATE CUDA::cudart_static CUDA::cublas)
+# Diagnostic 1675 is for the `GCC unroll` pragmas in host code, which nvcc passes on.
+target_compile_options(tfx_cuda PRIVATE --expt-relaxed-constexpr --threads=0 --diag-suppress=1675
+                       -Xcompiler=-Wall,-Wextra,-Wconversion
+                       $<$<BOOL:${TFX_WARNINGS_AS_ERRORS}>:-Werror=all-warnings -Xcompiler=-Werror>)
+if(CMAKE_VERSION VERSION_LESS 3.25.2)  # It does not know that nvcc has C++20.
+  target_compile_options(tfx_cuda PRIVATE -std=c++20)
+endif()

@@ -1,0 +1,331 @@
+#pragma once
+
+// Products for a few rows, which run at the speed of memory. One kernel norms and rounds the input, multiplies it by up
+// to three matrices or gated pairs in any formats, and finishes the results.
+//
+// A block owns some panels of one job. Its warps form teams, a team takes one panel at a time, and each member takes
+// slices of 256 columns: 4 threads across the 16 rows, by 8 runs. Weights are requested into L2 well ahead, starting
+// while the kernel before is still running, so that memory stays busy from one kernel to the next.
+
+#include "tfx/backend/cuda/channel.cuh"
+#include "tfx/backend/cuda/operands.cuh"
+
+namespace tfx::detail::gpu {
+
+struct MatVec {
+  static constexpr uint32_t warps = 16, threads = warps * warp_size, slice_runs = 8, most_tokens = 4;
+  static constexpr uint32_t slice_columns = slice_runs * run_columns;
+  /// Bytes for each block: over all processors, a few microseconds of reading and well within L2.
+  static constexpr uint32_t lookahead = 64 << 10;
+
+  struct Job {
+    Weights first, up;
+    Epilogue epilogue;
+    uint32_t first_block = UINT32_MAX;
+
+    __device__ const Weights& weights(uint32_t half) const { return half == 0 ? first : up; }
+  };
+
+  /// Offsets in shared memory, in bytes. The inputs come first.
+  struct Shared {
+    uint32_t runs, partials, squares, end;
+  };
+
+  ScaledInput in;
+  Selector selector;
+  Job first, second, third;
+  Shared shared;
+  uint32_t teams, team_warps, block_panels;
+};
+
+/// One block's weights, as if its one or two matrices were a single range.
+class Lookahead {
+ public:
+  __device__ Lookahead(const MatVec::Job& job, uint32_t matrix, uint32_t first_row, uint32_t rows) {
+#pragma unroll
+    for (uint32_t i = 0; i < 2; ++i) {
+      starts_[i] =
+          job.weights(i).data + matrix * job.weights(i).matrix_bytes + size_t{first_row} * job.weights(i).row_bytes;
+      sizes_[i] = rows * job.weights(i).row_bytes;
+    }
+  }
+
+  __device__ const std::byte* start(uint32_t i) const { return i == 0 ? starts_[0] : starts_[1]; }
+  __device__ uint32_t offset_of(uint32_t i) const { return i == 0 ? 0 : sizes_[0]; }
+
+  __device__ void request(uint32_t offset, uint32_t bytes) const {
+    constexpr uint32_t most = 512 << 10;  // for one instruction
+#pragma unroll
+    for (uint32_t i = 0; i < 2; ++i) {
+      const uint32_t first = max(offset, offset_of(i)), end = min(offset + bytes, offset_of(i) + sizes_[i]);
+      if (first < end) prefetch(starts_[i] + (first - offset_of(i)), min(end - first, most));
+    }
+  }
+
+ private:
+  const std::byte* starts_[2];
+  uint32_t sizes_[2];
+};
+
+template <uint32_t tokens, bool coded>
+class MatVecBlock {
+ public:
+  __device__ explicit MatVecBlock(const MatVec& task)
+      : task_(task),
+        job_(blockIdx.x >= task.third.first_block    ? task.third
+             : blockIdx.x >= task.second.first_block ? task.second
+                                                     : task.first),
+        columns_(low(task.in.rows.width)),
+        first_row_((blockIdx.x - job_.first_block) * task.block_panels * resident_lanes),
+        panels_(min(task.block_panels, (job_.first.rows - first_row_ + resident_lanes - 1) / resident_lanes)) {}
+
+  __device__ void run() const {
+    if (task_.selector.choices != nullptr) await_predecessor();
+    const uint32_t matrix = task_.selector.matrix(blockIdx.y);
+    if (matrix >= task_.selector.count) return await_predecessor();
+
+    const Lookahead ahead(job_, matrix, first_row_, panels_ * resident_lanes);
+    constexpr uint32_t request_bytes = 4096, line_floats = 32;
+    for (uint32_t i = threadIdx.x * line_floats; task_.in.weight != nullptr && i < columns_;
+         i += blockDim.x * line_floats) {
+      prefetch_line(task_.in.weight + i);
+    }
+    for (uint32_t at = warp() * request_bytes; at < MatVec::lookahead; at += MatVec::warps * request_bytes) {
+      ahead.request(at, request_bytes);
+    }
+    await_predecessor();
+    admit_successor();  // Only now, so that no more than two of these kernels compete for L2.
+
+#pragma unroll 1
+    for (uint32_t token = 0; token < tokens; ++token) prepare(token);
+    __syncthreads();
+#pragma unroll 1
+    for (uint32_t half = 0; half < (job_.epilogue.gated ? 2U : 1U); ++half) multiply(Blocks{}, ahead, half);
+    __syncthreads();
+    finish();
+  }
+
+ private:
+  template <class T>
+  __device__ static T* shared(uint32_t offset) {
+    return reinterpret_cast<T*>(shared_memory<std::byte>() + offset);
+  }
+  __device__ uint32_t padded_columns() const { return (columns_ + 3) / 4 * 4; }
+  __device__ uint32_t output_row(uint32_t token) const { return blockIdx.y * tokens + token; }
+
+  /// [half][panel][member][token][row]
+  __device__ float* partials(uint32_t half, uint32_t panel, uint32_t member, uint32_t token) const {
+    return shared<float>(task_.shared.partials) +
+           (((half * task_.block_panels + panel) * task_.team_warps + member) * tokens + token) * resident_lanes;
+  }
+
+  /// Brings one input row to shared memory, and its sum of squares.
+  __device__ void prepare(uint32_t token) const {
+    constexpr uint32_t batch = 4, stride = 4 * MatVec::threads;  // loads that wait for memory together
+    const uint32_t output = min(output_row(token), low(job_.epilogue.out.rows.count) - 1);
+    const float* row = row_of(task_.in.rows, task_.selector.input(output));
+    float squares = 0;
+    for (uint32_t first = 4 * warp_size * warp(); first < columns_; first += batch * stride) {
+      Quad values[batch], weights[batch];
+#pragma unroll
+      for (uint32_t i = 0; i < batch; ++i) {
+        if (first + i * stride >= columns_) break;
+        values[i] = Quad::load(row, first + i * stride + 4 * lane(), columns_);
+        weights[i] = task_.in.weights(first + i * stride + 4 * lane());
+      }
+#pragma unroll
+      for (uint32_t i = 0; i < batch; ++i) {
+        if (first + i * stride >= columns_) break;
+        squares += values[i].squares();
+        store_input(token, first + i * stride + 4 * lane(), values[i] * weights[i]);
+      }
+    }
+    squares = warp_sum(squares);
+    if (lane() == 0) shared<float>(task_.shared.squares)[token * MatVec::warps + warp()] = squares;
+  }
+
+  __device__ void store_input(uint32_t token, uint32_t column, const Quad& values) const {
+    if constexpr (coded) {
+      const float peak = warp_max<8>(values.peak()), inverse = peak > 0 ? __fdividef(127, peak) : 0;
+      uint32_t word = 0;
+#pragma unroll
+      for (uint32_t i = 0; i < 4; ++i)
+        word |= (static_cast<uint32_t>(__float2int_rn(values.at[i] * inverse)) & 0xff) << 8 * i;
+      const int sum = warp_sum<4>(__dp4a(static_cast<int>(word), 0x01010101, 0));
+      const int other_sum = __shfl_xor_sync(whole_warp, sum, 4);
+      if (column >= columns_) return;
+      shared<uint32_t>(0)[(token * columns_ + column) / 4] = word;
+      if (column % run_columns != 0) return;
+      shared<InputRun>(task_.shared.runs)[(token * columns_ + column) / run_columns] = {
+          peak * (1.0F / 127), {static_cast<int16_t>(sum), static_cast<int16_t>(other_sum)}};
+    } else if (column < columns_) {
+      values.store(shared<float>(0) + token * padded_columns(), column, padded_columns());
+    }
+  }
+
+  template <class... Block>
+  __device__ void multiply(boost::mp11::mp_list<Block...> /*formats*/, const Lookahead& ahead, uint32_t half) const {
+    uint32_t format = 0;
+    ((job_.weights(half).format == format++ ? multiply_as<Block>(ahead, half) : void()), ...);
+  }
+
+  template <class Block>
+  __device__ void multiply_as([[maybe_unused]] const Lookahead& ahead, [[maybe_unused]] uint32_t half) const {
+    if constexpr (CodedBlock<Block> == coded) {
+      const Weights& weights = job_.weights(half);
+      const uint32_t member = warp() / task_.teams, panel_bytes = weights.row_bytes * resident_lanes;
+      for (uint32_t panel = warp() % task_.teams; panel < panels_; panel += task_.teams) {
+        if (member == 0) ahead.request(ahead.offset_of(half) + panel * panel_bytes + MatVec::lookahead, panel_bytes);
+        float sums[tokens][4]{};
+        for (uint32_t slice = member; slice * MatVec::slice_columns < columns_; slice += task_.team_warps) {
+          add_slice<Block>(weights, ahead.start(half) + panel * panel_bytes, slice, sums);
+        }
+#pragma unroll
+        for (uint32_t token = 0; token < tokens; ++token) store_sums(sums[token], partials(half, panel, member, token));
+      }
+    }
+  }
+
+  template <class Block>
+  __device__ void add_slice(const Weights& weights, const std::byte* panel, uint32_t slice,
+                            float (&sums)[tokens][4]) const {
+    const uint32_t row = lane() % 4 * 4;
+    if constexpr (coded) {
+      const uint32_t run = slice * MatVec::slice_runs + lane() / 4, runs = columns_ / run_columns;
+      if (run >= runs) return;
+      const Patch<Block> patch(panel, resident_lanes, row, run, columns_);
+#pragma unroll
+      for (uint32_t token = 0; token < tokens; ++token) {
+        patch.add_products(shared<uint4>(0) + 2 * (token * runs + run),
+                           shared<InputRun>(task_.shared.runs)[token * runs + run], sums[token]);
+      }
+    } else {  // A streamed matrix may have narrower panels, so that these 16 rows span several.
+      const uint32_t lanes = weights.lanes, end = min(columns_, (slice + 1) * MatVec::slice_columns);
+      panel += row / lanes * lanes * weights.row_bytes + row % lanes * sizeof(Block);
+#pragma unroll 8
+      for (uint32_t column = slice * MatVec::slice_columns + lane() / 4; column < end; column += 8) {
+        const Quad four = load_column<Block>(panel + column * lanes * sizeof(Block));
+#pragma unroll
+        for (uint32_t i = 0; i < 4 * tokens; ++i) {
+          sums[i / 4][i % 4] += four.at[i % 4] * shared<float>(0)[i / 4 * padded_columns() + column];
+        }
+      }
+    }
+  }
+
+  /// Adds up the 8 threads that share four rows. Each exchange halves the rows that a thread goes on with.
+  __device__ static void store_sums(const float (&sums)[4], float* rows) {
+    const auto exchange = [](float first, float second, uint32_t distance) {
+      const bool keeps_second = (lane() & distance) != 0;
+      return (keeps_second ? second : first) +
+             __shfl_xor_sync(whole_warp, keeps_second ? first : second, static_cast<int>(distance));
+    };
+    const float even = exchange(sums[0], sums[2], 16), odd = exchange(sums[1], sums[3], 16);
+    const float half = exchange(even, odd, 8), sum = half + __shfl_xor_sync(whole_warp, half, 4);
+    if ((lane() & 4) == 0) rows[lane() % 4 * 4 + lane() / 8] = sum;
+  }
+
+  __device__ void finish() const {
+    const Epilogue& epilogue = job_.epilogue;
+    const uint32_t rows = panels_ * resident_lanes;
+    for (uint32_t i = threadIdx.x; i < tokens * rows; i += MatVec::threads) {
+      const uint32_t token = tokens == 1 ? 0 : i / rows, row = i - token * rows, column = first_row_ + row;
+      if (column >= job_.first.rows || output_row(token) >= epilogue.out.rows.count) continue;
+      float* out = row_of(epilogue.out.rows, output_row(token)) + column;
+      const float before = epilogue.out.add ? *out : 0;
+      float squares = 0, sum = 0, up_sum = 0;
+#pragma unroll
+      for (uint32_t w = 0; w < MatVec::warps; ++w) {
+        squares += shared<float>(task_.shared.squares)[token * MatVec::warps + w];
+        if (w >= task_.team_warps) continue;
+        sum += partials(0, row / resident_lanes, w, token)[row % resident_lanes];
+        if (epilogue.gated) up_sum += partials(1, row / resident_lanes, w, token)[row % resident_lanes];
+      }
+      const float scale = task_.in.scale(squares);
+      *out = before + epilogue(scale * sum, scale * up_sum, column);
+    }
+  }
+
+  const MatVec& task_;
+  const MatVec::Job& job_;
+  uint32_t columns_, first_row_, panels_;
+};
+
+/// With one token, two blocks fit a processor: this kernel's, and that of the next.
+template <uint32_t tokens, bool coded>
+__global__ void __launch_bounds__(MatVec::threads, tokens == 1 ? 2 : 1) matvec(const __grid_constant__ MatVec task) {
+  MatVecBlock<tokens, coded>(task).run();
+}
+
+/// One launch, for products that are all in block formats or all in float formats.
+class MatVecLaunch {
+ public:
+  MatVecLaunch(const Gpu& gpu, const ScaledInput& in, const Selector& selector, bool selects, bool coded)
+      : gpu_(gpu), selects_(selects), coded_(coded) {
+    task_.in = in;
+    task_.selector = selector;
+    task_.team_warps = std::min(MatVec::warps, std::bit_ceil(blocks_for(in.rows.width, MatVec::slice_columns)));
+    task_.teams = MatVec::warps / task_.team_warps;
+  }
+
+  /// Whether one input row fits in shared memory.
+  bool possible() const { return layout(1, most_panels()).end <= gpu_.shared_bytes; }
+
+  bool full() const { return added_ == jobs_.size(); }
+
+  void add(const DeviceProduct& product) {
+    jobs_.at(added_++) = {Weights::of(product.linear.weight), product.up ? Weights::of(product.up->weight) : Weights{},
+                          Epilogue::of(product)};
+  }
+
+  void launch(Channel& channel) {
+    if (added_ == 0) return;
+    const std::span jobs(jobs_.data(), std::exchange(added_, 0));
+    const size_t outputs = jobs[0].epilogue.out.rows.count;
+    uint32_t tokens = selects_ ? 1 : std::min(MatVec::most_tokens, std::bit_ceil(narrow(outputs)));
+    while (layout(tokens, most_panels()).end > gpu_.shared_bytes) tokens /= 2;
+    const uint32_t groups = blocks_for(outputs, tokens);
+
+    // The fewest panels for each block that leave at most one block for each processor.
+    const auto assign_blocks = [&] {
+      uint32_t blocks = 0;
+      for (MatVec::Job& job : jobs) {
+        job.first_block = blocks;
+        blocks += blocks_for(job.first.rows, task_.block_panels * resident_lanes);
+      }
+      return blocks;
+    };
+    task_.block_panels = 1;
+    while (assign_blocks() * groups > gpu_.processors && task_.block_panels < most_panels()) ++task_.block_panels;
+    const uint32_t blocks = assign_blocks();
+    std::tie(task_.first, task_.second, task_.third) = std::tuple_cat(std::exchange(jobs_, {}));
+    task_.shared = layout(tokens, task_.block_panels);
+    channel.launch(coded_ ? kernel<true>(tokens) : kernel<false>(tokens),
+                   {dim3(blocks, groups), MatVec::threads, task_.shared.end}, task_);
+  }
+
+ private:
+  template <bool coded>
+  static auto kernel(uint32_t tokens) -> void (*)(MatVec) {
+    return tokens == 1 ? matvec<1, coded> : tokens == 2 ? matvec<2, coded> : matvec<4, coded>;
+  }
+
+  /// Bounds the partial sums.
+  uint32_t most_panels() const { return 8 * task_.teams; }
+
+  MatVec::Shared layout(size_t tokens, size_t panels) const {
+    const size_t columns = round_up(task_.in.rows.width, 4);
+    const size_t runs = tokens * columns * (coded_ ? 1 : sizeof(float));
+    const size_t partials = runs + (coded_ ? tokens * columns / run_columns * sizeof(InputRun) : 0);
+    const size_t squares = partials + 2 * panels * task_.team_warps * tokens * resident_lanes * sizeof(float);
+    return {narrow(runs), narrow(partials), narrow(squares), narrow(squares + tokens * MatVec::warps * sizeof(float))};
+  }
+
+  Gpu gpu_;
+  bool selects_, coded_;
+  MatVec task_{};
+  std::array<MatVec::Job, 3> jobs_{};
+  size_t added_ = 0;
+};
+
+}  // namespace tfx::detail::gpu

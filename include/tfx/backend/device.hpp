@@ -1,0 +1,68 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+
+#include "tfx/core/config.hpp"
+
+namespace tfx {
+
+class Ops;
+
+namespace detail {
+
+class PlacedOps;
+class WeightStore;
+
+/// The most of one matrix that a device may hold in F16 while it multiplies.
+inline constexpr size_t widened_slice_bytes = size_t{128} << 20;
+
+/// A processor with memory of its own. Any thread may call it, and each call is complete when it returns.
+class Accelerator {
+ public:
+  Accelerator() = default;
+  Accelerator(const Accelerator&) = delete;
+  Accelerator& operator=(const Accelerator&) = delete;
+  virtual ~Accelerator() = default;
+
+  virtual std::string name() const = 0;
+  virtual size_t free_bytes() const = 0;
+  /// The rows in a panel of the matrices that it holds.
+  virtual size_t lanes() const = 0;
+
+  /// Zeroed. Throws `ErrorCode::out_of_memory`.
+  virtual std::byte* allocate(size_t bytes) = 0;
+  virtual void release(std::byte* memory) noexcept = 0;
+  /// Each end may be in its memory or in the host's.
+  virtual void copy(const std::byte* from, std::byte* to, size_t bytes) = 0;
+  /// Reads a range of its memory as fast as it can, and does nothing else.
+  virtual void read_only(const std::byte* memory, size_t bytes) = 0;
+  /// Makes host memory quick to copy from, for as long as the result lives.
+  virtual std::shared_ptr<void> pin(std::span<std::byte> memory) = 0;
+
+  /// The operations for one engine of a model that has weights here.
+  virtual std::unique_ptr<PlacedOps> make_ops(std::unique_ptr<Ops> host, const WeightStore& weights) = 0;
+};
+
+}  // namespace detail
+
+/// Where weights and state can live. The default is the CPU; `cuda::open` gives a GPU. Copies name the same device.
+class Device {
+ public:
+  Device() = default;
+  explicit Device(std::shared_ptr<detail::Accelerator> accelerator) : accelerator_(std::move(accelerator)) {}
+
+  bool is_cpu() const { return !accelerator_; }
+  std::string name() const { return is_cpu() ? "CPU" : accelerator_->name(); }
+
+  /// For backends. Null for the CPU.
+  detail::Accelerator* accelerator() const { return accelerator_.get(); }
+
+  bool operator==(const Device&) const = default;
+
+ private:
+  std::shared_ptr<detail::Accelerator> accelerator_;
+};
+
+}  // namespace tfx

@@ -1,0 +1,73 @@
+#pragma once
+
+#include "tfx/backend/ops.hpp"
+
+namespace tfx::detail {
+
+/// out = activation(linear(x)), times up(x) if there is an `up`. It reads `Matrix::device`.
+struct DeviceProduct {
+  Linear linear;
+  std::optional<Linear> up;
+  Elementwise activation;
+  Output out;
+};
+
+/// Which matrix of a stack, and which input row, make each output row: matrix `choices[row].expert`, or without choices
+/// matrix `row % count`, and input `row / repeats`. Rows whose matrix is elsewhere are left as they are.
+struct Selection {
+  const Choice* choices = nullptr;
+  size_t repeats = 1;
+};
+
+/// A range of host memory and its place on the device.
+struct Transfer {
+  std::span<const std::byte> from;
+  std::byte* to;
+};
+
+/// The work of one engine on an `Accelerator`. It runs in order, at the latest by `finish`.
+///
+/// All rows, vectors, choices and states are device addresses, and have been checked. The structures that hold them are
+/// read before a call returns. No activation is a callback, and no output of a product overlaps its input.
+class DeviceQueue {
+ public:
+  DeviceQueue() = default;
+  DeviceQueue(const DeviceQueue&) = delete;
+  DeviceQueue& operator=(const DeviceQueue&) = delete;
+  virtual ~DeviceQueue() = default;
+
+  /// Reads `from` before it returns.
+  virtual void upload(std::span<const std::byte> from, std::byte* to) = 0;
+  /// Writes `to` by the end of the next `receive`.
+  virtual void download(const std::byte* from, std::span<std::byte> to) = 0;
+  /// Starts what has been queued.
+  virtual void submit() = 0;
+  /// Submits, and waits for the downloads but not for later submissions.
+  virtual void receive() = 0;
+  virtual void finish() = 0;
+  /// Drops what has not been submitted, and all downloads, and waits for the rest.
+  virtual void abandon() noexcept = 0;
+
+  /// Starts copies that follow the work queued so far, and run beside what is queued next.
+  virtual void start_transfers(std::span<const Transfer> transfers) = 0;
+  /// Makes what is queued next follow those copies.
+  virtual void await_transfers() = 0;
+
+  virtual void copy(Rows in, Output out, float scale) = 0;
+  virtual void multiply(Rows x, Rows factors) = 0;
+  virtual void activate(const Elementwise& function, Rows x) = 0;
+  virtual void normalize(const Normalization& norm, Rows in, Rows out) = 0;
+  virtual void rotate(const Rotation& rotation, std::span<const Segment> segments, Rows x) = 0;
+  /// With a selection, there is one product.
+  virtual void project(Input in, std::span<const DeviceProduct> products,
+                       const std::optional<Selection>& selection) = 0;
+  /// The caches already have room.
+  virtual void attend(const AttentionPass& pass) = 0;
+  virtual void route(const RoutingRule& rule, Rows logits, Routing out) = 0;
+  /// Sums the rows of `by_choice` with their weights, over the experts that `held` has.
+  virtual void weigh(Rows by_choice, const Routing& routing, const Panels& held, Output out) = 0;
+  virtual void convolve(Vector taps, std::span<float> history, Rows in, Rows out) = 0;
+  virtual void delta_rule(const DeltaRule& rule, std::span<float> state) = 0;
+};
+
+}  // namespace tfx::detail

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tfx/backend/device.hpp"
+#include "tfx/policy/inventory.hpp"
+
+namespace tfx {
+
+/// Sends the matrices whose names contain a match of `pattern`, a regular expression, to the device or to the CPU.
+struct PlacementRule {
+  std::string pattern;
+  bool on_device = false;
+
+  bool operator==(const PlacementRule&) const = default;
+};
+
+/// Reads `PATTERN=DEVICE` rules that are separated by commas or line ends, where a device is CPU or CUDA.
+/// Blank lines, and lines that start with `#`, are skipped.
+std::vector<PlacementRule> parse_placement_rules(std::string_view text);
+
+/// How to share a model between the CPU and a device. A matrix follows the first of `rules` that matches its name, then
+/// `cpu_moe`, then `layers`. The cache or recurrent state of layer N is placed likewise, under the name "blk.N.state".
+struct Placement {
+  Device device{};
+  /// How many of the last layers go to the device. The head counts as one.
+  size_t layers = SIZE_MAX;
+  /// Keeps the routed experts on the CPU.
+  bool cpu_moe = false;
+  /// Of each stack of experts that stays on the CPU, this many go to the device all the same.
+  size_t device_experts = 0;
+  std::vector<PlacementRule> rules{};
+  /// Moves experts, and then layers, to the CPU until the rest fits. Otherwise a model that does not fit is an error.
+  bool fit = false;
+  /// The device memory to stay within, in bytes; 0 means all that is free.
+  size_t memory = 0;
+  /// In steps of this many rows or more, the CPU's layers stream through the device. SIZE_MAX means never.
+  size_t stream_threshold = 256;
+  /// The most rows in a step, unless a session says otherwise; 0 means what suits the placement.
+  size_t batch = 0;
+};
+
+/// Where a model's parts are, and what they take there.
+struct Plan {
+  /// A matrix, a stack or a layer's state.
+  struct Part {
+    std::string name;
+    size_t host_bytes = 0, device_bytes = 0;
+  };
+
+  struct Memory {
+    size_t weights = 0;
+    size_t state = 0;    ///< of one sequence of `tokens`
+    size_t working = 0;  ///< on a device: an estimate for one engine's steps of `batch` rows, and its streamed layers
+
+    size_t total() const { return weights + state + working; }
+  };
+
+  std::string device;  ///< its name; empty if the model is on the CPU alone
+  Memory on_host, on_device;
+  std::vector<Part> parts;
+  /// What is set aside for a sequence: the context, or at most 4096 if none was asked for. A longer one takes more.
+  size_t tokens = 0;
+  size_t batch = 0;
+  size_t stream_threshold = SIZE_MAX;
+  /// The patterns that match nothing which they could place.
+  std::vector<std::string> unmatched_rules;
+};
+
+namespace detail {
+
+struct Placed {
+  Plan plan;
+  Assignment assignment;
+};
+
+Placed place(const Inventory& inventory, const Placement& placement);
+
+}  // namespace detail
+}  // namespace tfx
+
+#ifndef TFX_COMPILED
+#include "tfx/model/placement-inl.hpp"
+#endif

@@ -1,0 +1,35 @@
+#pragma once
+
+// A model is built twice. The first build lists what there is to place, and the second is told where each part goes.
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tfx/backend/operands.hpp"
+
+namespace tfx::detail {
+
+struct Inventory {
+  struct Item {
+    std::string name;
+    std::optional<size_t> layer;
+    Matrix matrix;
+    size_t uses;  ///< the matrices of the stack that one row passes through
+
+    bool is_experts() const { return name.ends_with("_exps.weight"); }
+  };
+
+  std::vector<Item> matrices;        ///< in the order in which policies make them
+  std::vector<std::string> tensors;  ///< the names of all that the file has
+  std::vector<size_t> state_bytes;   ///< by layer, for a sequence of `tokens`
+  size_t tokens = 0, context = 0, width = 0, vector_bytes = 0, host_lanes = 0;
+};
+
+/// Empty when all is on the CPU.
+struct Assignment {
+  std::vector<size_t> matrices;  ///< for each item, how many of its stack are on the device
+  std::vector<bool> states;      ///< for each layer, whether its state is
+};
+
+}  // namespace tfx::detail

@@ -1,0 +1,173 @@
+#pragma once
+
+#include "tfx/core/checksum.hpp"
+#include "tfx/io/atomic_file.hpp"
+#include "tfx/io/byte_reader.hpp"
+#include "tfx/runtime/session_file.hpp"
+
+namespace tfx::detail {
+
+inline constexpr std::string_view session_magic = "TFXSESSN";
+inline constexpr uint64_t session_version = 1;
+
+/// A file is a list of 8-byte words. A field is its length in bytes, and then those bytes, padded with zeros.
+class WordWriter {
+ public:
+  explicit WordWriter(const std::filesystem::path& path) : file_(path) {}
+
+  void word(uint64_t value) { padded(std::as_bytes(std::span(&value, 1))); }
+  void field(std::span<const std::byte> bytes) {
+    word(bytes.size());
+    padded(bytes);
+  }
+  void padded(std::span<const std::byte> bytes) {
+    constexpr std::array<std::byte, sizeof(uint64_t)> zeros{};
+    checksum_.add(bytes);
+    file_.write(bytes);
+    file_.write(std::span(zeros).first(round_up(bytes.size(), zeros.size()) - bytes.size()));
+  }
+  void commit() {
+    word(checksum_.value());
+    file_.commit();
+  }
+
+ private:
+  AtomicFile file_;
+  Checksum checksum_;
+};
+
+inline std::span<const std::byte> read_field(ByteReader& reader) {
+  const std::string_view bytes = reader.take(reader.read<uint64_t>());
+  reader.take(round_up(bytes.size(), sizeof(uint64_t)) - bytes.size());
+  return std::as_bytes(std::span(bytes));
+}
+
+class SavingArchive final : public Archive {
+ public:
+  SavingArchive(WordWriter& writer, size_t position) : Archive(false, position), writer_(&writer) {}
+  size_t available() const override { return SIZE_MAX; }
+
+ private:
+  void transfer(std::span<std::byte> host) override { writer_->field(host); }
+
+  WordWriter* writer_;
+};
+
+class RestoringArchive final : public Archive {
+ public:
+  RestoringArchive(ByteReader& reader, size_t position) : Archive(true, position), reader_(&reader) {}
+  size_t available() const override { return reader_->remaining(); }
+
+ private:
+  void transfer(std::span<std::byte> host) override {
+    const std::span<const std::byte> field = read_field(*reader_);
+    require(field.size() == host.size());
+    std::ranges::copy(field, host.begin());
+  }
+
+  ByteReader* reader_;
+};
+
+/// Returns what lies between the version and the checksum.
+inline std::string_view checked_session(std::string_view bytes) {
+  ByteReader header(bytes);
+  if (!bytes.starts_with(session_magic)) throw Error(ErrorCode::bad_file, "this is not a tfx session file");
+  header.take(session_magic.size());
+  if (const auto version = header.read<uint64_t>(); version != session_version) {
+    throw Error(ErrorCode::unsupported, "the session has format version {}, and this tfx reads {}", version,
+                session_version);
+  }
+  const std::string_view body = header.take(header.remaining() - std::min(header.remaining(), sizeof(uint64_t)));
+  Checksum checksum;
+  checksum.add(std::as_bytes(std::span(bytes.data(), header.offset())));
+  if (header.read<uint64_t>() != checksum.value() || bytes.size() % sizeof(uint64_t) != 0) {
+    throw Error(ErrorCode::bad_file, "the session file is cut or damaged: its checksum is wrong");
+  }
+  return body;
+}
+
+inline std::vector<Token> read_tokens(ByteReader& reader, const ModelInfo& info) {
+  const std::span<const std::byte> field = read_field(reader);
+  std::vector<Token> tokens(field.size() / sizeof(Token));
+  std::ranges::copy(field.first(tokens.size() * sizeof(Token)), reinterpret_cast<std::byte*>(tokens.data()));
+  if (tokens.size() > info.context) {
+    throw Error(ErrorCode::context_full, "the session's {} tokens do not fit the context of {}", tokens.size(),
+                info.context);
+  }
+  if (std::ranges::any_of(tokens,
+                          [&](Token token) { return token < 0 || std::cmp_greater_equal(token, info.vocabulary); })) {
+    throw Error(ErrorCode::bad_file, "the session has a token that is not in the vocabulary");
+  }
+  return tokens;
+}
+
+TFX_INLINE void SessionFile::save(const std::filesystem::path& path, std::span<const Token> tokens,
+                                  const Sequence& sequence) {
+  const auto& layers = sequence.layers();
+  const ModelData& model = *sequence.model_.data_;
+  WordWriter writer(path);
+  writer.padded(std::as_bytes(std::span(session_magic)));
+  writer.word(session_version);
+  writer.word(model.identity);
+  writer.field(std::as_bytes(tokens));
+  writer.word(model.settings);
+  const size_t position = std::ranges::all_of(layers, &Layer::can_archive) ? sequence.size() : 0;
+  writer.word(position);
+  if (position > 0) {
+    SavingArchive current(writer, position);
+    for (size_t i = 0; i < layers.size(); ++i) layers[i]->archive(*sequence.slots_[i].state, current);
+    writer.word(sequence.checkpoints_.size());
+    for (const Sequence::Checkpoint& checkpoint : sequence.checkpoints_) {
+      writer.word(checkpoint.position);
+      SavingArchive earlier(writer, checkpoint.position);
+      for (size_t i = 0; i < layers.size(); ++i) {
+        if (!layers[i]->can_rewind()) layers[i]->archive(*checkpoint.states[i]->clone(), earlier);
+      }
+    }
+  }
+  writer.commit();
+}
+
+TFX_INLINE SessionFile SessionFile::open(const std::filesystem::path& path, const Model& model) {
+  return naming(path.string(), [&] {
+    const Pages file = Pages::map_file(path);
+    ByteReader reader(checked_session(as_text(file)));
+    if (reader.read<uint64_t>() != model.data_->identity) {
+      throw Error(ErrorCode::bad_model, "the session was saved with a different model");
+    }
+    SessionFile session{read_tokens(reader, model.info()), Sequence(model)};
+    Sequence& sequence = session.sequence;
+    const auto& layers = sequence.layers();
+    if (reader.read<uint64_t>() != model.data_->settings) return session;
+    try {
+      const auto position = reader.read<uint64_t>();
+      Archive::require(position > 0 && position <= session.tokens.size() &&
+                       std::ranges::all_of(layers, &Layer::can_archive));
+      RestoringArchive current(reader, position);
+      for (size_t i = 0; i < layers.size(); ++i) {
+        layers[i]->archive(*sequence.slots_[i].state, current);
+        sequence.slots_[i].size = position;
+      }
+      const auto checkpoints = reader.read<uint64_t>();
+      Archive::require(checkpoints <= Sequence::max_checkpoints);
+      for (size_t kept = 0; kept < checkpoints; ++kept) {
+        RestoringArchive earlier(reader, reader.read<uint64_t>());
+        Archive::require(earlier.position() <= position &&
+                         (kept == 0 || sequence.checkpoints_.back().position < earlier.position()));
+        auto& states = sequence.checkpoints_.emplace_back(Sequence::Checkpoint{earlier.position(), {}}).states;
+        for (const auto& layer : layers) {
+          std::unique_ptr<LayerState> state = layer->can_rewind() ? nullptr : layer->make_state();
+          if (state) layer->archive(*state, earlier);
+          states.push_back(std::move(state));
+        }
+      }
+      Archive::require(reader.remaining() == 0);
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::bad_file) throw;
+      sequence.clear();  // The tokens are enough.
+    }
+    return session;
+  });
+}
+
+}  // namespace tfx::detail

@@ -1,0 +1,68 @@
+"""The placement flags, with and without a GPU."""
+
+import os
+import re
+import unittest
+
+from commands import DATA, QWEN, CommandTest, tfx
+
+MOE = DATA / "models/qwen2moe.gguf"
+HAS_GPU = tfx("info", "-m", QWEN, "--device", "cuda").returncode == 0
+NO_GPU = {"env": os.environ | {"CUDA_VISIBLE_DEVICES": ""}}
+
+
+class WithoutGpu(CommandTest):
+    def test_asking_for_a_gpu_never_falls_back(self):
+        for flags in (("--device", "cuda"), ("-ngl", 99), ("--cpu-moe",), ("-ot", "attn=CUDA")):
+            result = tfx("run", "-m", QWEN, "-p", "hi", *flags, **NO_GPU)
+            self.assertEqual((result.returncode, result.stdout), (1, ""))
+            self.assertRegex(result.stderr, "no CUDA support|CUDA is not available")
+
+    def test_auto_says_that_it_runs_on_the_cpu(self):
+        self.assertIn("running on the CPU", tfx("info", "-m", QWEN, "--device", "auto", **NO_GPU).stderr)
+        self.assertEqual(tfx("info", "-m", QWEN, **NO_GPU).stderr, "")
+        self.check_logits("qwen3", "--vram", "1.5G", **NO_GPU)
+        self.check_logits("qwen3", "-ngl", 0, **NO_GPU)
+
+    def test_a_rule_that_matches_nothing_is_reported(self):
+        result = tfx("info", "-m", MOE, "--device", "cpu", "-ot", "exps=CPU,expz=CPU")
+        self.assertEqual((result.returncode, re.findall("rule '(.*?)'", result.stderr)), (0, ["expz"]))
+
+    def test_wrong_flags(self):
+        rules = self.folder / "rules"
+        rules.write_text("exps=CPU\nattn\n")
+        self.check_fails(1, "rules: the placement rule 'attn'", "info", "-m", MOE, "--override-tensor-file", rules)
+        self.check_fails(1, "needs a device", "info", "-m", MOE, "--device", "cpu", "-ot", "attn=CUDA")
+        for flag, value in (("-ot", "exps"), ("-ngl", "x"), ("--vram", "0"), ("--vram", "3x"), ("--device", "tpu")):
+            self.check_fails(2, "--help", "info", "-m", MOE, flag, value)
+
+    def test_text_that_looks_like_a_flag_stays_text(self):
+        (self.folder / "text").write_text("-ot")
+        from_file = self.output("tokenize", "-m", QWEN, "-f", self.folder / "text")
+        self.assertEqual(self.output("tokenize", "-m", QWEN, "-p", "-ot"), from_file)
+
+
+@unittest.skipUnless(HAS_GPU, "there is no GPU")
+class WithGpu(CommandTest):
+    def device_bytes(self, *flags):
+        return int(re.search(r"^CUDA +(\d+) bytes", self.output("info", "-m", MOE, *flags), re.MULTILINE)[1])
+
+    def test_logits_match_the_reference(self):
+        for flags in (("--device", "cuda"), ("-ngl", 2), ("--cpu-moe", "--stream-threshold", 8)):
+            self.check_logits("qwen2moe", "-b", 33, *flags)
+
+    def test_rules_count_in_order_across_flags_and_files(self):
+        rules = self.folder / "rules"
+        rules.write_text("# all the others\nexps = CPU\n")
+        plan = self.output("info", "-m", MOE, "-ot", r"blk\.1\.ffn_up_exps=CUDA", "--override-tensor-file", rules)
+        self.assertRegex(plan, r"on CUDA .* ffn_up_exps.weight of layers 1\n")
+        self.assertRegex(plan, r"on CPU .* ffn_down_exps.weight of layers 0-1\n")
+
+    def test_too_little_memory(self):
+        needed = self.device_bytes("--device", "cuda")
+        self.check_fails(1, f"needs {needed} bytes", "info", "-m", MOE, "--device", "cuda", "--vram", needed - 1)
+        self.assertLess(self.device_bytes("--device", "auto", "--vram", needed - 1), needed)
+
+
+if __name__ == "__main__":
+    unittest.main()

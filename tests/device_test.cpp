@@ -1,0 +1,243 @@
+// What holds on every device: the mock and, where there is one, a GPU. `[quick]` cases suit compute-sanitizer.
+
+#include <tfx/runtime/conformance.hpp>
+#include <thread>
+
+#include "custom/moving_average.hpp"
+#include "custom/policies.hpp"
+#include "gpt2/gpt2.hpp"
+#include "support/allocations.hpp"
+#include "support/devices.hpp"
+#include "support/kernel_checks.hpp"
+
+using namespace test;
+
+namespace {
+
+void check_reference(const std::string& stem, const tfx::Device& device) {
+  const Reference reference(stem);
+  const fs::path path = fs::is_directory(data_path(stem)) ? data_path(stem) : data_path(stem + ".gguf");
+  for (const auto& [name, placement] : placements(device)) {
+    const tfx::LoadOptions options{.threads = 2, .placement = placement};
+    const tfx::Model model = stem.ends_with("gpt2") ? tfx::load<Gpt2>(path, options) : tfx::load(path, options);
+    for (const size_t chunk : {512U, 7U, 3U, 1U}) {
+      CAPTURE(stem, name, chunk);
+      CHECK(reference.error(model, chunk) < (stem.starts_with("quant") ? 5e-2 : 1e-2));
+    }
+  }
+}
+
+std::vector<tfx::Token> some_tokens(size_t count, size_t vocabulary) {
+  std::vector<tfx::Token> tokens(count);
+  for (size_t i = 0; i < count; ++i) tokens[i] = static_cast<tfx::Token>((i * i + i / 7) % vocabulary);
+  return tokens;
+}
+
+/// The CPU's results are checked against independent ones elsewhere.
+template <class F>
+void check_against_cpu(const tfx::Device& device, tfx::RandomModel recipe, size_t length, size_t chunk,
+                       double tolerance) {
+  const std::vector<tfx::Token> tokens = some_tokens(length, 101);
+  const std::vector<float> expected = all_logits(tfx::make_random_model<F>(recipe), tokens);
+  for (const auto& [name, placement] : placements(device)) {
+    recipe.options.placement = placement;
+    const tfx::Model model = tfx::make_random_model<F>(recipe);
+    for (const size_t rows : {length, chunk}) {
+      CAPTURE(model.info().layers[0], name, rows);
+      CHECK(worst_error(all_logits(model, tokens, rows), expected, length) < tolerance);
+    }
+  }
+}
+
+}  // namespace
+
+DEVICE_TEST_CASE("Every kernel of a device matches scalar code", "[quick]") {
+  const tfx::Device device = TestType::open();
+  for (const auto& [name, check] : kernel_checks()) {
+    Rig rig(*tfx::detail::supported_kernels()[0], device, TestType::rounding);
+    check(rig);
+    CAPTURE(name);
+    CHECK(rig.worst() <= 1);
+  }
+}
+
+DEVICE_TEST_CASE("A device attends with the head sizes of published models", "[quick]") {
+  const tfx::Device device = TestType::open();
+  for (tfx::AttentionShape shape : {tfx::AttentionShape{.heads = 4, .kv_heads = 1, .key_size = 128, .value_size = 128},
+                                    {.heads = 2, .kv_heads = 1, .key_size = 256, .value_size = 256, .quantized = true},
+                                    {.heads = 3, .kv_heads = 1, .key_size = 576, .value_size = 512, .latent = true}}) {
+    shape.scale = 1 / std::sqrt(static_cast<float>(shape.key_size));
+    Rig rig(*tfx::detail::supported_kernels()[0], device, TestType::rounding);
+    check_attention(rig, shape);
+    CAPTURE(shape.key_size);
+    CHECK(rig.worst() <= 1);
+  }
+}
+
+DEVICE_TEST_CASE("Every reference model matches on every placement", "") {
+  const tfx::Device device = TestType::open();
+  size_t count = 0;
+  for (const std::string folder : {"models", "odd", "quants", "quantized"}) {
+    for (const fs::path& path : fs::directory_iterator(data_path(folder))) {
+      if (path.extension() != ".logits") continue;
+      check_reference(folder + "/" + path.stem().string(), device);
+      ++count;
+    }
+  }
+  CHECK(count == 61);
+}
+
+DEVICE_TEST_CASE("A model of each kind matches on every placement", "[quick]") {
+  const tfx::Device device = TestType::open();
+  for (const std::string stem : {"models/gemma2", "models/qwen3next", "models/lfm2moe", "quantized/deepseek2"}) {
+    check_reference(stem, device);
+  }
+}
+
+DEVICE_TEST_CASE("Layers stream from the panels of every SIMD target", "[quick]") {
+  const tfx::Placement placement{.device = TestType::open(), .layers = 0, .stream_threshold = 1};
+  for (const std::string& simd : tfx::simd_targets()) {
+    for (const std::string stem : {"quants/llama-Q4_K_M", "quants/llama-Q4_0", "models/mixtral"}) {
+      const tfx::Model model = tfx::load(data_path(stem + ".gguf"), {.simd = simd, .placement = placement});
+      CAPTURE(simd, stem);
+      CHECK(Reference(stem).error(model, 13) < (stem.starts_with("quant") ? 5e-2 : 1e-2));
+    }
+  }
+}
+
+DEVICE_TEST_CASE("Long prompts on wide quantised matrices match the CPU", "") {
+  const tfx::RandomModel recipe{.keys = {{"block_count", 2},
+                                         {"context_length", 1024},
+                                         {"embedding_length", 512},
+                                         {"feed_forward_length", 768},
+                                         {"attention.key_length", 128},
+                                         {"attention.value_length", 128},
+                                         {"attention.sliding_window", 0}},
+                                .format = tfx::Format::named("Q4_K")};
+  check_against_cpu<tfx::Qwen3>(TestType::open(), recipe, 700, 100, 5e-2);
+}
+
+DEVICE_TEST_CASE("Batching, rewinding, forking and saving work on every placement", "") {
+  for (const auto& [name, placement] : placements(TestType::open())) {
+    tfx::RandomModel recipe;
+    recipe.options = {.threads = 1, .placement = placement};
+    for (const tfx::Conformance& result :
+         {tfx::check_conformance<tfx::Gemma2>(recipe), tfx::check_conformance<tfx::Qwen3Next>(recipe),
+          tfx::check_conformance<tfx::Lfm2>(recipe), tfx::check_conformance<tfx::DeepSeek2>(recipe)}) {
+      INFO(name << "\n" << result.report());
+      CHECK(result.passed());
+    }
+  }
+}
+
+DEVICE_TEST_CASE("A session that is saved on one placement goes on on the next", "") {
+  const TemporaryFolder folder;
+  for (const std::string stem : {"models/qwen3next", "models/gemma2", "models/deepseek2"}) {
+    const Reference reference(stem);
+    tfx::Session(tfx::load(data_path(stem + ".gguf"))).save(folder / "session");
+    size_t position = 0;
+    for (const auto& [name, placement] : placements(TestType::open())) {
+      size_t rows = 0;
+      const tfx::Observer counter{
+          [&](const tfx::Intermediate& value) { rows += value.name == "embedding" ? value.values.count : 0; }};
+      tfx::Session session(tfx::load(data_path(stem + ".gguf"), {.placement = placement}), {.observer = &counter});
+      session.restore(folder / "session");
+      const auto logits = session.feed(std::span(reference.tokens).subspan(position, 6));
+      position += 6;
+      CAPTURE(stem, name);
+      CHECK(worst_error(logits, std::span(reference.logits).subspan((position - 1) * 304, 304), 1) < 1e-2);
+      CHECK(rows == 6);
+      session.save(folder / "session");
+    }
+  }
+}
+
+DEVICE_TEST_CASE("Policies that touch rows themselves run inside a device's model", "[quick]") {
+  using namespace tfx;
+  using Mixed =
+      Family<"mixed",
+             Block<TanhNorm, OneOf<When<InLayers<0>, MovingAverage>, Attention<Sinusoidal>>,
+                   OneOf<When<InLayers<0, 1>, Bilinear>, When<InLayers<2>, Mlp<Relu2>>, GatedFfn<Relu2>>, Sequential>>;
+  using Routed =
+      Family<"routed", Block<RmsNorm, Attention<Rope<Halves>>, Moe<BestOfEachGroup, Relu2, SharedExpert<Silu>>,
+                             OneOf<When<InLayers<1>, PostNorm>, Sandwich>>>;
+  const Device device = TestType::open();
+  check_against_cpu<Mixed>(device, RandomModel(), 20, 1, 1e-2);
+  check_against_cpu<Routed>(device, RandomModel(), 20, 1, 1e-2);
+}
+
+DEVICE_TEST_CASE("An observer sees on a device what it sees on the CPU", "") {
+  const auto observed = [](const tfx::Placement& placement) {
+    std::map<std::string, std::vector<float>> seen;
+    const tfx::Observer observer{[&](const tfx::Intermediate& value) {
+                                   for (size_t row = 0; row < value.values.count; ++row) {
+                                     std::ranges::copy(value.values[row],
+                                                       std::back_inserter(seen[std::string(value.name)]));
+                                   }
+                                 },
+                                 true};
+    tfx::Session(tfx::load(data_path("models/mixtral.gguf"), {.placement = placement}), {.observer = &observer})
+        .feed(some_tokens(9, 300));
+    return seen;
+  };
+  const auto expected = observed({}), actual = observed({.device = TestType::open()});
+  REQUIRE(actual.size() == 5);
+  for (const auto& [name, values] : expected) {
+    CAPTURE(name);
+    CHECK(worst_error(actual.at(name), values, 1) < 1e-2);
+  }
+}
+
+DEVICE_TEST_CASE("A step that throws midway leaves every placement usable", "[quick]") {
+  const Reference reference("models/qwen3next");
+  for (const auto& [name, placement] : placements(TestType::open())) {
+    bool failing = true;
+    const tfx::Observer saboteur{[&](const tfx::Intermediate& value) {
+      if (failing && value.layer == 1U) throw std::range_error("thrown");
+    }};
+    tfx::Session session(tfx::load(data_path("models/qwen3next.gguf"), {.placement = placement}),
+                         {.observer = &saboteur});
+    CHECK_THROWS_AS(session.feed(reference.tokens), std::range_error);
+    failing = false;
+    CAPTURE(name);
+    CHECK(worst_error(session.feed(reference.tokens), std::span(reference.logits).last(304), 1) < 1e-2);
+  }
+}
+
+DEVICE_TEST_CASE("Sessions on many threads share a model on a device", "") {
+  const Reference reference("models/deepseek3");
+  const tfx::Model model = tfx::load(data_path("models/deepseek3.gguf"),
+                                     {.placement = placements(TestType::open()).at("some experts on the CPU")});
+  std::array<std::vector<float>, 4> logits;
+  {
+    std::array<std::jthread, 4> threads;
+    for (size_t i = 0; i < threads.size(); ++i) {
+      threads[i] = std::jthread([&, i] { logits[i] = all_logits(model, reference.tokens, 1 + i * i, 1); });
+    }
+  }
+  for (const std::vector<float>& own : logits) CHECK(worst_error(own, reference.logits, 40) < 1e-2);
+}
+
+#ifdef TFX_HAVE_CUDA
+// A list of launches that has not been seen before is copied, so this also shows that every step replays its graphs.
+TEST_CASE("Steady decoding allocates nothing - Cuda") {
+  for (const auto& [name, placement] : placements(Cuda::open())) {
+    for (const std::string stem : {"gemma2", "deepseek3", "qwen3next", "lfm2moe"}) {
+      tfx::Session session(tfx::load(data_path("models/" + stem + ".gguf"), {.placement = placement}));
+      for (tfx::Token token = 0; token < 5; ++token) session.feed(token);
+      const size_t before = allocations();
+      for (tfx::Token token = 0; token < 200; ++token) session.feed(token);
+      const size_t added = allocations() - before;
+      CAPTURE(name, stem);
+      CHECK(added == 0);
+    }
+  }
+}
+
+TEST_CASE("A GPU that is missing or too small is named - Cuda") {
+  const tfx::Device device = Cuda::open();
+  check_fails(tfx::ErrorCode::no_device, {"GPU 99"}, [] { tfx::cuda::open(99); });
+  check_fails(tfx::ErrorCode::out_of_memory, {"1099511627776", "free"}, [&] { tfx::Buffer(size_t{1} << 40, device); });
+  CHECK(Reference("models/llama").error(tfx::load(data_path("models/llama.gguf"), {.placement = {device}})) < 1e-2);
+}
+#endif

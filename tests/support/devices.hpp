@@ -1,0 +1,51 @@
+#pragma once
+
+#include <catch2/catch_template_test_macros.hpp>
+
+#include "support/common.hpp"
+#include "support/mock_device.hpp"
+
+#ifdef TFX_HAVE_CUDA
+#include <tfx/backend/cuda/cuda.hpp>
+#endif
+
+namespace test {
+
+struct Mock {
+  static tfx::Device open() { return tfx::Device(std::make_shared<MockAccelerator>()); }
+  /// The relative error of rounding an operand of a product with many rows.
+  static constexpr double rounding = 0;
+};
+
+#ifdef TFX_HAVE_CUDA
+struct Cuda {
+  /// Skips the test where there is no GPU.
+  static tfx::Device open() {
+    try {
+      return tfx::cuda::open();
+    } catch (const tfx::Error& error) {
+      if (error.code() == tfx::ErrorCode::no_device) SKIP(error.what());
+      throw;
+    }
+  }
+  static constexpr double rounding = 0x1p-11;  // F16
+};
+#define DEVICE_TEST_CASE(name, tags) TEMPLATE_TEST_CASE(name, tags, Mock, Cuda)
+#else
+#define DEVICE_TEST_CASE(name, tags) TEMPLATE_TEST_CASE(name, tags, Mock)
+#endif
+
+/// Every way of sharing a model, by name. Steps of 5 rows count as long.
+inline std::map<std::string, tfx::Placement> placements(const tfx::Device& device) {
+  const auto scattered = tfx::parse_placement_rules(R"(attn_k\.|ffn_(up|down)|ssm_ba|\.1\.state|^output=CPU)");
+  return {
+      {"whole", {.device = device}},
+      {"split by layers", {.device = device, .layers = 2, .stream_threshold = SIZE_MAX}},
+      {"experts on the CPU", {.device = device, .cpu_moe = true, .stream_threshold = SIZE_MAX}},
+      {"some experts on the CPU", {.device = device, .cpu_moe = true, .device_experts = 2, .stream_threshold = 8}},
+      {"layer-wise prefill", {.device = device, .layers = 1, .stream_threshold = 5}},
+      {"scattered", {.device = device, .device_experts = 1, .rules = scattered, .stream_threshold = 8}},
+  };
+}
+
+}  // namespace test
