@@ -33,8 +33,8 @@ CASES = [
         Case("qwen3-30b-a3b", "Q4_K_M"),
         "experts on the CPU",
         4096,
-        "--cpu-moe",
-        f"-fa on -ncmoe 99 -lm none -b 4096 -ub 4096 -t {CPUS},{max(1, CPUS // 2)}",
+        "--device cuda --cpu-moe",
+        f"-fa on -ncmoe 99 -lm none -b 4096 -ub 4096 -t {CPUS}",
     ),
 ]
 

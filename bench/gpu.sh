@@ -37,10 +37,11 @@ run() {
   cmake --preset cuda -DCMAKE_CUDA_ARCHITECTURES=native -DTFX_BUILD_BENCHMARKS=OFF >/dev/null
   cmake --build --preset cuda --parallel "$(nproc)" --target tfx_command tfx-device-tests >/dev/null
   local tests=build/cuda/bin/tfx-device-tests
+  local status=0  # Every stage runs, because time on a GPU is dear.
 
   stage tests
-  "$tests" '*- Cuda'
-  TFX_BIN=build/cuda/bin python3 -B tests/device_cli_test.py
+  "$tests" '*- Cuda' || status=1
+  TFX_BIN=build/cuda/bin python3 -B tests/device_cli_test.py || status=1
 
   stage compute-sanitizer
   local checks=()
@@ -50,12 +51,13 @@ run() {
     compute-sanitizer --error-exitcode 1 --tool $tool "$tests" "$cases" '*- Cuda' &
     checks+=($!)
   done
-  for check in "${checks[@]}"; do wait "$check"; done
+  for check in "${checks[@]}"; do wait "$check" || status=1; done
 
   wait $models
   stage benchmarks
   python3 bench/compare_gpu.py "$@"
-  stage done
+  stage "done with status $status"
+  return $status
 }
 
 case ${1:-} in

@@ -13,19 +13,20 @@ NO_GPU = {"env": os.environ | {"CUDA_VISIBLE_DEVICES": ""}}
 
 class WithoutGpu(CommandTest):
     def test_asking_for_a_gpu_never_falls_back(self):
-        for flags in (("--device", "cuda"), ("-ngl", 99), ("--cpu-moe",), ("-ot", "attn=CUDA")):
+        for flags in (("--device", "cuda"), ("-ngl", 99), ("--gpu-experts", 1), ("-ot", "attn=CUDA")):
             result = tfx("run", "-m", QWEN, "-p", "hi", *flags, **NO_GPU)
             self.assertEqual((result.returncode, result.stdout), (1, ""))
             self.assertRegex(result.stderr, "no CUDA support|CUDA is not available")
 
     def test_auto_says_that_it_runs_on_the_cpu(self):
-        self.assertIn("running on the CPU", tfx("info", "-m", QWEN, "--device", "auto", **NO_GPU).stderr)
+        for flags in (("--device", "auto"), ("--cpu-moe",), ("-ot", "attn=CPU")):
+            self.assertIn("running on the CPU", tfx("info", "-m", QWEN, *flags, **NO_GPU).stderr)
         self.assertEqual(tfx("info", "-m", QWEN, **NO_GPU).stderr, "")
         self.check_logits("qwen3", "--vram", "1.5G", **NO_GPU)
         self.check_logits("qwen3", "-ngl", 0, **NO_GPU)
 
     def test_a_rule_that_matches_nothing_is_reported(self):
-        result = tfx("info", "-m", MOE, "--device", "cpu", "-ot", "exps=CPU,expz=CPU")
+        result = tfx("info", "-m", MOE, "-ot", "exps=CPU,expz=CPU")
         self.assertEqual((result.returncode, re.findall("rule '(.*?)'", result.stderr)), (0, ["expz"]))
 
     def test_wrong_flags(self):

@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from cli_test import DATA, tfx
+from commands import DATA, tfx
 
 GGUF = (DATA / "models/qwen3.gguf").read_bytes()
 

@@ -51,17 +51,18 @@ std::vector<PartGroup> group_parts(const tfx::Plan& plan) {
 }  // namespace
 
 tfx::Placement with_device(tfx::Placement placement, std::string name) {
-  const bool named = !name.empty();
-  const bool asks_for_gpu = (placement.layers != SIZE_MAX && placement.layers > 0) || placement.cpu_moe ||
-                            placement.device_experts > 0 || !placement.rules.empty();
-  if (!named) name = placement.memory != 0 ? "auto" : asks_for_gpu ? "cuda" : placement.layers == 0 ? "cpu" : "auto";
+  const bool expects_gpu = !name.empty() || placement.memory != 0 || placement.cpu_moe || !placement.rules.empty();
+  const bool needs_gpu = (placement.layers != SIZE_MAX && placement.layers > 0) || placement.device_experts > 0 ||
+                         std::ranges::any_of(placement.rules, &tfx::PlacementRule::on_device);
+  if (name.empty())
+    name = needs_gpu && placement.memory == 0 ? "cuda" : !needs_gpu && placement.layers == 0 ? "cpu" : "auto";
   placement.fit = name == "auto";
   if (name == "cpu") return placement;
   try {
     placement.device = open_gpu();
   } catch (const tfx::Error& error) {
     if (!placement.fit) throw;
-    if (named || placement.memory != 0) fmt::print(stderr, "[running on the CPU: {}]\n", error.what());
+    if (expects_gpu) fmt::print(stderr, "[running on the CPU: {}]\n", error.what());
   }
   return placement;
 }

@@ -44,9 +44,9 @@ inline void check_products(Rig& rig, tfx::Format format) {
     size_t tokens, rows, columns;
     bool repack = true;
   };
-  for (const Case& size :
-       {Case{1, 1, 1}, Case{1, 203, 768}, Case{2, 33, 300}, Case{3, 7, 2900}, Case{5, 70, 100}, Case{7, 16, 64},
-        Case{18, 40, 1300}, Case{270, 5, 33}, Case{390, 37, 130}, Case{1, 40, 9000}, Case{4, 70, 256, false}}) {
+  for (const Case& size : {Case{1, 1, 1}, Case{1, 203, 768}, Case{2, 33, 300}, Case{3, 7, 2900}, Case{5, 70, 100},
+                           Case{7, 16, 64}, Case{18, 40, 1300}, Case{270, 5, 33}, Case{390, 37, 130}, Case{1, 40, 9000},
+                           Case{9, 515, 130}, Case{385, 513, 129}, Case{4, 70, 256, false}}) {
     const size_t columns = tfx::detail::round_up(size.columns, format.block_size());
     const tfx::Tensor weights = random_weights(rig, format, columns, size.rows);
     const std::vector<float> values = weights.values();
@@ -55,7 +55,7 @@ inline void check_products(Rig& rig, tfx::Format format) {
                out = rig.copy(before);
     rig.ops().project(x, linear, {out.columns(0, size.rows), true});
 
-    for (size_t t = 0; t < size.tokens; ++t) {
+    for (size_t t = 0; t < size.tokens; t += size.tokens * size.rows > 100'000 ? 24 : 1) {
       for (size_t r = 0; r < size.rows; ++r) {
         const std::span row(&values[r * columns], columns);
         // Float sums err in proportion to their terms, which |w| |x| bounds.

@@ -79,7 +79,7 @@ inline std::string_view checked_session(std::string_view bytes) {
   }
   const std::string_view body = header.take(header.remaining() - std::min(header.remaining(), sizeof(uint64_t)));
   Checksum checksum;
-  checksum.add(std::as_bytes(std::span(bytes.data(), header.offset())));
+  checksum.add(std::as_bytes(std::span(bytes).first(header.offset())));
   if (header.read<uint64_t>() != checksum.value() || bytes.size() % sizeof(uint64_t) != 0) {
     throw Error(ErrorCode::bad_file, "the session file is cut or damaged: its checksum is wrong");
   }

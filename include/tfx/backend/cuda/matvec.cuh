@@ -286,7 +286,7 @@ class MatVecLaunch {
     while (layout(tokens, most_panels()).end > gpu_.shared_bytes) tokens /= 2;
     const uint32_t groups = blocks_for(outputs, tokens);
 
-    // The fewest panels for each block that leave at most one block for each processor.
+    // The fewest panels for each block that let all the blocks run at once.
     const auto assign_blocks = [&] {
       uint32_t blocks = 0;
       for (MatVec::Job& job : jobs) {
@@ -295,8 +295,11 @@ class MatVecLaunch {
       }
       return blocks;
     };
-    task_.block_panels = 1;
-    while (assign_blocks() * groups > gpu_.processors && task_.block_panels < most_panels()) ++task_.block_panels;
+    const uint32_t resident = gpu_.processors * (tokens == 1 ? blocks_per_processor : 1);
+    size_t rows = 0;
+    for (const MatVec::Job& job : jobs) rows += job.first.rows;
+    task_.block_panels = std::min(most_panels(), blocks_for(rows * groups, resident * resident_lanes));
+    while (assign_blocks() * groups > resident && task_.block_panels < most_panels()) ++task_.block_panels;
     const uint32_t blocks = assign_blocks();
     std::tie(task_.first, task_.second, task_.third) = std::tuple_cat(std::exchange(jobs_, {}));
     task_.shared = layout(tokens, task_.block_panels);
@@ -305,6 +308,8 @@ class MatVecLaunch {
   }
 
  private:
+  static constexpr uint32_t blocks_per_processor = 1;
+
   template <bool coded>
   static auto kernel(uint32_t tokens) -> void (*)(MatVec) {
     return tokens == 1 ? matvec<1, coded> : tokens == 2 ? matvec<2, coded> : matvec<4, coded>;

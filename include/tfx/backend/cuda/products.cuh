@@ -46,7 +46,7 @@ class Products {
   }
 
   static bool suits_matvec(const DeviceProduct& product, const std::optional<Selection>& selection) {
-    constexpr size_t largest_exact = 512, most_groups = 65535;
+    constexpr size_t most_router_rows = 512, most_small_weights = 1 << 16, most_groups = 65535;
     const Matrix& matrix = product.linear.weight;
     const Matrix& up = product.up ? product.up->weight : matrix;
     const size_t outputs = product.out.rows.count;
@@ -54,8 +54,10 @@ class Products {
       return m.format.is_quantized() ? m.device.lanes == resident_lanes : m.device.lanes <= resident_lanes;
     };
     if (!readable(matrix) || !readable(up) || matrix.format.is_quantized() != up.format.is_quantized()) return false;
-    // Routers and gates are small and in F32, and rounding their inputs would flip near ties.
-    if (matrix.format == Format{} && matrix.rows <= largest_exact && outputs <= most_groups) return true;
+    // Small matrices of floats keep their inputs exact. Among them are routers, whose near ties rounding would flip.
+    const bool small = matrix.format == Format{} ? matrix.rows <= most_router_rows
+                                                 : matrix.rows * matrix.columns <= most_small_weights;
+    if (small && !matrix.format.is_quantized() && outputs <= most_groups) return true;
     if (!selection) return outputs <= MatVec::most_tokens;
     // Each row reads its own matrix, which pays as long as few rows share one.
     return outputs <= std::min(most_groups, 2 * matrix.count);

@@ -65,7 +65,7 @@ class Mirror {
     Rows twin = rows;
     if (piece == nullptr) {
       twin.data = reinterpret_cast<float*>(lend(bytes));
-      if (access != Access::read && !bytes.empty()) loans_.push_back({rows, twin});
+      if (access != Access::read && !bytes.empty()) loans_.emplace_back(rows, twin);
       return twin;
     }
     if (!piece->on_device && piece->on_host && !replaces(rows, access, *piece)) {
