@@ -102,8 +102,9 @@ class Engine:
 
 def race(
     engines: list[Engine], model: Path, case: Case, threads: int, rounds: int
-) -> dict[str, dict[str, list[float]]]:
-    """Samples by engine and phase, each at that engine's best flags."""
+) -> tuple[dict[str, dict[str, list[float]]], dict[str, float]]:
+    """Samples by engine and phase, each at that engine's best flags, and the highest ceilings seen meanwhile."""
+    ceilings = {"int8_gmac_s": 0.0, "read_gb_s": 0.0}
     samples: dict[tuple[str, str, str], list[float]] = defaultdict(list)
 
     def best_flags(engine: Engine, phase: str) -> str:
@@ -113,6 +114,8 @@ def race(
 
     for turn in range(rounds):
         for engine in engines:
+            now = run_json([*engines[0].command, "--ceilings", "-t", str(threads), "-o", "json"])[0]
+            ceilings = {name: max(highest, now[name]) for name, highest in ceilings.items()}
             for flags in engine.candidates(case) if turn == 0 else {best_flags(engine, phase) for phase in PHASES}:
                 rates = engine.measure(model, case, flags, threads)
                 print(
@@ -120,7 +123,8 @@ def race(
                 )
                 for phase, rate in rates.items():
                     samples[engine.name, phase, flags].append(rate)
-    return {e.name: {phase: samples[e.name, phase, best_flags(e, phase)] for phase in PHASES} for e in engines}
+    best = {e.name: {phase: samples[e.name, phase, best_flags(e, phase)] for phase in PHASES} for e in engines}
+    return best, ceilings
 
 
 def generate(case: Case, folder: Path) -> Path:
@@ -153,7 +157,7 @@ def bytes_and_products(model: Path, case: Case) -> tuple[float, float]:
     return read, products
 
 
-def ceiling_rates(model: Path, case: Case, ceilings: dict[str, Any]) -> Rates:
+def ceiling_rates(model: Path, case: Case, ceilings: dict[str, float]) -> Rates:
     """What the machine's two ceilings allow."""
     read, products = bytes_and_products(model, case)
     return {"prefill": ceilings["int8_gmac_s"] * 1e9 / products, "decode": ceilings["read_gb_s"] * 1e9 / read}
@@ -187,9 +191,9 @@ def main() -> None:
     print(f"| {' | '.join(columns)} |\n|---|---|{'---:|' * (len(columns) - 2)}", flush=True)
     bars: dict[str, dict[str, dict[str, float]]] = defaultdict(dict)
     for case, model in models.items():
-        ceilings = run_json([args.tfx, "bench", "--ceilings", "-t", str(args.threads), "-o", "json"])[0]
-        print(ceilings, file=sys.stderr)
-        samples, limits = race(engines, model, case, args.threads, args.rounds), ceiling_rates(model, case, ceilings)
+        samples, ceilings = race(engines, model, case, args.threads, args.rounds)
+        print(case, ceilings, file=sys.stderr)
+        limits = ceiling_rates(model, case, ceilings)
         for phase in PHASES:
             rates = {name: statistics.median(by_phase[phase]) for name, by_phase in samples.items() if by_phase[phase]}
             row = [str(case), phase, cell(samples["tfx"][phase]), f"{rates['tfx'] / limits[phase]:.0%}"]
