@@ -8,7 +8,7 @@ find_package(CUDAToolkit 12.3 REQUIRED)
 
 add_library(tfx_cuda STATIC ${PROJECT_SOURCE_DIR}/include/tfx/backend/cuda/cuda.cu)
 add_library(tfx::cuda ALIAS tfx_cuda)
-set_target_properties(tfx_cuda PROPERTIES CUDA_STANDARD 20 POSITION_INDEPENDENT_CODE ON)
+set_target_properties(tfx_cuda PROPERTIES EXPORT_NAME cuda CUDA_STANDARD 20 POSITION_INDEPENDENT_CODE ON)
 target_compile_definitions(tfx_cuda INTERFACE TFX_HAVE_CUDA)
 target_link_libraries(tfx_cuda PUBLIC tfx::compiled PRIVATE CUDA::cudart_static CUDA::cublas)
 # Diagnostic 1675 is for the `GCC unroll` pragmas in host code, which nvcc passes on.

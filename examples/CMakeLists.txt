@@ -7,9 +7,11 @@ endfunction()
 # The commands, as a library, so that a program with families of its own can offer them too.
 add_library(tfx_cli STATIC
   cli/arguments.cpp cli/bench.cpp cli/devices.cpp cli/files.cpp cli/generate.cpp cli/http.cpp cli/hub.cpp
-  cli/inspect.cpp cli/perplexity.cpp)
+  cli/inspect.cpp cli/perplexity.cpp cli/setup.cpp cli/server/answer.cpp cli/server/requests.cpp cli/server/serve.cpp)
+target_compile_options(tfx_cli PRIVATE $<$<CONFIG:Release>:-O1>)  # Their time goes into the library.
 target_include_directories(tfx_cli PUBLIC .)
-target_link_libraries(tfx_cli PUBLIC tfx::compiled PRIVATE CLI11::CLI11 CURL::libcurl nlohmann_json::nlohmann_json)
+target_link_libraries(tfx_cli PUBLIC tfx::compiled
+                      PRIVATE CLI11::CLI11 CURL::libcurl httplib::httplib nlohmann_json::nlohmann_json)
 target_link_libraries(tfx_cli PRIVATE $<TARGET_NAME_IF_EXISTS:tfx::cuda>)
 tfx_add_warnings(tfx_cli)
 
@@ -34,7 +36,16 @@ if(TFX_CUDA)
 endif()
 
 tfx_add_example(tfx-minimal minimal/main.cpp minimal/answer.cpp)
-target_link_libraries(tfx-minimal PRIVATE tfx::tfx)
+target_link_libraries(tfx-minimal PRIVATE tfx::compiled)
+
+tfx_add_example(tfx-assistant assistant/main.cpp)
+target_link_libraries(tfx-assistant PRIVATE tfx::compiled)
+
+# It is not in the archive, because it loads this machine's shared libraries.
+if(TFX_INSTALL)
+  set_target_properties(tfx_command PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS tfx_command COMPONENT command EXCLUDE_FROM_ALL)
+endif()
 
 set(TFX_DEMO_MODEL hf:HuggingFaceTB/SmolLM2-135M-Instruct CACHE STRING "The model that the demo runs")
 add_custom_target(demo

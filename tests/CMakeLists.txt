@@ -17,9 +17,9 @@ function(tfx_add_tests name)
 endfunction()
 
 tfx_add_tests(tfx-tests
-  composition_test.cpp format_test.cpp gguf_test.cpp hugging_face_test.cpp kernel_test.cpp layout_test.cpp
-  reference_test.cpp runtime_test.cpp sampler_test.cpp session_file_test.cpp template_test.cpp
-  thread_test.cpp tokenizer_test.cpp)
+  adapter_test.cpp composition_test.cpp control_test.cpp format_test.cpp gguf_test.cpp grammar_test.cpp
+  hugging_face_test.cpp kernel_test.cpp layout_test.cpp reference_test.cpp runtime_test.cpp sampler_test.cpp
+  scheduler_test.cpp session_file_test.cpp template_test.cpp thread_test.cpp tokenizer_test.cpp tool_test.cpp)
 tfx_add_tests(tfx-device-tests device_test.cpp placement_test.cpp)
 target_link_libraries(tfx-device-tests PRIVATE $<TARGET_NAME_IF_EXISTS:tfx::cuda>)
 
@@ -33,9 +33,9 @@ foreach(case IN LISTS cases)
             -DPOLICY=${CMAKE_MATCH_2} "-DSENTENCE=${CMAKE_MATCH_3}" -P ${CMAKE_CURRENT_SOURCE_DIR}/compile_errors/check.cmake)
 endforeach()
 
-find_package(Python3 3.9 COMPONENTS Interpreter)
+find_package(Python3 3.11 COMPONENTS Interpreter)
 if(Python3_FOUND AND TFX_BUILD_EXAMPLES)
-  foreach(name cli device_cli hub docs)
+  foreach(name cli device_cli hub serve docs)
     add_test(NAME ${name}_test COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/${name}_test.py)
     set_tests_properties(${name}_test PROPERTIES ENVIRONMENT TFX_BIN=$<TARGET_FILE_DIR:tfx_command>)
   endforeach()

@@ -90,8 +90,36 @@ class CommandLine(CommandTest):
         self.assertLess(abs(exact), 1e-4)
         self.assertGreater(rough, 1e-3)
 
+    def test_template(self):
+        template, context = self.folder / "t.jinja", self.folder / "c.json"
+        template.write_text("{{ b | tojson }} {{ strftime_now('%a %d %b %Y') }}\n")
+        context.write_bytes(b'\xef\xbb\xbf{"b": {"z": 1, "a": "<\xc3\xa9>"}}\r\n')
+        flags = ("template", "--template", template, "--context", context)
+        self.assertEqual(self.output(*flags, "--now", "2026-01-31T09:30:00"), '{"z": 1, "a": "<é>"} Sat 31 Jan 2026')
+        self.check_fails(1, "--now", *flags, "--now", "noon")
+        template.write_text("{{ raise_exception('no thanks') }}")
+        self.check_fails(1, "no thanks", *flags)
+
+    def test_output_flags(self):
+        run = ("run", "-m", QWEN, "-p", "hello")
+        self.assertEqual(self.output(*run, "--grammar", 'root ::= "a, b; c"', "--stop", ";", "--stop", "!"), "a, b\n")
+        self.assertEqual(self.output(*run, "-j", '{"const": [1]}'), "[1]\n")
+        (token,) = self.output("tokenize", "-m", QWEN, "-p", "#").split()
+        self.assertEqual(self.output(*run, "-n", 3, "-l", f"{token}+99", "-l", "6-inf"), "###\n")
+        self.check_fails(1, "multipleOf", *run, "-j", '{"multipleOf": 2}')
+        self.check_fails(1, "no token 999", *run, "-l", "999+1")
+        self.check_fails(2, "logit-bias", *run, "-l", "7")
+        self.check_fails(2, "Constraint", *run, "-j", "true", "--grammar", "x")
+
+    def test_adapters(self):
+        adapter = DATA / "adapted/llama-lora.gguf"
+        self.check_logits("llama", "--lora", adapter, "--lora-scaled", f"{adapter}:-1")
+        with self.assertRaises(AssertionError):
+            self.check_logits("llama", "--lora", adapter)
+
     def test_examples(self):
         self.assertGreater(len(self.output(QWEN, "hello", program="tfx-minimal")), 0)
+        self.assertIn("cosine", self.output(QWEN, program="tfx-assistant"))
         self.assertIn("token by token", self.output(program="tfx-custom-mixer"))
 
     @unittest.skipUnless((BIN / "tfx-custom-benchmark").exists(), "built without benchmarks")

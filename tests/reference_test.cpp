@@ -71,13 +71,13 @@ TEST_CASE("Logits do not depend on the thread count, nor on repacking") {
   CHECK((all_logits(tfx::load(data_path(stem + ".gguf"), {.context = 700, .repack = false}), tokens, 99) == alone));
 }
 
-TEST_CASE("Up to 512 positions, logits do not depend on the batch size") {
+TEST_CASE("Logits do not depend on the batch size") {
   const std::string stem = GENERATE("quants/llama-Q4_K_M", "quantized/deepseek2", "models/qwen3next", "models/gemma2");
-  std::vector<tfx::Token> tokens(512);
+  std::vector<tfx::Token> tokens(1100);
   for (size_t i = 0; i < tokens.size(); ++i) tokens[i] = static_cast<tfx::Token>(i * i % 53);
-  const tfx::Model model = tfx::load(data_path(stem + ".gguf"), {.context = 512});
+  const tfx::Model model = tfx::load(data_path(stem + ".gguf"), {.context = 1100});
   const std::vector<float> whole = all_logits(model, tokens);
-  for (const size_t chunk : {1U, 7U}) {
+  for (const size_t chunk : {1U, 7U, 200U}) {
     CAPTURE(stem, chunk);
     CHECK((all_logits(model, tokens, chunk) == whole));
   }

@@ -27,6 +27,17 @@ TEST_CASE("Steady decoding allocates nothing") {
   const size_t before = allocations();
   for (int i = 0; i < 300; ++i) stream.push(token = sampler.sample(session.feed(token), session.tokens()));
   CHECK(allocations() == before);
+
+  Session other(model);
+  const tfx::Sampling ordinary{.stages = {[](tfx::Candidates& candidates) {
+                                 candidates.drop_if(
+                                     [](const auto& entry) { return entry.token < 10 || entry.token > 250; });
+                               }}};
+  tfx::Generation generation = tfx::generate(other, "one", {.sampling = ordinary});
+  for (int i = 0; i < 3; ++i) generation.next();
+  const size_t warm = allocations();
+  for (int i = 0; i < 40; ++i) generation.next();
+  CHECK(allocations() == warm);
 }
 
 TEST_CASE("Bad tokens and long prompts are refused, and the session goes on") {
@@ -148,7 +159,8 @@ TEST_CASE("Speculation does not change the text") {
   const tfx::Sampling sampling{.temperature = GENERATE(0.0F, 0.4F), .seed = 2};
   const auto write = [&](tfx::Drafter drafter) {
     Session session(model);
-    tfx::Generation generation = tfx::generate(session, "one two three one two", {150, sampling, std::move(drafter)});
+    tfx::Generation generation = tfx::generate(
+        session, "one two three one two", {.max_tokens = 150, .sampling = sampling, .drafter = std::move(drafter)});
     const std::string text = generation.text();
     return std::pair(text, generation.accepted_tokens());
   };
@@ -170,4 +182,22 @@ TEST_CASE("Prompt lookup continues the longest match, and a draft model must sha
   CHECK(tfx::PromptLookup{}(std::array{1, 2, 3, 2, 3}, draft) == 0);
   check_fails(invalid_argument, {"vocabulary"},
               [] { tfx::DraftModel drafter(model_named("llama"), model_named("qwen3")); });
+}
+
+TEST_CASE("Embeddings pool transformers' hidden states") {
+  const std::vector<Token> tokens = Reference("models/llama").tokens;
+  const std::vector<float> hidden = read_floats(data_path("adapted/llama.hidden"));
+  const size_t width = hidden.size() / tokens.size();
+  std::vector<float> mean(width);
+  for (size_t i = 0; i < hidden.size(); ++i) mean[i % width] += hidden[i] / static_cast<float>(tokens.size());
+
+  tfx::Embedder embedder(model_named("llama"), {.batch = 7});
+  CHECK(worst_error(embedder.embed(tokens, {.normalize = false}), mean, 1) < 1e-2);
+  CHECK(worst_error(embedder.embed(tokens, {tfx::Pooling::first, false}), std::span(hidden).first(width), 1) < 1e-2);
+  const auto last_pooled = [](tfx::Checkpoint& checkpoint) { checkpoint.metadata.set("llama.pooling_type", 3); };
+  tfx::Embedder by_file(load_edited("models/llama", last_pooled), {.batch = 7});
+  CHECK(worst_error(by_file.embed(tokens, {.normalize = false}), std::span(hidden).last(width), 1) < 1e-2);
+  const std::vector<float> unit = embedder.embed("some text");
+  CHECK(std::abs(std::inner_product(unit.begin(), unit.end(), unit.begin(), 0.0) - 1) < 1e-5);
+  check_fails(invalid_argument, {"no token"}, [&] { embedder.embed(std::span<const Token>()); });
 }

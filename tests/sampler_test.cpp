@@ -57,3 +57,44 @@ TEST_CASE("A sampler refuses nonsense") {
   check_fails(ErrorCode::invalid_argument, {"no token"}, [] { Sampler().sample(std::array{NAN, -HUGE_VALF}); });
   CHECK(Sampler().sample(std::array{NAN, 0.0F, -HUGE_VALF}) == 1);
 }
+
+TEST_CASE("Stages compose in the order given, a user's among them") {
+  namespace stage = tfx::stage;
+  const tfx::SamplingStage not_the_last = [](tfx::Candidates& candidates) {
+    candidates.drop_if([&](const auto& entry) { return entry.token == candidates.history().back(); });
+  };
+  const auto only = [](const std::vector<tfx::SamplingStage>& stages) {
+    return [=](Sampling& s) { s.stages = stages; };
+  };
+  check_distribution(only({stage::bias({{0, std::log(5.0F)}, {3, -HUGE_VALF}})}), {5, 4, 2, 0});
+  check_distribution(only({stage::top_k(3), not_the_last}), {0, 4, 0, 3});
+  check_distribution(only({not_the_last, stage::top_k(3)}), {1, 4, 0, 3});
+  check_distribution(only({stage::temperature(0.5F), stage::min_p(0.3F)}), {0, 16, 0, 9});
+  check_distribution(only({stage::min_p(0.3F), stage::temperature(0.5F)}), {0, 16, 4, 9});
+  check_distribution(only({stage::top_k(2), stage::bias({{3, std::log(2.0F)}, {0, 9}})}), {0, 4, 0, 6});
+}
+
+TEST_CASE("A mask acts before top-k") {
+  std::vector<float> logits(200);
+  std::iota(logits.begin(), logits.end(), 0.0F);
+  const std::array<uint64_t, 2> mask{0b110, 1};
+  CHECK(Sampler(Sampling::greedy()).sample(logits, {}, mask) == 64);
+  CHECK(Sampler(Sampling::only({})).sample(logits, {}, mask) == 64);
+}
+
+TEST_CASE("Log-probabilities are the model's own") {
+  const Reference reference("models/qwen2");
+  const auto last = std::span(reference.logits).last(304);
+  double total = 0;
+  for (const float logit : last) total += std::exp(logit);
+  tfx::Session session(tfx::load(data_path("models/qwen2.gguf")));
+  const Sampling biased{.stages = {tfx::stage::bias({{70, 99}})}};
+  tfx::Generation generation(session, reference.tokens, {.max_tokens = 1, .sampling = biased, .logprobs = 3});
+  generation.text();
+  const auto& [chosen, best] = generation.logprobs().at(0);
+  CHECK(chosen.token == 70);
+  CHECK(best.at(0).token == std::ranges::max_element(last) - last.begin());
+  for (const auto& [token, logprob] : {chosen, best.at(0), best.at(2)}) {
+    CHECK(std::abs(logprob - (last[static_cast<size_t>(token)] - std::log(total))) < 2e-2);
+  }
+}

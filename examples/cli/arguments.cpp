@@ -1,6 +1,7 @@
 // The grammar of the command line. Flags follow llama.cpp's.
 
 #include <CLI/CLI.hpp>
+#include <charconv>
 
 #include "cli/commands.hpp"
 #include "cli/files.hpp"
@@ -46,8 +47,98 @@ CLI::App& add_model_command(CLI::App& app, const char* name, const char* descrip
       ->check(CLI::IsMember(tfx::simd_targets()));
   command.add_flag_callback(
       "--no-repack", [&] { model.options.repack = false; }, "Run from the mapped file: slow, but it needs no memory");
+  command.add_flag_callback(
+      "-v,--verbose",
+      [&] {
+        model.options.log = [](tfx::LogLevel /*level*/, std::string_view line) { fmt::print(stderr, "[{}]\n", line); };
+      },
+      "Say what the library decides");
   add_placement(command, model);
   return command;
+}
+
+/// An option that may be given many times, with one value each. `use` returns whether it understood the value.
+void add_repeated(CLI::App& command, const char* names, const char* description,
+                  std::function<bool(const std::string&)> use) {
+  command
+      .add_option(
+          names, [use = std::move(use)](const CLI::results_t& values) { return std::ranges::all_of(values, use); },
+          description)
+      ->type_name("TEXT")
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+}
+
+template <class Number>
+bool read_number(std::string_view text, Number& number) {
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  return error == std::errc{} && end == text.data() + text.size();
+}
+
+void add_adapters(CLI::App& command, ModelArguments& model) {
+  add_repeated(command, "--lora", "A LoRA adapter in GGUF", [&](const std::string& file) {
+    model.adapters.emplace_back(file, 1);
+    return true;
+  });
+  add_repeated(command, "--lora-scaled", "The same as FILE:SCALE", [&](const std::string& value) {
+    const size_t colon = value.rfind(':');
+    return colon != std::string::npos &&
+           read_number(value.substr(colon + 1), model.adapters.emplace_back(value.substr(0, colon), 0).second);
+  });
+}
+
+void add_constraints(CLI::App& command, GenerateArguments& arguments) {
+  add_repeated(command, "--stop", "End the answer before this text",
+               [&](const std::string& text) { return !arguments.options.stop_strings.emplace_back(text).empty(); });
+  add_repeated(command, "-l,--logit-bias", "TOKEN+BIAS or TOKEN-BIAS, such as 15043-inf",
+               [&](const std::string& value) {
+                 const size_t sign = value.find_first_of("+-");
+                 auto& [token, amount] = arguments.biases.emplace_back();
+                 return sign != std::string::npos && read_number(value.substr(0, sign), token) &&
+                        read_number(value.substr(value[sign] == '+' ? sign + 1 : sign), amount);
+               });
+  CLI::App& group = *command.add_option_group("Constraint");
+  group.add_option("--grammar", arguments.grammar.text, "A GBNF grammar that the answer must match");
+  group.add_option("--grammar-file", arguments.grammar.file);
+  group.add_option("-j,--json-schema", arguments.schema.text, "A JSON Schema that the answer must fit");
+  group.add_option("--json-schema-file", arguments.schema.file);
+  group.require_option(0, 1);
+}
+
+void add_speculation(CLI::App& command, GenerateArguments& arguments) {
+  CLI::Option* lookup = command.add_flag("--lookup", arguments.lookup, "Speculate by copying from the text so far");
+  command.add_option("--model-draft", arguments.draft_model, "Speculate with a smaller model of the same vocabulary")
+      ->excludes(lookup);
+  command.add_option("--draft-max,--draft", arguments.options.max_draft, "The most tokens to guess at a time")
+      ->check(at_least(0))
+      ->capture_default_str();
+}
+
+void add_serving(CLI::App& command, ServeArguments& arguments) {
+  command.add_option("--host", arguments.host)->capture_default_str();
+  command.add_option("--port", arguments.port, "0 takes a free one")
+      ->check(CLI::Range(0, 65535))
+      ->capture_default_str();
+  command.add_option("--api-key", arguments.api_key, "What clients must send as their bearer token")
+      ->envname("TFX_API_KEY")
+      ->check([](const std::string& key) { return key.empty() ? "it is empty" : ""; });
+  command.add_option("-a,--alias", arguments.alias, "The model's name in answers; the default is its file's");
+  command.add_option("--parallel", arguments.parallel, "(-np) Generations that run together")
+      ->check(CLI::Range(1, 256))
+      ->capture_default_str();
+  command.add_option("--max-queue", arguments.max_queue, "Generations that may wait")
+      ->check(CLI::Range(0, 1024))
+      ->capture_default_str();
+  command.add_option("--max-body", arguments.max_body, "Bytes in a request")->check(at_least(1))->capture_default_str();
+  command
+      .add_option_function<std::string>(
+          "--pooling",
+          [&](const std::string& name) {
+            arguments.pooling = name == "mean"   ? tfx::Pooling::mean
+                                : name == "last" ? tfx::Pooling::last
+                                                 : tfx::Pooling::first;
+          },
+          "Of embeddings; the default is the file's, or else mean")
+      ->check(CLI::IsMember({"mean", "cls", "last"}));
 }
 
 void add_generation(CLI::App& command, GenerateArguments& arguments) {
@@ -79,22 +170,16 @@ void add_generation(CLI::App& command, GenerateArguments& arguments) {
           [&](int64_t seed) { sampling.seed = seed < 0 ? std::nullopt : std::optional(static_cast<uint64_t>(seed)); },
           "-1 is random")
       ->check(or_minus_one);
-  CLI::Option* lookup = command.add_flag("--lookup", arguments.lookup, "Speculate by copying from the text so far");
-  command.add_option("--model-draft", arguments.draft_model, "Speculate with a smaller model of the same vocabulary")
-      ->excludes(lookup);
-  command.add_option("--draft-max,--draft", arguments.options.max_draft, "The most tokens to guess at a time")
-      ->check(at_least(0))
-      ->capture_default_str();
   command.add_option("--system-prompt,--system", arguments.chat.system, "The system message");
   command.add_option("--chat-template-file", arguments.template_file, "A Jinja template in place of the model's");
   command.add_option("--chat-template-kwargs", arguments.chat.variables, "A JSON object of variables for the template");
 }
 
 /// Text given directly or in a file; one of the two.
-void add_text(CLI::App& command, std::string& text, std::string& file) {
+void add_text(CLI::App& command, TextOrFile& given) {
   CLI::App& source = *command.add_option_group("Text");
-  source.add_option("-p,--prompt", text, "The text itself");
-  source.add_option("-f,--file", file, "A file that holds it; - is stdin");
+  source.add_option("-p,--prompt", given.text, "The text itself");
+  source.add_option("-f,--file", given.file, "A file that holds it; - is stdin");
   source.require_option(1);
 }
 
@@ -126,10 +211,10 @@ void add_perplexity(CLI::App& command, PerplexityArguments& arguments) {
 /// CLI11 would read llama.cpp's `-ngl` as `-n gl`, so such flags get their long names first. The result is reversed, as
 /// `App::parse` takes it.
 std::vector<std::string> spell_out(CLI::App& app, std::span<char*> given) {
-  const std::map<std::string_view, const char*> long_names{{"-ngl", "--n-gpu-layers"},  {"-ot", "--override-tensor"},
-                                                           {"-cmoe", "--cpu-moe"},      {"-dev", "--device"},
-                                                           {"-sys", "--system-prompt"}, {"-md", "--model-draft"},
-                                                           {"-ctk", "--cache-type-k"},  {"-ctv", "--cache-type-v"}};
+  const std::map<std::string_view, const char*> long_names{
+      {"-ngl", "--n-gpu-layers"},  {"-ot", "--override-tensor"}, {"-cmoe", "--cpu-moe"},     {"-dev", "--device"},
+      {"-sys", "--system-prompt"}, {"-md", "--model-draft"},     {"-ctk", "--cache-type-k"}, {"-ctv", "--cache-type-v"},
+      {"-np", "--parallel"},       {"-jf", "--json-schema-file"}};
   std::vector<std::string> words;
   const auto is_value = [&] {
     return !words.empty() && std::ranges::any_of(app.get_subcommands({}), [&](const CLI::App* command) {
@@ -150,26 +235,50 @@ int parse_and_run(int argc, char** argv, const Families& families) {
 
   GenerateArguments generation;
   CLI::App& run_command = add_model_command(app, "run", "Stream an answer", model);
-  add_text(run_command, generation.prompt, generation.prompt_file);
-  add_generation(run_command, generation);
+  add_text(run_command, generation.prompt);
   run_command.add_flag("--raw", generation.raw, "Continue the text, without the chat template");
   run_command.callback([&] { run(model, generation); });
 
   CLI::App& chat_command = add_model_command(app, "chat", "Hold a conversation", model);
-  add_generation(chat_command, generation);
+  chat_command
+      .add_option("--drop-turns-for", generation.chat.drop_turns_for,
+                  "Forget the oldest turns to keep this many tokens free")
+      ->check(at_least(0));
   chat_command.callback([&] { chat(model, generation); });
+
+  ServeArguments serving;
+  CLI::App& serve_command = add_model_command(app, "serve", "Serve OpenAI's API", model);
+  add_serving(serve_command, serving);
+  serve_command.callback([&] { serve(model, generation, serving); });
+
+  for (CLI::App* command : {&run_command, &chat_command, &serve_command}) {
+    add_generation(*command, generation);
+    add_adapters(*command, model);
+    if (command == &serve_command) continue;
+    add_constraints(*command, generation);
+    add_speculation(*command, generation);
+  }
+
+  CLI::App& template_command = *app.add_subcommand("template", "Print a rendered chat template, exactly");
+  std::string context_file, now;
+  template_command.add_option("--template", generation.template_file, "A Jinja file")->required();
+  template_command.add_option("--context", context_file, "A JSON file of its variables")->required();
+  template_command.add_option("--now", now, "The time that strftime_now reports, such as 2026-01-31T09:30:00");
+  template_command.callback([&] { render_template(generation.template_file, context_file, now); });
 
   add_model_command(app, "info", "Describe a model", model).callback([&] { info(model); });
 
   CLI::App& tokenize_command = *app.add_subcommand("tokenize", "Print a text's token ids");
-  std::string text, input_file, output_file;
+  TextOrFile text;
+  std::string input_file, output_file;
   add_model_name(tokenize_command, model);
-  add_text(tokenize_command, text, input_file);
-  tokenize_command.callback([&] { tokenize(model, input_file.empty() ? text : read_bytes(input_file)); });
+  add_text(tokenize_command, text);
+  tokenize_command.callback([&] { tokenize(model, text.file.empty() ? text.read() : read_bytes(text.file)); });
 
   CLI::App& logits_command = add_model_command(app, "logits", "Write the float32 logits of every position", model);
   logits_command.add_option("--tokens", input_file, "A file of token ids")->required();
   logits_command.add_option("-o,--output", output_file)->required();
+  add_adapters(logits_command, model);
   logits_command.callback([&] { logits(model, input_file, output_file); });
 
   BenchArguments bench_arguments;
@@ -184,6 +293,7 @@ int parse_and_run(int argc, char** argv, const Families& families) {
   CLI::App& perplexity_command =
       add_model_command(app, "perplexity", "Measure perplexity, and KL divergence from saved logits", model);
   add_perplexity(perplexity_command, scoring);
+  add_adapters(perplexity_command, model);
   perplexity_command.callback([&] {
     if (scoring.text_file.empty() && !scoring.compare) throw CLI::RequiredError("--file");
     perplexity(model, scoring);

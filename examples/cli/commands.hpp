@@ -13,6 +13,7 @@ struct ModelArguments {
   std::string name{};
   tfx::LoadOptions options{};
   std::string device{};
+  std::vector<std::pair<std::string, float>> adapters{};  ///< each file and its scale
 
   tfx::Model load() const {
     const tfx::LoadOptions placed = with_device();
@@ -26,7 +27,7 @@ struct ModelArguments {
     report_placement(placed.placement, info.plan);
     return info;
   }
-  tfx::SessionOptions session() const { return {.threads = options.threads}; }
+  tfx::SessionOptions session(const tfx::Model& model) const;
 
  private:
   tfx::LoadOptions with_device() const {
@@ -36,11 +37,37 @@ struct ModelArguments {
   }
 };
 
+struct TextOrFile {
+  std::optional<std::string> text;
+  std::string file;
+
+  bool given() const { return text || !file.empty(); }
+  std::string read() const;
+};
+
 struct GenerateArguments {
-  std::string prompt, prompt_file, template_file, draft_model;
+  TextOrFile prompt, grammar, schema;
+  std::string template_file, draft_model;
+  std::vector<tfx::Candidates::Entry> biases;
   tfx::ChatOptions chat;
   tfx::GenerateOptions options;
   bool raw = false, lookup = false;
+};
+
+/// What the commands that generate start from. Small files are read before the model.
+struct Setup {
+  Setup(const ModelArguments& model_arguments, const GenerateArguments& arguments);
+
+  tfx::ChatOptions chat;
+  tfx::GenerateOptions generate;
+  tfx::Model model;
+};
+
+struct ServeArguments {
+  std::string host = "127.0.0.1", api_key, alias;
+  int port = 8080;
+  size_t parallel = 8, max_queue = 64, max_body = size_t{8} << 20;
+  std::optional<tfx::Pooling> pooling;
 };
 
 struct BenchArguments {
@@ -58,6 +85,8 @@ struct PerplexityArguments {
 
 void run(const ModelArguments& model, const GenerateArguments& arguments);
 void chat(const ModelArguments& model, const GenerateArguments& arguments);
+void serve(const ModelArguments& model, const GenerateArguments& defaults, const ServeArguments& arguments);
+void render_template(const std::string& template_file, const std::string& context_file, const std::string& now);
 void info(const ModelArguments& model);
 void tokenize(const ModelArguments& model, const std::string& text);
 void logits(const ModelArguments& model, const std::string& tokens_file, const std::string& output_file);

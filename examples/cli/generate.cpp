@@ -2,39 +2,28 @@
 
 #include <unistd.h>
 
-#include <atomic>
-#include <csignal>
 #include <iostream>
 
 #include "cli/commands.hpp"
 #include "cli/files.hpp"
+#include "cli/interrupt.hpp"
 
 namespace cli {
 namespace {
 
-std::atomic<bool> interrupted = false;
-
-/// While it lives, Ctrl-C sets `interrupted` and does not end the program.
-class CatchInterrupt {
- public:
-  CatchInterrupt() : previous_(std::signal(SIGINT, [](int) { interrupted = true; })) { interrupted = false; }
-  CatchInterrupt(const CatchInterrupt&) = delete;
-  CatchInterrupt& operator=(const CatchInterrupt&) = delete;
-  ~CatchInterrupt() { static_cast<void>(std::signal(SIGINT, previous_)); }
-
- private:
-  void (*previous_)(int);
-};
-
-/// Streams the generation that `start` returns, then reports on it.
+/// Streams the generation that `start(options)` returns, with its reasoning on stderr, then reports on it.
 template <class Start>
-void stream(const Start& start) {
+void stream(tfx::GenerateOptions options, const Start& start) {
+  bool reasoning = false;
+  options.on_reasoning = [&](std::string_view piece) {
+    fmt::print(stderr, "{}{}", std::exchange(reasoning, true) ? "" : "[reasoning]\n", piece);
+  };
   const Stopwatch clock;
-  tfx::Generation generation = start();
+  tfx::Generation generation = start(options);
   const double prefill = clock.seconds();
   for (const std::string_view piece : generation) {
+    if (std::exchange(reasoning, false)) fmt::print(stderr, "\n[answer]\n");
     emit(piece);
-    if (interrupted) break;
   }
   const double decode = clock.seconds() - prefill;
   emit("\n");
@@ -46,31 +35,6 @@ void stream(const Start& start) {
     fmt::print(stderr, "[{} of {} guesses accepted]\n", generation.accepted_tokens(), generation.drafted_tokens());
   }
 }
-
-tfx::ChatOptions with_template(const GenerateArguments& arguments) {
-  tfx::ChatOptions chat = arguments.chat;
-  if (!arguments.template_file.empty()) chat.chat_template = read_text(arguments.template_file);
-  return chat;
-}
-
-/// What both commands start from.
-struct Setup {
-  Setup(const ModelArguments& model_arguments, const GenerateArguments& arguments)
-      : chat(with_template(arguments)), generate(arguments.options), model(model_arguments.load()) {
-    // Taking turns on one pool, a draft model's threads do not spin while the other model's work.
-    chat.session = model_arguments.session();
-    chat.session.pool = std::make_shared<tfx::ThreadPool>(chat.session.threads);
-    if (arguments.lookup) generate.drafter = tfx::PromptLookup{};
-    if (arguments.draft_model.empty()) return;
-    ModelArguments draft = model_arguments;
-    draft.name = arguments.draft_model;
-    generate.drafter = tfx::DraftModel(draft.load(), model, chat.session);
-  }
-
-  tfx::ChatOptions chat;
-  tfx::GenerateOptions generate;
-  tfx::Model model;
-};
 
 /// One message; a backslash at the end of a line continues it.
 std::optional<std::string> read_message() {
@@ -87,23 +51,23 @@ std::optional<std::string> read_message() {
 }  // namespace
 
 void run(const ModelArguments& model_arguments, const GenerateArguments& arguments) {
-  const std::string prompt = arguments.prompt_file.empty() ? arguments.prompt : read_text(arguments.prompt_file);
+  const std::string prompt = arguments.prompt.read();
   const Setup setup(model_arguments, arguments);
   const tfx::Model& model = setup.model;
   if (!arguments.raw && (model.has_chat_template() || !setup.chat.chat_template.empty())) {
     tfx::Chat conversation(model, setup.chat);
-    return stream([&] { return conversation.reply(prompt, setup.generate); });
+    return stream(setup.generate, [&](const auto& options) { return conversation.reply(prompt, options); });
   }
   if (!arguments.raw) fmt::print(stderr, "[the model has no chat template, so it continues the text]\n");
   // Whoever skips the template writes its control tokens by hand.
   const auto control = arguments.raw ? tfx::ControlTokens::parse : tfx::ControlTokens::as_text;
   const std::vector<tfx::Token> tokens = model.tokenizer().encode(prompt, {.add_bos = true, .control = control});
   tfx::Session session(model, setup.chat.session);
-  stream([&] { return tfx::Generation(session, tokens, setup.generate); });
+  stream(setup.generate, [&](const auto& options) { return tfx::Generation(session, tokens, options); });
 }
 
 void chat(const ModelArguments& model, const GenerateArguments& arguments) {
-  const Setup setup(model, arguments);
+  Setup setup(model, arguments);
   tfx::Chat conversation(setup.model, setup.chat);
   const std::vector<tfx::Message> opening = conversation.messages();
   const bool interactive = ::isatty(STDIN_FILENO) != 0;
@@ -118,11 +82,13 @@ void chat(const ModelArguments& model, const GenerateArguments& arguments) {
     if (message == "/clear") conversation.messages() = opening;
     if (message == "/clear" || message->empty()) continue;
     try {
-      const CatchInterrupt guard;
-      stream([&] { return conversation.reply(*message, setup.generate); });
+      const std::stop_source stop;
+      const CatchSignal guard(SIGINT, stop);
+      setup.generate.control.stop = stop.get_token();
+      stream(setup.generate, [&](const auto& options) { return conversation.reply(*message, options); });
     } catch (const tfx::Error& error) {
       if (!interactive || error.code() != tfx::ErrorCode::context_full) throw;
-      fmt::print(stderr, "error: {}; send less, or /clear\n", error.what());
+      fmt::print(stderr, "error: {}; send less, /clear, or use --drop-turns-for\n", error.what());
     }
   }
 }

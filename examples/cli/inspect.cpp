@@ -1,8 +1,9 @@
-// `info`, `tokenize` and `logits`.
+// `info`, `tokenize`, `template` and `logits`.
 
 #include <fmt/ranges.h>
 
 #include <charconv>
+#include <iomanip>
 #include <sstream>
 
 #include "cli/commands.hpp"
@@ -67,6 +68,18 @@ void tokenize(const ModelArguments& model, const std::string& text) {
   fmt::print("{}\n", fmt::join(tokenizer.encode(text), " "));
 }
 
+void render_template(const std::string& template_file, const std::string& context_file, const std::string& now) {
+  std::optional<std::tm> time;
+  if (!now.empty()) {
+    if (!(std::istringstream(now) >> std::get_time(&time.emplace(), "%Y-%m-%dT%H:%M:%S"))) {
+      throw tfx::Error(tfx::ErrorCode::invalid_argument, "--now must look like 2026-01-31T09:30:00, not '{}'", now);
+    }
+    ::timegm(&*time);  // Fills in the days of the week and of the year.
+  }
+  const tfx::ChatTemplate chat(read_text(template_file));
+  emit(chat.render(read_text(context_file), time));
+}
+
 void logits(const ModelArguments& model_arguments, const std::string& tokens_file, const std::string& output_file) {
   const std::vector<tfx::Token> tokens = read_token_ids(tokens_file);
   const tfx::Model model = model_arguments.load();
@@ -74,7 +87,7 @@ void logits(const ModelArguments& model_arguments, const std::string& tokens_fil
     throw tfx::Error(tfx::ErrorCode::context_full, "{} tokens do not fit the context of {}", tokens.size(),
                      model.info().context);
   }
-  tfx::Session session(model, model_arguments.session());
+  tfx::Session session(model, model_arguments.session(model));
   tfx::AtomicFile output(output_file);
   const size_t batch = model.info().plan.batch;
   for (size_t first = 0; first < tokens.size(); first += batch) {

@@ -136,7 +136,7 @@ void perplexity(const ModelArguments& model_arguments, const PerplexityArguments
   }
 
   const std::vector<tfx::Token> opening = model.tokenizer().encode("", {.add_bos = true});
-  tfx::Session session(model, model_arguments.session());
+  tfx::Session session(model, model_arguments.session(model));
   Scores scores;
   for (size_t chunk = 0; chunk < chunks; ++chunk) {
     std::vector<tfx::Token> tokens(&corpus.tokens[chunk * size], &corpus.tokens[chunk * size] + size);

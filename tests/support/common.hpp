@@ -28,6 +28,13 @@ inline std::string read_file(const fs::path& path) {
   return bytes.str();
 }
 
+inline std::vector<float> read_floats(const fs::path& path) {
+  const std::string bytes = read_file(path);
+  std::vector<float> values(bytes.size() / sizeof(float));
+  std::memcpy(values.data(), bytes.data(), bytes.size());
+  return values;
+}
+
 inline void write_file(const fs::path& path, std::string_view bytes) { std::ofstream(path, std::ios::binary) << bytes; }
 
 inline std::vector<tfx::Token> parse_tokens(const std::string& text) {
@@ -55,9 +62,7 @@ class TemporaryFolder {
 };
 
 /// The logits of every position, fed `chunk` tokens at a time.
-inline std::vector<float> all_logits(const tfx::Model& model, std::span<const tfx::Token> tokens, size_t chunk = 512,
-                                     size_t threads = 0) {
-  tfx::Session session(model, {.threads = threads});
+inline std::vector<float> all_logits(tfx::Session session, std::span<const tfx::Token> tokens, size_t chunk) {
   std::vector<float> logits;
   for (size_t first = 0; first < tokens.size(); first += chunk) {
     const size_t count = std::min(chunk, tokens.size() - first);
@@ -65,6 +70,11 @@ inline std::vector<float> all_logits(const tfx::Model& model, std::span<const tf
     logits.insert(logits.end(), rows.data, rows.data + rows.count * rows.width);
   }
   return logits;
+}
+
+inline std::vector<float> all_logits(const tfx::Model& model, std::span<const tfx::Token> tokens, size_t chunk = 512,
+                                     size_t threads = 0) {
+  return all_logits(tfx::Session(model, {.threads = threads}), tokens, chunk);
 }
 
 /// Relative L2 distance at the worst position.
@@ -84,11 +94,9 @@ inline double worst_error(std::span<const float> actual, std::span<const float> 
 
 /// Tokens, and the logits that an independent implementation gave for them.
 struct Reference {
-  explicit Reference(const std::string& stem) : tokens(parse_tokens(read_file(data_path(stem + ".tokens")))) {
-    const std::string bytes = read_file(data_path(stem + ".logits"));
-    logits.resize(bytes.size() / sizeof(float));
-    std::memcpy(logits.data(), bytes.data(), bytes.size());
-  }
+  explicit Reference(const std::string& stem)
+      : tokens(parse_tokens(read_file(data_path(stem + ".tokens")))),
+        logits(read_floats(data_path(stem + ".logits"))) {}
 
   double error(const tfx::Model& model, size_t chunk = 512) const {
     return worst_error(all_logits(model, tokens, chunk, 2), logits, tokens.size());

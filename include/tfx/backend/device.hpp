@@ -5,6 +5,7 @@
 #include <string>
 
 #include "tfx/core/config.hpp"
+#include "tfx/core/pinned.hpp"
 
 namespace tfx {
 
@@ -19,13 +20,8 @@ class WeightStore;
 inline constexpr size_t widened_slice_bytes = size_t{128} << 20;
 
 /// A processor with memory of its own. Any thread may call it, and each call is complete when it returns.
-class Accelerator {
+class Accelerator : public Pinned {
  public:
-  Accelerator() = default;
-  Accelerator(const Accelerator&) = delete;
-  Accelerator& operator=(const Accelerator&) = delete;
-  virtual ~Accelerator() = default;
-
   virtual std::string name() const = 0;
   virtual size_t free_bytes() const = 0;
   /// The rows in a panel of the matrices that it holds.

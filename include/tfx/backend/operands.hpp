@@ -59,6 +59,7 @@ struct Matrix {
   // For backends.
   detail::Panels host{}, device{};
   const Tensor* stored = nullptr;  ///< in place of `host.data`, `count` tensors that are read from their mapping
+  size_t id = 0;                   ///< among its model's, from 1
 };
 
 struct Linear {

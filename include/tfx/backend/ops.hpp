@@ -4,6 +4,7 @@
 
 #include "tfx/backend/kv_cache.hpp"
 #include "tfx/backend/operands.hpp"
+#include "tfx/core/pinned.hpp"
 
 namespace tfx {
 
@@ -31,12 +32,9 @@ struct Effort {
 ///
 /// Call it, but do not derive from it: operations are added over time. Operands whose sizes disagree throw.
 /// Unless an operation says otherwise, its output must not overlap its input.
-class Ops {
+class Ops : detail::Pinned {
  public:
-  Ops() = default;
-  Ops(const Ops&) = delete;
-  Ops& operator=(const Ops&) = delete;
-  virtual ~Ops() = default;
+  ~Ops() override = default;
 
   /// Since the last call.
   virtual Effort take_effort() = 0;

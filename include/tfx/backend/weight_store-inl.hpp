@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+
 #include "tfx/backend/cpu/pack.hpp"
 #include "tfx/backend/weight_store.hpp"
 
@@ -16,6 +18,7 @@ TFX_INLINE Matrix WeightStore::add(std::vector<Tensor> stack, Format format, siz
   const size_t host_bytes = (stack.size() - on_device) * packed_bytes(kernels_->lanes, matrix);
   std::byte* packed = repack_ && host_bytes > 0 ? memory_.take<std::byte>(host_bytes).data() : nullptr;
   matrix.host = {packed, kernels_->lanes, on_device, stack.size() - on_device};
+  matrix.id = matrices_.size() + 1;
   Buffer resident;
   if (on_device > 0) {
     const size_t lanes = device_.accelerator()->lanes();
@@ -31,7 +34,7 @@ TFX_INLINE Matrix WeightStore::add(std::vector<Tensor> stack, Format format, siz
   return matrix;
 }
 
-TFX_INLINE void WeightStore::pack(ThreadPool& pool, const Checkpoint& source) {
+TFX_INLINE void WeightStore::pack(ThreadPool& pool, const Checkpoint& source, const Control& control) {
   struct Slice {
     const Tensor* tensor;
     Format format;
@@ -41,6 +44,7 @@ TFX_INLINE void WeightStore::pack(ThreadPool& pool, const Checkpoint& source) {
   };
   constexpr size_t slice_bytes = size_t{4} << 20;  // what a thread holds twice, mapped and packed
   std::vector<Slice> slices;
+  size_t total = 0;
   for (const Entry& entry : matrices_) {
     for (size_t i = 0; i < (repack_ ? entry.stack.size() : entry.matrix.device.count); ++i) {
       const bool on_device = entry.matrix.device.holds(i);
@@ -48,6 +52,7 @@ TFX_INLINE void WeightStore::pack(ThreadPool& pool, const Checkpoint& source) {
       const size_t strips = strip_count(side.lanes, entry.matrix.rows);
       const size_t size = strip_bytes(side.lanes, entry.matrix.format, entry.matrix.columns);
       std::byte* out = (on_device ? entry.resident.data() : entry.packed) + (i - side.first) * strips * size;
+      total += strips * size;
       for (size_t s = 0, step = ceil_div(slice_bytes, size); s < strips; s += step) {
         slices.push_back({&entry.stack[i], entry.matrix.format, side.lanes, s, std::min(step, strips - s),
                           out + s * size, on_device});
@@ -55,9 +60,11 @@ TFX_INLINE void WeightStore::pack(ThreadPool& pool, const Checkpoint& source) {
     }
   }
 
-  pool.run(slices.size(), [&](size_t begin, size_t end, size_t /*worker*/) {
+  std::atomic<size_t> done = 0;
+  pool.run(slices.size(), [&](size_t begin, size_t end, size_t worker) {
     Arena scratch;
     for (const Slice& slice : std::span(slices).subspan(begin, end - begin)) {
+      throw_if_stopped(control.stop);
       const Arena::Scope scope(scratch);
       const Tensor& tensor = *slice.tensor;
       const size_t size = strip_bytes(slice.lanes, slice.format, tensor.columns()), rows = strip_panels * slice.lanes;
@@ -68,8 +75,10 @@ TFX_INLINE void WeightStore::pack(ThreadPool& pool, const Checkpoint& source) {
       if (slice.on_device) device_.accelerator()->copy(out, slice.out, slice.strips * size);
       const size_t last = std::min(tensor.rows(), (slice.first_strip + slice.strips) * rows) - 1;
       source.evict(tensor.row(slice.first_strip * rows), tensor.row(last) + tensor.row_bytes());
+      if (const size_t sum = done += slice.strips * size; worker == 0 && sum < total) report(control, sum, total);
     }
   });
+  report(control, total, total);
   for (size_t i = 0; repack_ && i < matrices_.size(); ++i) matrices_[i].stack = std::vector<Tensor>();
   if (device_.is_cpu()) return;
   copy_vectors();

@@ -6,6 +6,7 @@
 #include "tfx/backend/buffer.hpp"
 #include "tfx/backend/cpu/kernels.hpp"
 #include "tfx/core/arena.hpp"
+#include "tfx/core/control.hpp"
 #include "tfx/core/thread_pool.hpp"
 #include "tfx/io/checkpoint.hpp"
 
@@ -32,7 +33,7 @@ class WeightStore {
   Matrix add(std::vector<Tensor> stack, Format format, size_t on_device = 0, std::optional<size_t> layer = {});
 
   /// Fills the matrices. Each part of `source` leaves resident memory once it has been copied.
-  void pack(ThreadPool& pool, const Checkpoint& source);
+  void pack(ThreadPool& pool, const Checkpoint& source, const Control& control = {});
 
   const std::deque<std::vector<float>>& vectors() const { return vectors_; }
   size_t vector_bytes() const { return vector_bytes_; }

@@ -49,6 +49,11 @@ class Tensor {
   size_t row_bytes() const { return row_bytes_; }
   size_t bytes() const { return rows() * row_bytes_; }
 
+  /// Whether both are views of one owner's bytes, such as a file's.
+  bool shares_storage(const Tensor& other) const {
+    return !bytes_.owner_before(other.bytes_) && !other.bytes_.owner_before(bytes_);
+  }
+
   const std::byte* row(size_t i) const { return bytes_.get() + (order_ ? (*order_)[i] : i) * row_bytes_; }
 
   std::vector<float> values() const {

@@ -11,7 +11,7 @@ namespace tfx {
 /// Any number of threads may share a pool: their loops take turns.
 class ThreadPool {
  public:
-  /// Handles items [begin, end). `worker` is below `size()` and distinct among concurrent calls.
+  /// Handles items [begin, end). `worker` is below `size()` and distinct among concurrent calls; 0 is the caller.
   using Body = detail::FunctionRef<void(size_t begin, size_t end, size_t worker)>;
 
   static constexpr size_t max_threads = 1024;

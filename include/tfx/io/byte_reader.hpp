@@ -8,7 +8,10 @@
 
 namespace tfx::detail {
 
-inline std::string_view as_text(const Pages& file) { return {reinterpret_cast<const char*>(file.data()), file.size()}; }
+inline std::string_view as_text(std::span<const std::byte> bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+inline std::string_view as_text(const Pages& file) { return as_text(std::span(file.data(), file.size())); }
 
 /// Reads little-endian values from untrusted bytes, never past their end.
 class ByteReader {

@@ -12,7 +12,8 @@ enum class GgufType : uint32_t { u8, i8, u16, i16, u32, i32, f32, boolean, strin
 /// Parses the header of one file.
 class GgufParser {
  public:
-  explicit GgufParser(std::shared_ptr<const Pages> file) : file_(std::move(file)), in_(as_text(*file_)) {}
+  GgufParser(std::span<const std::byte> file, std::shared_ptr<const void> owner)
+      : file_(file), owner_(std::move(owner)), in_(as_text(file)) {}
 
   /// Returns the file's keys, and adds its tensors to `tensors`.
   Metadata parse(Checkpoint::Tensors& tensors) {
@@ -37,7 +38,7 @@ class GgufParser {
   static constexpr size_t max_nesting = 8;
 
   void check_signature() {
-    const std::string_view bytes = as_text(*file_);
+    const std::string_view bytes = as_text(file_);
     if (!bytes.starts_with("GGUF")) {
       reject_impostors(bytes);
       for (const std::string_view magic : {"lmgg", "fmgg", "tjgg"}) {
@@ -65,7 +66,7 @@ class GgufParser {
     const auto n = in_.read<uint64_t>();
     if (n > in_.remaining() / least_bytes_each) {
       throw Error(ErrorCode::bad_file, "the file is cut or damaged: {} {} do not fit in its {} bytes", n, what,
-                  file_->size());
+                  file_.size());
     }
     if (n > limit) throw Error(ErrorCode::bad_file, "{} {} are more than the limit of {}", n, what, limit);
     return n;
@@ -151,22 +152,26 @@ class GgufParser {
       entries.push_back({name, *format, std::move(shape), offset});
     }
     const size_t data_start = round_up(in_.offset(), alignment);
-    if (!entries.empty()) require_size(file_->size(), data_start + data_bytes);
+    if (!entries.empty()) require_size(file_.size(), data_start + data_bytes);
     for (Entry& entry : entries) {
-      Tensor tensor(entry.format, std::move(entry.shape), {file_, file_->data() + data_start + entry.offset});
+      Tensor tensor(entry.format, std::move(entry.shape), {owner_, file_.data() + data_start + entry.offset});
       if (!tensors.emplace(entry.name, std::move(tensor)).second) {
         throw Error(ErrorCode::bad_file, "the tensor '{}' occurs twice", entry.name);
       }
     }
   }
 
-  std::shared_ptr<const Pages> file_;
+  std::span<const std::byte> file_;
+  std::shared_ptr<const void> owner_;
   ByteReader in_;
   size_t elements_left_ = max_elements;
 };
 
 inline Metadata add_gguf_file(const std::filesystem::path& path, Checkpoint& checkpoint) {
-  return naming(path.string(), [&] { return GgufParser(checkpoint.map(path)).parse(checkpoint.tensors); });
+  return naming(path.string(), [&] {
+    const std::shared_ptr<const Pages> file = checkpoint.map(path);
+    return GgufParser({file->data(), file->size()}, file).parse(checkpoint.tensors);
+  });
 }
 
 /// What the names of a split model's parts share, given part `index` of `count`.
@@ -178,6 +183,18 @@ inline std::string split_stem(const std::filesystem::path& path, size_t index, s
   }
   throw Error(ErrorCode::bad_file, "this is part {} of {}; to find the others its name must end in '{}'", index + 1,
               count, ending);
+}
+
+TFX_INLINE Checkpoint open_gguf(std::span<const std::byte> bytes, const std::shared_ptr<const void>& owner) {
+  return naming("the model in memory", [&] {
+    Checkpoint checkpoint;
+    // Tensors tell by their owner whether they are views of one file, so there has to be one.
+    checkpoint.metadata = GgufParser(bytes, owner ? owner : std::make_shared<char>()).parse(checkpoint.tensors);
+    if (const size_t parts = checkpoint.metadata.find<size_t>("split.count").value_or(1); parts > 1) {
+      throw Error(ErrorCode::unsupported, "this is one of {} parts; a split model loads from its files", parts);
+    }
+    return checkpoint;
+  });
 }
 
 TFX_INLINE Checkpoint open_gguf(const std::filesystem::path& path) {

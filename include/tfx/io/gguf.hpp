@@ -6,6 +6,8 @@ namespace tfx::detail {
 
 /// Maps a GGUF file of version 2 or 3. Any part of a split model opens all of them.
 Checkpoint open_gguf(const std::filesystem::path& path);
+/// The same for a file in memory. Its tensors hold `owner`.
+Checkpoint open_gguf(std::span<const std::byte> bytes, const std::shared_ptr<const void>& owner);
 
 }  // namespace tfx::detail
 

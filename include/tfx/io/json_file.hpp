@@ -24,15 +24,19 @@ inline void check_json_depth(std::string_view text, ErrorCode code) {
   }
 }
 
+[[noreturn]] inline void refuse_json(ErrorCode code, const nlohmann::json::exception& error) {
+  const std::string_view message = error.what();  // "[json.exception.kind.id] text"
+  throw Error(code, "invalid JSON: {}", message.substr(message.find(' ') + 1));
+}
+
 /// Parses `text` and calls `use` on the result. Bad syntax, and values of the wrong type in `use`, throw `code`.
-template <class Json = nlohmann::json, class Use>
+template <class Use>
 auto with_json(std::string_view text, ErrorCode code, const Use& use) {
   check_json_depth(text, code);
   try {
-    return use(Json::parse(text));
+    return use(nlohmann::json::parse(text));
   } catch (const nlohmann::json::exception& error) {
-    const std::string_view message = error.what();  // "[json.exception.kind.id] text"
-    throw Error(code, "invalid JSON: {}", message.substr(message.find(' ') + 1));
+    refuse_json(code, error);
   }
 }
 

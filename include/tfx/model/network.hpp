@@ -4,17 +4,10 @@
 
 #include <memory>
 
+#include "tfx/core/control.hpp"
 #include "tfx/policy/step.hpp"
 
 namespace tfx::detail {
-
-/// Base of the interfaces below, which live behind pointers.
-struct Pinned {
-  Pinned() = default;
-  Pinned(const Pinned&) = delete;
-  Pinned& operator=(const Pinned&) = delete;
-  virtual ~Pinned() = default;
-};
 
 /// One sequence's state in one layer.
 struct LayerState : Pinned {
@@ -59,7 +52,8 @@ struct Network {
 
   /// The one layer loop. Runs layers [first, end) on the stream `x` and returns the rows that were asked for.
   /// `states` is [layer - first][segment].
-  Rows run_layers(StepFrame& frame, Rows x, size_t first, size_t end, std::span<LayerState* const> states) const {
+  Rows run_layers(StepFrame& frame, Rows x, size_t first, size_t end, std::span<LayerState* const> states,
+                  const std::stop_token& stop) const {
     Step step(frame);
     const size_t sequences = frame.segments.size();
     for (size_t layer = first; layer < end; ++layer) {
@@ -70,6 +64,7 @@ struct Network {
       layers[layer]->forward(step, x, states.subspan((layer - first) * sequences, sequences));
       step.observe("hidden", x);
       if (frame.placed != nullptr) frame.placed->end_layer();
+      throw_if_stopped(stop);
       if (layer + 1 < end) frame.scratch->release(before);  // The last layer's holds the narrowed segments.
     }
     frame.layer.reset();

@@ -2,6 +2,7 @@
 
 #include <cctype>
 
+#include "tfx/core/strings.hpp"
 #include "tfx/model/planner.hpp"
 
 namespace tfx {
@@ -63,7 +64,7 @@ TFX_INLINE Placed place(const Inventory& inventory, const Placement& placement) 
 
 TFX_INLINE std::vector<PlacementRule> parse_placement_rules(std::string_view text) {
   std::vector<PlacementRule> rules;
-  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
+  text = detail::without_byte_order_mark(text);
   while (!text.empty()) {
     const size_t end = std::min(text.find_first_of("\r\n"), text.size());
     const std::string_view line = detail::without_blanks(text.substr(0, end));

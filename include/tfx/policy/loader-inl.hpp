@@ -98,6 +98,7 @@ TFX_INLINE Tensor Loader::tensor(std::string_view name, const Shape& shape) cons
                 stored_name, stored.shape(), shape);
   }
   context_->claimed.insert(stored_name);
+  if (shape.size() > 1) context_->origins.tensors.emplace(stored_name, stored);
   return (shape.empty() || stored.columns() == shape[0] ? stored : Tensor::from(stored.values(), shape))
       .named(stored_name);
 }
@@ -136,7 +137,13 @@ TFX_INLINE Matrix Loader::matrix(std::vector<Tensor> stack, Precision precision)
   detail::Inventory::Item item{
       stack[0].name().empty() ? full_name("unnamed.weight") : stack[0].name(), layer_, {}, stack.size()};
   if (item.is_experts()) item.uses = std::min(item.uses, get<size_t>("expert_used_count", item.uses));
-  item.matrix = context_->store->add(std::move(stack), format, on_device, layer_);
+  item.matrix = context_->store->add(stack, format, on_device, layer_);
+  const auto whole = context_->origins.tensors.find(item.name);
+  if (whole != context_->origins.tensors.end() && std::ranges::all_of(stack, [&](const Tensor& part) {
+        return part.name() == item.name && part.shares_storage(whole->second);
+      })) {
+    context_->origins.matrices.emplace(item.matrix.id, std::move(stack));
+  }
   return context_->matrices.emplace_back(std::move(item)).matrix;
 }
 

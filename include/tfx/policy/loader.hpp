@@ -23,6 +23,7 @@ struct LoadContext {
   // What the policies have taken.
   std::set<std::string, std::less<>> claimed{};
   std::vector<Inventory::Item> matrices{};
+  Origins origins{};
 };
 
 }  // namespace detail

@@ -11,6 +11,10 @@ struct ChatOptions {
   std::string chat_template{};
   /// See `PromptOptions::variables`.
   std::string variables = "{}";
+  std::vector<Tool> tools{};
+  /// If set, the oldest turns are removed from `messages()` until this many tokens of the context are free for the
+  /// answer. Leading system messages and the latest turn always stay.
+  std::optional<size_t> drop_turns_for{};
   SessionOptions session{};
 };
 
@@ -20,36 +24,87 @@ class Chat {
  public:
   explicit Chat(const Model& model, const ChatOptions& options = {})
       : template_(options.chat_template.empty() ? model.chat_template() : ChatTemplate(options.chat_template)),
-        prompt_options_{.variables = options.variables},
+        prompt_options_{.variables = options.variables, .tools = options.tools},
+        room_(options.drop_turns_for),
+        log_(options.session.log),
         session_(model, options.session) {
     if (!options.system.empty()) messages_.push_back({"system", options.system});
   }
 
-  /// Adds the user's message and an answer, which grows as the result is read. If it throws, neither is added.
-  /// The result is valid until the messages next change.
+  /// An independent copy, on the same pool.
+  Chat fork() const { return Chat(*this); }
+  Chat(Chat&&) = default;
+  Chat& operator=(Chat&&) = default;
+  Chat& operator=(const Chat&) = delete;
+  ~Chat() = default;
+
+  /// Adds the user's message and an answer, which grows as the result is read. If it throws, the messages are as they
+  /// were. The result is valid until they next change.
   Generation reply(std::string_view text, const GenerateOptions& options = {}) {
-    const size_t before = messages_.size();
-    try {
-      messages_.push_back({"user", std::string(text)});
-      const std::vector<Token> prompt = template_.prompt(session_.model().tokenizer(), messages_, prompt_options_);
-      messages_.push_back({"assistant", ""});
-      Generation answer(session_, prompt, options, &messages_.back().content);
-      session_.checkpoint();  // The next turn may render or tokenise this answer differently.
-      return answer;
-    } catch (...) {
-      messages_.resize(before);
-      throw;
-    }
+    return reply_to({{"user", std::string(text)}}, options);
+  }
+
+  /// The same for any messages, such as the results of tool calls.
+  Generation reply_to(const std::vector<Message>& news, const GenerateOptions& options = {}) {
+    std::vector<Message> all = messages_;
+    all.insert(all.end(), news.begin(), news.end());
+    Prompt prompt = render(all);
+    if (!fits(prompt)) prompt = render(all = shortened(all));
+    all.push_back({"assistant", ""});
+    Generation answer(session_, prompt, options, &all.back());
+    messages_ = std::move(all);
+    return answer;
   }
 
   /// May be edited between turns.
   std::vector<Message>& messages() { return messages_; }
   const std::vector<Message>& messages() const { return messages_; }
+  /// For `save`, `restore` and `set_adapters`, between turns.
+  Session& session() { return session_; }
   const Session& session() const { return session_; }
 
  private:
+  Chat(const Chat& other)
+      : template_(other.template_),
+        prompt_options_(other.prompt_options_),
+        room_(other.room_),
+        log_(other.log_),
+        session_(other.session_.fork()),
+        messages_(other.messages_) {}
+
+  Prompt render(std::span<const Message> messages) const {
+    return template_.prompt(session_.model().tokenizer(), messages, prompt_options_);
+  }
+
+  bool fits(const Prompt& prompt) const {
+    const size_t context = session_.model().info().context;
+    return !room_ || prompt.tokens.size() <= context - std::min(context, *room_);
+  }
+
+  /// A turn is a user's message and all up to the next, so a call never loses its result.
+  std::vector<Message> shortened(const std::vector<Message>& all) const {
+    const auto opening = std::ranges::find_if(all, [](const Message& message) { return message.role != "system"; });
+    std::vector<ptrdiff_t> turns;
+    for (auto message = opening; message != all.end(); ++message) {
+      if (message->role == "user") turns.push_back(message - all.begin());
+    }
+    if (turns.empty()) return all;
+    const auto from = [&](ptrdiff_t turn) {
+      std::vector<Message> kept(all.begin(), opening);
+      kept.insert(kept.end(), all.begin() + turn, all.end());
+      return kept;
+    };
+    std::vector<Message> kept = from(*std::partition_point(turns.begin(), turns.end() - 1,
+                                                           [&](ptrdiff_t turn) { return !fits(render(from(turn))); }));
+    if (kept.size() < all.size())
+      detail::note(log_, LogLevel::info, "dropping the {} oldest messages", all.size() - kept.size());
+    return kept;
+  }
+
   ChatTemplate template_;
   PromptOptions prompt_options_;
+  std::optional<size_t> room_;
+  Log log_;
   Session session_;
   std::vector<Message> messages_;
 };

@@ -70,6 +70,32 @@ class ConformanceRun {
     return finish(sequence, 16);
   }
 
+  /// Steps are stopped after random layers, and then taken up again.
+  double cancelled() {
+    Sequence sequence = halfway();
+    double worst = 0;
+    while (sequence.size() < tokens_.size()) {
+      if (below(2) == 0) sequence.checkpoint();
+      const size_t first = sequence.size(), count = std::min(1 + below(24), tokens_.size() - first);
+      const size_t last_layer = below(engine_.model().info().layers.size());
+      std::stop_source stop;
+      const Observer stopper{[&](const Intermediate& value) {
+        if (value.layer == last_layer) stop.request_stop();
+      }};
+      try {
+        engine_.step({&sequence, std::span(tokens_).subspan(first, count)},
+                     {.observer = &stopper, .stop = stop.get_token()});
+        return HUGE_VAL;
+      } catch (const Error& failure) {
+        if (failure.code() != ErrorCode::cancelled) throw;
+      }
+      const size_t back = sequence.rewind(first);
+      const Rows logits = engine_.step({&sequence, std::span(tokens_).subspan(back, first + count - back), {}, count});
+      worst = std::max(worst, error(logits, first));
+    }
+    return worst;
+  }
+
   double forked() {
     Sequence original = halfway();
     Sequence copy = original;
@@ -152,6 +178,7 @@ TFX_INLINE Conformance check_conformance(const Model& model, uint64_t seed) {
                       {"batched", run.batched()},
                       {"rewound", run.rewound(false)},
                       {"rewound to a checkpoint", run.rewound(true)},
+                      {"cancelled and resumed", run.cancelled()},
                       {"forked", run.forked()},
                       {"saved and restored", run.restored()}}};
   if (model.info().layers.size() > 1) result.checks.push_back({"split by layers", run.split_by_layers()});

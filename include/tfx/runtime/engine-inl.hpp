@@ -1,19 +1,46 @@
 #pragma once
 
 #include "tfx/backend/cpu/cpu_ops.hpp"
+#include "tfx/core/checksum.hpp"
 #include "tfx/runtime/engine.hpp"
 
 namespace tfx {
+namespace detail {
 
-TFX_INLINE Engine::Engine(Model model, std::shared_ptr<ThreadPool> pool)
-    : model_(std::move(model)),
-      ops_(detail::make_cpu_ops(model_.data_->weights.kernels(),
-                                pool ? std::move(pool) : std::make_shared<ThreadPool>())) {
+inline void check_room(const ModelInfo& info, size_t size) {
+  if (size > info.context)
+    throw Error(ErrorCode::context_full, "{} tokens do not fit the context of {}", size, info.context);
+}
+
+TFX_INLINE void check_tokens(const ModelInfo& info, size_t position, std::span<const Token> tokens) {
+  for (const Token token : tokens) {
+    if (token < 0 || std::cmp_greater_equal(token, info.vocabulary)) {
+      throw Error(ErrorCode::invalid_argument, "the token {} is out of range: the vocabulary has {}", token,
+                  info.vocabulary);
+    }
+  }
+  check_room(info, position + tokens.size());
+}
+
+}  // namespace detail
+
+TFX_INLINE Engine::Engine(Model model, std::shared_ptr<ThreadPool> pool, std::vector<Adapter> adapters)
+    : model_(std::move(model)), adapters_(std::move(adapters)), settings_(model_.data_->settings) {
   const detail::WeightStore& weights = model_.data_->weights;
-  if (weights.device().is_cpu()) return;
-  auto placed = weights.device().accelerator()->make_ops(std::move(ops_), weights);
-  placed_ = placed.get();
-  ops_ = std::move(placed);
+  ops_.push_back(detail::make_cpu_ops(weights.kernels(), pool ? std::move(pool) : std::make_shared<ThreadPool>()));
+  if (!weights.device().is_cpu()) {
+    auto placed = weights.device().accelerator()->make_ops(std::move(ops_[0]), weights);
+    placed_ = placed.get();
+    ops_[0] = std::move(placed);
+  }
+  for (const Adapter& adapter : adapters_) {
+    if (adapter.model_ != model_) throw Error(ErrorCode::invalid_argument, "an adapter was loaded for another model");
+    ops_.push_back(adapter.data_->wrap(*ops_.back(), *frame_, adapter.scale_));
+    detail::Checksum sum;
+    for (const uint64_t word : {settings_, adapter.data_->identity, uint64_t{std::bit_cast<uint32_t>(adapter.scale_)}})
+      sum.add(word);
+    settings_ = sum.value();
+  }
 }
 
 /// Returns the number of rows.
@@ -36,15 +63,8 @@ TFX_INLINE size_t Engine::check(std::span<const Work> batch, size_t index, size_
     require(!work.sequence->slots_[layer].damaged, "its sequence must be rewound after a failed step");
     require(work.sequence->slots_[layer].size == position, "its sequence is at different positions in these layers");
   }
-  for (const Token token : work.tokens) {
-    if (token < 0 || std::cmp_greater_equal(token, info.vocabulary)) {
-      throw Error(ErrorCode::invalid_argument, "the token {} is out of range: the vocabulary has {}", token,
-                  info.vocabulary);
-    }
-  }
-  if (position + rows > info.context) {
-    throw Error(ErrorCode::context_full, "{} tokens do not fit the context of {}", position + rows, info.context);
-  }
+  detail::check_tokens(info, position, work.tokens);
+  detail::check_room(info, position + rows);
   return rows;
 }
 
@@ -66,10 +86,11 @@ TFX_INLINE Rows Engine::enter(Step& step, std::span<const Work> batch, bool from
   return x;
 }
 
-TFX_INLINE Rows Engine::run(detail::StepFrame& frame, std::span<const Work> batch, const StepOptions& options) {
+TFX_INLINE Rows Engine::run(std::span<const Work> batch, size_t end, const StepOptions& options) {
+  detail::StepFrame& frame = *frame_;
   const detail::Network& network = model_.data_->network;
   const std::span<const Segment> segments = frame.segments;
-  const size_t first = options.first_layer, end = std::min(options.end_layer, network.layers.size());
+  const size_t first = options.first_layer;
   const auto states = scratch_.take<detail::LayerState*>((end - first) * batch.size());
   const auto for_slots = [&](const auto& visit) {
     for (size_t i = 0; i < states.size(); ++i) {
@@ -85,7 +106,7 @@ TFX_INLINE Rows Engine::run(detail::StepFrame& frame, std::span<const Work> batc
     states[i] = slot.state.get();
     slot.damaged = true;
   });
-  x = network.run_layers(frame, x, first, end, states);
+  x = network.run_layers(frame, x, first, end, states, options.stop);
   if (end == network.layers.size() && options.hidden_states) {
     network.exit->normalize(step, x);
   } else if (end == network.layers.size()) {
@@ -116,11 +137,12 @@ TFX_INLINE Rows Engine::step(std::span<const Work> batch, const StepOptions& opt
     outputs[i] = batch[i].outputs;
   }
 
-  detail::StepFrame frame{ops_.get(), &scratch_, segments, outputs, options.observer, options.profile, placed_};
-  ops_->take_effort();  // A step that failed has left its own.
+  detail::throw_if_stopped(options.stop);
+  *frame_ = {ops_.back().get(), &scratch_, segments, outputs, options.observer, options.profile, placed_};
+  ops_[0]->take_effort();  // A step that failed has left its own.
   try {
-    const Rows result = run(frame, batch, options);
-    if (options.profile != nullptr) options.profile->effort += ops_->take_effort();
+    const Rows result = run(batch, end, options);
+    if (options.profile != nullptr) options.profile->effort += ops_[0]->take_effort();
     return result;
   } catch (...) {
     if (placed_ != nullptr) placed_->abandon_step();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "tfx/core/thread_pool.hpp"
+#include "tfx/runtime/adapter.hpp"
 #include "tfx/runtime/sequence.hpp"
 
 namespace tfx {
@@ -21,13 +22,23 @@ struct StepOptions {
   bool hidden_states = false;
   const Observer* observer = nullptr;
   Profile* profile = nullptr;
+  /// Fails the step with `ErrorCode::cancelled`, after the layer that is running.
+  std::stop_token stop{};
 };
+
+namespace detail {
+
+/// Throws unless the tokens are the model's, and fit behind `position` others.
+void check_tokens(const ModelInfo& info, size_t position, std::span<const Token> tokens);
+
+}  // namespace detail
 
 /// Runs steps of a model: threads and scratch memory, but no sequence of its own. One thread at a time may use it.
 class Engine {
  public:
-  /// Without a pool, it starts `default_thread_count()` threads of its own.
-  explicit Engine(Model model, std::shared_ptr<ThreadPool> pool = {});
+  /// Without a pool, it starts `default_thread_count()` threads of its own. A sequence must stay with one set of
+  /// adapters.
+  explicit Engine(Model model, std::shared_ptr<ThreadPool> pool = {}, std::vector<Adapter> adapters = {});
 
   const Model& model() const { return model_; }
 
@@ -39,13 +50,18 @@ class Engine {
   Rows step(const Work& work, const StepOptions& options = {}) { return step({&work, 1}, options); }
 
  private:
+  friend class Session;
+
   size_t check(std::span<const Work> batch, size_t index, size_t first, size_t end) const;
   Rows enter(Step& step, std::span<const Work> batch, bool from_start) const;
-  Rows run(detail::StepFrame& frame, std::span<const Work> batch, const StepOptions& options);
+  Rows run(std::span<const Work> batch, size_t end, const StepOptions& options);
 
   Model model_;
-  std::unique_ptr<Ops> ops_;
-  detail::PlacedOps* placed_ = nullptr;  // `ops_` again, if the model has a device
+  std::vector<Adapter> adapters_;
+  uint64_t settings_;  // the model's and the adapters', for saved sessions
+  std::unique_ptr<detail::StepFrame> frame_ = std::make_unique<detail::StepFrame>();
+  std::vector<std::unique_ptr<Ops>> ops_;  // the backend's, and around those each adapter's
+  detail::PlacedOps* placed_ = nullptr;    // the backend's again, if the model has a device
   detail::Arena scratch_;
 };
 

@@ -2,29 +2,13 @@
 
 #include <iterator>
 
-#include "tfx/runtime/drafter.hpp"
-#include "tfx/text/sampler.hpp"
+#include "tfx/runtime/writer.hpp"
 
 namespace tfx {
 
-struct GenerateOptions {
-  size_t max_tokens = SIZE_MAX;
-  Sampling sampling{};
-  /// Speculative decoding: guesses are checked several to a step. Every token is still sampled from the model's own
-  /// logits, so the drafter changes the speed and not the text.
-  Drafter drafter{};
-  size_t max_draft = 3;
-};
-
-enum class StopReason : uint8_t {
-  none,  ///< It has not stopped.
-  end_token,
-  length,
-  context_full,
-};
-
 /// Text being generated, as a range of pieces in whole UTF-8 characters. Tokens are computed as the range is read, so
 /// leaving the loop stops the work. It must not outlive its session, nor share it with another that is being read.
+/// If reading throws, the generation is over and the session is still usable.
 class Generation {
  public:
   class Iterator {
@@ -48,34 +32,42 @@ class Generation {
     std::string_view piece_;
   };
 
-  /// Makes `prompt` the session's tokens, and computes them now. `transcript`, if given, is appended each piece, and
-  /// makes the text a new one rather than the prompt's continuation.
-  Generation(Session& session, std::span<const Token> prompt, const GenerateOptions& options = {},
-             std::string* transcript = nullptr)
+  /// Makes the prompt the session's tokens, and computes them now. `transcript`, if given, follows what is read.
+  Generation(Session& session, const Prompt& prompt, const GenerateOptions& options = {}, Message* transcript = nullptr)
       : session_(&session),
+        writer_(session.model(), prompt, options),
+        control_{options.control.stop},
         max_tokens_(options.max_tokens),
-        sampler_(options.sampling),
         drafter_(options.drafter),
         guesses_(drafter_ ? 1 + std::min(options.max_draft, session.model().info().context) : 1),
-        stream_(session.model().tokenizer(), transcript != nullptr),
-        transcript_(transcript),
-        prompt_size_(prompt.size()) {
-    if (prompt.empty()) throw Error(ErrorCode::invalid_argument, "the prompt is empty");
-    logits_ = session.assign(prompt, 1);
+        transcript_(transcript) {
+    guarded([&] {
+      logits_ = session.assign(prompt.tokens, 1, options.control);
+      writer_.written.reused_tokens = session.reused_tokens();
+      if (prompt.opens_turn) session.checkpoint();  // The next prompt may render or tokenise this turn differently.
+    });
   }
+  Generation(Session& session, std::span<const Token> prompt, const GenerateOptions& options = {})
+      : Generation(session, Prompt{{prompt.begin(), prompt.end()}}, options) {}
 
   Iterator begin() { return Iterator(*this); }
   static std::default_sentinel_t end() { return {}; }
 
   /// The next piece; empty only at the end.
   std::string_view next() {
-    std::string_view piece;
-    while (piece.empty() && reason_ == StopReason::none) {
-      const std::optional<Token> token = next_token();
-      piece = token ? stream_.push(*token) : stream_.flush();
+    Completion& written = writer_.written;
+    written.text.clear();
+    guarded([&] {
+      while (written.text.empty() && !writer_.ended()) write_token();
+    });
+    if (writer_.ended() && logits_.count > 1) session_->rewind(writer_.size());  // Drops unchecked guesses.
+    if (writer_.ended()) logits_ = {};
+    if (Message* message = writer_.ended() ? std::exchange(transcript_, nullptr) : transcript_) {
+      message->content += written.text;
+      message->reasoning.append(written.reasoning, std::min(message->reasoning.size(), written.reasoning.size()));
+      message->tool_calls = written.tool_calls;
     }
-    if (transcript_ != nullptr) *transcript_ += piece;
-    return piece;
+    return written.text;
   }
 
   /// All the text that has not been read yet.
@@ -85,51 +77,61 @@ class Generation {
     return rest;
   }
 
-  StopReason reason() const { return reason_; }
-  size_t prompt_tokens() const { return prompt_size_; }
+  // Of all that has been read so far.
+  const std::string& reasoning() const { return writer_.written.reasoning; }
+  const std::vector<ToolCall>& tool_calls() const { return writer_.written.tool_calls; }
+  const std::vector<Logprobs>& logprobs() const { return writer_.written.logprobs; }
+
+  StopReason reason() const { return writer_.written.reason; }
+  size_t prompt_tokens() const { return writer_.written.prompt_tokens; }
+  /// Of the prompt, which were not computed again.
+  size_t reused_tokens() const { return writer_.written.reused_tokens; }
   /// Without the end token.
-  size_t generated_tokens() const { return generated_; }
+  size_t generated_tokens() const { return writer_.written.generated_tokens; }
   size_t drafted_tokens() const { return drafted_; }
   size_t accepted_tokens() const { return accepted_; }
 
  private:
-  size_t size() const { return prompt_size_ + generated_; }
-
-  std::optional<Token> stop(StopReason reason) {
-    reason_ = reason;
-    session_->rewind(size());  // Drops unchecked guesses.
-    return std::nullopt;
+  template <class Work>
+  void guarded(const Work& work) {
+    try {
+      try {
+        work();
+      } catch (const Error& error) {
+        if (error.code() != ErrorCode::cancelled) throw;
+        writer_.end(StopReason::cancelled);
+      }
+    } catch (...) {
+      writer_.written.reason = StopReason::cancelled;
+      throw;
+    }
   }
 
-  std::optional<Token> next_token() {
-    if (generated_ == max_tokens_) return stop(StopReason::length);
-    if (size() >= session_->model().info().context) return stop(StopReason::context_full);
-    if (generated_ > 0) advance();
-    last_ = sampler_.sample(logits_[0], session_->tokens().first(size()));
-    if (session_->model().tokenizer().is_end(last_)) return stop(StopReason::end_token);
-    ++generated_;
-    return last_;
+  void write_token() {
+    detail::throw_if_stopped(control_.stop);
+    if (generated_tokens() > 0) advance();
+    last_ = writer_.write(logits_[0], session_->tokens().first(writer_.size()));
   }
 
   /// Makes `logits_[0]` follow `last_`: for free if it was guessed, and otherwise by a step with new guesses.
   void advance() {
-    if (logits_.count > 1 && session_->tokens()[size() - 1] == last_) {
+    if (logits_.count > 1 && session_->tokens()[writer_.size() - 1] == last_) {
       logits_ = logits_.slice(1, logits_.count - 1);
       ++accepted_;
       return;
     }
-    session_->rewind(size() - 1);
+    session_->rewind(writer_.size() - 1);
     guesses_[0] = last_;
     const size_t count = 1 + (drafter_ ? draft() : 0);
-    if (count > 1) session_->checkpoint();
-    logits_ = session_->feed(std::span(guesses_).first(count), count);
+    if (count > 1) session_->checkpoint(control_);
+    logits_ = session_->feed(std::span(guesses_).first(count), count, control_);
   }
 
   size_t draft() {
     const ModelInfo& info = session_->model().info();
     const auto room = std::span(guesses_).subspan(
-        1, std::min({guesses_.size() - 1, info.context - size(), max_tokens_ - generated_ - 1}));
-    history_.assign(session_->tokens().begin(), session_->tokens().end());
+        1, std::min({guesses_.size() - 1, info.context - writer_.size(), max_tokens_ - generated_tokens() - 1}));
+    history_.insert(history_.end(), session_->tokens().begin() + std::ssize(history_), session_->tokens().end());
     history_.push_back(last_);
     const auto guessed = room.first(room.empty() ? 0 : std::min(room.size(), drafter_(history_, room)));
     const auto foreign = std::ranges::find_if(
@@ -140,21 +142,20 @@ class Generation {
   }
 
   Session* session_;
+  detail::Writer writer_;
+  Control control_;
   size_t max_tokens_;
-  Sampler sampler_;
   Drafter drafter_;
   std::vector<Token> guesses_, history_;  // the last token and then the draft; all the tokens before the draft
-  TextStream stream_;
-  std::string* transcript_;
+  Message* transcript_;
   Rows logits_;  // for the next token, and then for those after each guess
-  size_t prompt_size_, generated_ = 0, drafted_ = 0, accepted_ = 0;
+  size_t drafted_ = 0, accepted_ = 0;
   Token last_ = 0;
-  StopReason reason_ = StopReason::none;
 };
 
 /// Continues `prompt`, which is plain text: no chat template, and no control tokens but the BOS that the model expects.
 inline Generation generate(Session& session, std::string_view prompt, const GenerateOptions& options = {}) {
-  return {session, session.model().tokenizer().encode(prompt, {.add_bos = true}), options};
+  return {session, Prompt{session.model().tokenizer().encode(prompt, {.add_bos = true})}, options};
 }
 
 }  // namespace tfx

@@ -53,6 +53,8 @@ inline void describe_network(ModelData& model, const Checkpoint& checkpoint, siz
   info.context = context;
   info.input = model.network.entrance->composition();
   info.output = model.network.exit->composition();
+  const auto pooling = checkpoint.metadata.find<int64_t>(checkpoint.key("pooling_type"));
+  info.pooling = pooling == 2 ? Pooling::first : pooling == 3 ? Pooling::last : Pooling::mean;
   info.simd = model.weights.kernels().target;
   info.weight_bytes = plan.on_host.weights + plan.on_device.weights;
   info.plan = std::move(plan);
@@ -102,7 +104,8 @@ TFX_INLINE std::shared_ptr<ModelData> assemble(const Variant& variant, const Loa
     model->network = variant.build(context, override);
     model->settings = settings_of(*model, context);
     ThreadPool pool(options.threads);
-    model->weights.pack(pool, *source.checkpoint);
+    model->weights.pack(pool, *source.checkpoint, options.control);
+    model->origins = std::move(context.origins);
   }
   describe_network(*model, *source.checkpoint, source.context, std::move(placed.plan));
   model->info.repacked = repack;
@@ -114,7 +117,10 @@ inline void load_text(ModelData& model, const Metadata& metadata, const std::str
   model.has_chat_template = metadata.contains("tokenizer.chat_template");
   model.chat_template.make([&] {
     if (!model.has_chat_template) throw Error(ErrorCode::bad_model, "{}: the model has no chat template", path);
-    return naming(path, [&] { return ChatTemplate(metadata.get<std::string>("tokenizer.chat_template")); });
+    return naming(path, [&] {
+      return ChatTemplate(metadata.get<std::string>("tokenizer.chat_template"),
+                          metadata.find<std::string>("tokenizer.chat_template.tool_use").value_or(""));
+    });
   });
 }
 
@@ -127,15 +133,38 @@ inline size_t context_for(const Checkpoint& checkpoint, const LoadOptions& optio
   return context;
 }
 
+inline void log_outcome(const ModelData& model, const LoadOptions& options) {
+  const ModelInfo& info = model.info;
+  note(options.log, LogLevel::info, "loaded a {} model of {} layers: {} bytes of weights, {} kernels",
+       info.architecture, info.layers.size(), info.weight_bytes, info.simd);
+  if (!info.repacked && !options.repack) {
+    note(options.log, LogLevel::warning, "the weights do not fit in memory, so they are read from the file, slowly");
+  }
+  for (const std::string& rule : info.plan.unmatched_rules) {
+    note(options.log, LogLevel::warning, "the placement rule '{}' matches nothing", rule);
+  }
+  if (model.tokenizer.find() == nullptr) {
+    note(options.log, LogLevel::warning, "the model runs on token ids only: {}", model.tokenizer.error().what());
+  }
+}
+
 TFX_INLINE std::shared_ptr<ModelData> load_model(const std::filesystem::path& path, const LoadOptions& options,
                                                  std::span<const Variant> variants, bool fill) {
+  return load_model(open_checkpoint(path), path.string(), options, variants, fill);
+}
+
+TFX_INLINE std::shared_ptr<ModelData> load_model(Checkpoint checkpoint, const std::string& name,
+                                                 const LoadOptions& options, std::span<const Variant> variants,
+                                                 bool fill) {
   if (options.quantize && !options.quantize->can_encode()) {
     throw Error(ErrorCode::unsupported, "tfx reads {} but cannot quantise to it", options.quantize->name());
   }
-  return naming(path.string(), [&] {
-    Checkpoint checkpoint = open_checkpoint(path);
+  return naming(name, [&] {
+    throw_if_stopped(options.control.stop);
+    if (checkpoint.metadata.contains("adapter.type"))
+      throw Error(ErrorCode::bad_model, "this is an adapter, not a model");
     std::map<std::string, ModelInfo::Tally> formats;
-    for (const auto& [name, tensor] : checkpoint.tensors) {
+    for (const auto& [key, tensor] : checkpoint.tensors) {
       ModelInfo::Tally& tally = formats[std::string(tensor.format().name())];
       tally = {tally.tensors + 1, tally.weights + tensor.size(), tally.bytes + tensor.bytes()};
     }
@@ -149,7 +178,10 @@ TFX_INLINE std::shared_ptr<ModelData> load_model(const std::filesystem::path& pa
     std::shared_ptr<ModelData> model = assemble(variant, source, {}, options, fill);
     model->identity = identity;
     model->info.formats = std::move(formats);
-    if (fill) load_text(*model, checkpoint.metadata, path.string());
+    if (!fill) return model;
+    throw_if_stopped(options.control.stop);
+    load_text(*model, checkpoint.metadata, name);
+    log_outcome(*model, options);
     return model;
   });
 }

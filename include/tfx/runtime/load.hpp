@@ -1,6 +1,7 @@
 #pragma once
 
 #include "tfx/family/builtin.hpp"
+#include "tfx/io/gguf.hpp"
 #include "tfx/model/diagnostics.hpp"
 #include "tfx/model/dispatch.hpp"
 #include "tfx/runtime/model.hpp"
@@ -22,6 +23,9 @@ struct LoadOptions {
   /// copied unless they would not fit in memory.
   std::optional<bool> repack{};
   Placement placement{};
+  /// A stop fails the load with `ErrorCode::cancelled`.
+  Control control{};
+  Log log{};
 };
 
 /// The SIMD targets that `LoadOptions::simd` accepts on this machine, best first.
@@ -31,6 +35,9 @@ namespace detail {
 
 /// Checks a model and builds its network. Only with `fill` are the weights and the tokenizer read.
 std::shared_ptr<ModelData> load_model(const std::filesystem::path& path, const LoadOptions& options,
+                                      std::span<const Variant> variants, bool fill);
+/// `name` is for messages.
+std::shared_ptr<ModelData> load_model(Checkpoint checkpoint, const std::string& name, const LoadOptions& options,
                                       std::span<const Variant> variants, bool fill);
 
 /// Builds a network to check and place it; with `fill`, builds it again in that place and reads its weights.
@@ -56,6 +63,15 @@ std::span<const Variant> variants() {
 template <class F = Builtin>
 Model load(const std::filesystem::path& path, const LoadOptions& options = {}) {
   return Model(detail::load_model(path, options, detail::variants<F>(), true));
+}
+
+/// Loads a GGUF file that is in memory, at any alignment. The bytes must stay as they are for as long as the model
+/// lives; it holds `owner` that long.
+template <class F = Builtin>
+Model load_from_memory(std::span<const std::byte> gguf, const LoadOptions& options = {},
+                       const std::shared_ptr<const void>& owner = {}) {
+  return Model(
+      detail::load_model(detail::open_gguf(gguf, owner), "the model in memory", options, detail::variants<F>(), true));
 }
 
 /// Checks a model as `load` does and describes it, without reading its matrices.

@@ -5,9 +5,13 @@
 #include "tfx/backend/weight_store.hpp"
 #include "tfx/model/network.hpp"
 #include "tfx/model/placement.hpp"
+#include "tfx/policy/inventory.hpp"
 #include "tfx/text/chat_template.hpp"
 
 namespace tfx {
+
+/// How the rows of a text become one embedding.
+enum class Pooling : uint8_t { mean, first, last };
 
 /// What a model is made of, and what running it takes.
 struct ModelInfo {
@@ -26,6 +30,7 @@ struct ModelInfo {
   size_t weight_bytes = 0;  ///< in memory, apart from the rows of the embedding table that are in use
   size_t state_bytes = 0;   ///< of one sequence that fills the context; it grows to this with use
   Plan plan;
+  Pooling pooling = Pooling::mean;  ///< unless the file names another
 };
 
 namespace detail {
@@ -45,6 +50,7 @@ class Deferred {
   }
 
   const T* find() const { return value_ ? &*value_ : nullptr; }
+  const Error& error() const { return error_; }
   const T& get() const {
     if (!value_) throw Error(error_);
     return *value_;
@@ -55,6 +61,7 @@ class Deferred {
   Error error_{ErrorCode::bad_model, "the model has no text"};
 };
 
+class Lora;
 struct SessionFile;
 
 struct ModelData {
@@ -63,6 +70,7 @@ struct ModelData {
 
   WeightStore weights;
   Network network;
+  Origins origins;
   ModelInfo info;
   Deferred<Tokenizer> tokenizer;
   Deferred<ChatTemplate> chat_template;
@@ -97,6 +105,7 @@ class Model {
  private:
   friend class Engine;
   friend class Sequence;
+  friend class detail::Lora;
   friend struct detail::SessionFile;
 
   std::shared_ptr<const detail::ModelData> data_;

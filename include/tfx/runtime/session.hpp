@@ -1,7 +1,7 @@
 #pragma once
 
-#include "tfx/runtime/engine.hpp"
 #include "tfx/runtime/session_file.hpp"
+#include "tfx/runtime/track.hpp"
 
 namespace tfx {
 
@@ -11,43 +11,54 @@ struct SessionOptions {
   std::shared_ptr<ThreadPool> pool{};
   /// The most tokens in one step; 0 means the model's `Plan::batch`.
   size_t batch = 0;
+  std::vector<Adapter> adapters{};
+  Log log{};
   const Observer* observer = nullptr;
   Profile* profile = nullptr;
 };
 
+namespace detail {
+
+/// With a pool and a batch size.
+inline SessionOptions completed(SessionOptions options, const Model& model) {
+  if (!options.pool) options.pool = std::make_shared<ThreadPool>(options.threads);
+  if (options.batch == 0) options.batch = model.info().plan.batch;
+  return options;
+}
+
+}  // namespace detail
+
 /// One sequence of tokens and the means to extend it. One thread at a time may use it.
 ///
 /// The model's state always belongs to a prefix of `tokens()`, and catches up when logits are next needed. So a call
-/// that throws, and a rewind that a layer cannot follow, cost time but never correctness.
+/// that throws or is cancelled, and a rewind that a layer cannot follow, cost time but never correctness.
 class Session {
  public:
   explicit Session(const Model& model, const SessionOptions& options = {})
-      : engine_(model, options.pool ? options.pool : std::make_shared<ThreadPool>(options.threads)),
-        sequence_(model),
-        batch_(options.batch != 0 ? options.batch : model.info().plan.batch),
-        step_options_{.observer = options.observer, .profile = options.profile} {
-    constexpr size_t reserved_tokens = size_t{1} << 20;  // Untouched, they are not resident.
-    tokens_.reserve(std::min(model.info().context, reserved_tokens));
+      : options_(detail::completed(options, model)), engine_(model, options_.pool, options_.adapters), track_(model) {}
+
+  /// An independent copy, on the same pool.
+  Session fork() const {
+    Session copy(model(), options_);
+    copy.track_ = track_;
+    return copy;
   }
 
   const Model& model() const { return engine_.model(); }
-  std::span<const Token> tokens() const { return tokens_; }
+  std::span<const Token> tokens() const { return track_.tokens; }
+  /// How many of its tokens the latest `feed` or `assign` did not have to compute.
+  size_t reused_tokens() const { return reused_; }
 
   /// Appends tokens, and returns the logits of the token to follow them; valid until the next call that feeds.
+  /// If it throws, none is appended.
   std::span<const float> feed(std::span<const Token> tokens) { return feed(tokens, 1)[0]; }
   std::span<const float> feed(Token token) { return feed({&token, 1}); }
 
   /// The same for each of the last `outputs` tokens.
-  Rows feed(std::span<const Token> tokens, size_t outputs) {
-    const size_t before = tokens_.size();
-    check_room(before + tokens.size());
-    if (outputs == 0 || outputs > before + tokens.size()) {
-      throw Error(ErrorCode::invalid_argument, "there are not {} tokens to give logits for", outputs);
-    }
-    tokens_.resize(before + tokens.size());
-    std::ranges::copy(tokens, tokens_.begin() + static_cast<ptrdiff_t>(before));
+  Rows feed(std::span<const Token> tokens, size_t outputs, const Control& control = {}) {
+    const size_t before = track_.tokens.size();
     try {
-      return catch_up(outputs);
+      return extend(before, tokens, outputs, control);
     } catch (...) {
       rewind(before);
       throw;
@@ -55,66 +66,90 @@ class Session {
   }
 
   /// Makes these the session's tokens. Only what follows the part that they share with the old ones is computed.
+  /// If it is cancelled, the session keeps as many of them as it has computed.
   std::span<const float> assign(std::span<const Token> tokens) { return assign(tokens, 1)[0]; }
-  Rows assign(std::span<const Token> tokens, size_t outputs) {
-    check_room(tokens.size());
-    rewind(static_cast<size_t>(std::ranges::mismatch(tokens_, tokens).in1 - tokens_.begin()));
-    return feed(tokens.subspan(tokens_.size()), outputs);
+  Rows assign(std::span<const Token> tokens, size_t outputs, const Control& control = {}) {
+    const size_t shared = track_.shared_with(tokens);
+    return extend(shared, tokens.subspan(shared), outputs, control);
   }
 
   /// Keeps the first `size` tokens.
-  void rewind(size_t size) {
-    tokens_.resize(std::min(size, tokens_.size()));
-    valid_ = std::min(valid_, size);
-  }
+  void rewind(size_t size) { track_.rewind(size); }
 
   /// Marks the present as a likely place to rewind to, which is then cheap for recurrent layers too.
-  void checkpoint() {
-    catch_up(0);
-    sequence_.checkpoint();
+  void checkpoint(const Control& control = {}) {
+    catch_up(0, control);
+    track_.sequence.checkpoint();
+  }
+
+  /// The tokens stay, and their state is computed again when it is next needed.
+  void set_adapters(std::vector<Adapter> adapters) {
+    engine_ = Engine(model(), options_.pool, adapters);
+    options_.adapters = std::move(adapters);
+    track_.valid = 0;
   }
 
   /// Writes the tokens and the model's state for them. An older file is replaced only by a complete one.
   void save(const std::filesystem::path& path) {
-    catch_up(0);
-    detail::SessionFile::save(path, tokens_, sequence_);
+    catch_up(0, {});
+    detail::SessionFile::save(path, tokens(), track_.sequence, engine_.settings_);
   }
 
   /// Takes the place of this session's tokens and state; if it throws, nothing has changed. The file must come from the
-  /// same weights, on any placement. If they were loaded with other options, the state is computed again when needed.
+  /// same weights, on any placement. With other options or adapters, the state is computed again when needed.
   void restore(const std::filesystem::path& path) {
-    detail::SessionFile file = detail::SessionFile::open(path, model());
-    tokens_.assign(file.tokens.begin(), file.tokens.end());
-    sequence_ = std::move(file.sequence);
-    valid_ = sequence_.size();
+    detail::SessionFile file = detail::SessionFile::open(path, model(), engine_.settings_);
+    if (file.sequence.size() < file.tokens.size()) {
+      detail::note(options_.log, LogLevel::info, "{}: the state of its {} tokens has to be computed again",
+                   path.string(), file.tokens.size());
+    }
+    track_.tokens.assign(file.tokens.begin(), file.tokens.end());
+    track_.sequence = std::move(file.sequence);
+    track_.valid = track_.sequence.size();
   }
 
  private:
-  void check_room(size_t size) const {
-    if (size > model().info().context) {
-      throw Error(ErrorCode::context_full, "{} tokens do not fit the context of {}", size, model().info().context);
+  /// Keeps `kept` tokens, and appends `more`, which may be some of those.
+  Rows extend(size_t kept, std::span<const Token> more, size_t outputs, const Control& control) {
+    detail::check_tokens(model().info(), kept, more);
+    if (outputs == 0 || outputs > kept + more.size()) {
+      throw Error(ErrorCode::invalid_argument, "there are not {} tokens to give logits for", outputs);
+    }
+    track_.valid = std::min(track_.valid, kept);
+    incoming_.assign(more.begin(), more.end());
+    track_.tokens.resize(kept);
+    track_.tokens.insert(track_.tokens.end(), incoming_.begin(), incoming_.end());
+    try {
+      return catch_up(outputs, control);
+    } catch (...) {
+      rewind(std::max(kept, track_.valid));
+      throw;
     }
   }
 
-  Rows catch_up(size_t outputs) {
-    valid_ = sequence_.rewind(std::min(valid_, tokens_.size() - outputs));
+  Rows catch_up(size_t outputs, const Control& control) {
+    if (const size_t replayed = track_.resume(outputs); replayed > 0) {
+      detail::note(options_.log, LogLevel::info, "computing {} tokens again, as a layer cannot rewind", replayed);
+    }
+    if (outputs > 0) reused_ = track_.valid;
+    const StepOptions step{.observer = options_.observer, .profile = options_.profile, .stop = control.stop};
     Rows logits;
-    while (valid_ < tokens_.size()) {
-      const size_t left = tokens_.size() - valid_;
-      const bool last = left <= std::max(batch_, outputs);
-      const size_t rows = last ? left : std::min(batch_, left - outputs);
-      logits = engine_.step({&sequence_, tokens().subspan(valid_, rows), {}, last ? outputs : 0}, step_options_);
-      valid_ += rows;
+    for (const size_t total = track_.pending(); track_.pending() > 0;) {
+      const Work work = track_.next(options_.batch, outputs);
+      logits = engine_.step(work, step);
+      track_.valid += work.tokens.size();
+      // A step that is stopped midway spoils the state of recurrent layers.
+      if (track_.pending() > 0 && control.stop.stop_possible()) track_.sequence.checkpoint();
+      detail::report(control, total - track_.pending(), total);
     }
     return logits;
   }
 
+  SessionOptions options_;
   Engine engine_;
-  Sequence sequence_;
-  size_t batch_;
-  StepOptions step_options_;
-  std::vector<Token> tokens_;
-  size_t valid_ = 0;  // how much of the sequence's state belongs to `tokens_`
+  detail::Track track_;
+  std::vector<Token> incoming_;
+  size_t reused_ = 0;
 };
 
 }  // namespace tfx

@@ -102,7 +102,7 @@ inline std::vector<Token> read_tokens(ByteReader& reader, const ModelInfo& info)
 }
 
 TFX_INLINE void SessionFile::save(const std::filesystem::path& path, std::span<const Token> tokens,
-                                  const Sequence& sequence) {
+                                  const Sequence& sequence, std::optional<uint64_t> settings) {
   const auto& layers = sequence.layers();
   const ModelData& model = *sequence.model_.data_;
   WordWriter writer(path);
@@ -110,7 +110,7 @@ TFX_INLINE void SessionFile::save(const std::filesystem::path& path, std::span<c
   writer.word(session_version);
   writer.word(model.identity);
   writer.field(std::as_bytes(tokens));
-  writer.word(model.settings);
+  writer.word(settings.value_or(model.settings));
   const size_t position = std::ranges::all_of(layers, &Layer::can_archive) ? sequence.size() : 0;
   writer.word(position);
   if (position > 0) {
@@ -128,7 +128,8 @@ TFX_INLINE void SessionFile::save(const std::filesystem::path& path, std::span<c
   writer.commit();
 }
 
-TFX_INLINE SessionFile SessionFile::open(const std::filesystem::path& path, const Model& model) {
+TFX_INLINE SessionFile SessionFile::open(const std::filesystem::path& path, const Model& model,
+                                         std::optional<uint64_t> settings) {
   return naming(path.string(), [&] {
     const Pages file = Pages::map_file(path);
     ByteReader reader(checked_session(as_text(file)));
@@ -138,7 +139,7 @@ TFX_INLINE SessionFile SessionFile::open(const std::filesystem::path& path, cons
     SessionFile session{read_tokens(reader, model.info()), Sequence(model)};
     Sequence& sequence = session.sequence;
     const auto& layers = sequence.layers();
-    if (reader.read<uint64_t>() != model.data_->settings) return session;
+    if (reader.read<uint64_t>() != settings.value_or(model.data_->settings)) return session;
     try {
       const auto position = reader.read<uint64_t>();
       Archive::require(position > 0 && position <= session.tokens.size() &&

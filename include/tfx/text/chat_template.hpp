@@ -2,31 +2,28 @@
 
 #include <ctime>
 
+#include "tfx/text/message.hpp"
 #include "tfx/text/tokenizer.hpp"
 
 namespace tfx {
 namespace detail::jinja {
-struct Node;
+struct Template;
 }
-
-struct Message {
-  std::string role;  ///< "system", "user" or "assistant"
-  std::string content;
-
-  bool operator==(const Message&) const = default;
-};
 
 struct PromptOptions {
   /// Ends with the opening of an assistant's turn.
   bool add_generation_prompt = true;
   /// A JSON object of further variables for the template, such as {"enable_thinking": false}.
   std::string variables = "{}";
+  /// If the template knows nothing of tools, the first message describes them.
+  std::vector<Tool> tools{};
 };
 
 /// A Jinja chat template, run as transformers runs it. Immutable, and cheap to copy.
 class ChatTemplate {
  public:
-  explicit ChatTemplate(std::string_view source);
+  /// Some models have a second template, for prompts with tools.
+  explicit ChatTemplate(std::string_view source, std::string_view source_for_tools = {});
 
   /// Renders with the members of a JSON object as variables. `now` is the local time that `strftime_now` reports.
   /// If the template calls `raise_exception`, the error's message is exactly the template's.
@@ -34,11 +31,10 @@ class ChatTemplate {
 
   /// The tokens of a conversation, with one BOS if the model takes any. What the messages and variables say stays text:
   /// only the template itself can write control tokens.
-  std::vector<Token> prompt(const Tokenizer& tokenizer, std::span<const Message> messages,
-                            const PromptOptions& options = {}) const;
+  Prompt prompt(const Tokenizer& tokenizer, std::span<const Message> messages, const PromptOptions& options = {}) const;
 
  private:
-  std::shared_ptr<const detail::jinja::Node> root_;
+  std::shared_ptr<const detail::jinja::Template> plain_, for_tools_;
 };
 
 }  // namespace tfx

@@ -1,26 +1,26 @@
 #pragma once
 
 #include <optional>
-#include <span>
-#include <vector>
 
-#include "tfx/core/config.hpp"
+#include "tfx/text/sampling_stages.hpp"
 
 namespace tfx {
 
-/// Applied in the order of the fields, with the temperature last. The defaults are llama.cpp's.
+/// Applied in the order of the fields; see `tfx::stage` for each. The defaults are llama.cpp's.
 struct Sampling {
-  size_t penalty_window = 64;      ///< the latest tokens that the penalties count
-  float repeat_penalty = 1;        ///< divides the positive logits of those tokens, and multiplies the negative
-  float frequency_penalty = 0;     ///< subtracted once per occurrence
-  float presence_penalty = 0;      ///< subtracted once
-  size_t top_k = 40;               ///< 0 keeps all
-  float top_p = 0.95F;             ///< keeps the fewest tokens whose probabilities reach this
-  float min_p = 0.05F;             ///< keeps the tokens at least this likely, relative to the best
-  float temperature = 0.8F;        ///< 0 always takes the best token
+  /// Built-in stages and your own, in any order.
+  std::vector<SamplingStage> stages{};
+  size_t penalty_window = 64;
+  float repeat_penalty = 1, frequency_penalty = 0, presence_penalty = 0;
+  size_t top_k = 40;
+  float top_p = 0.95F, min_p = 0.05F, temperature = 0.8F;
   std::optional<uint64_t> seed{};  ///< the same seed and logits give the same tokens; none picks one at random
 
   static Sampling greedy() { return {.temperature = 0}; }
+  /// These stages and no others.
+  static Sampling only(std::vector<SamplingStage> chosen) {
+    return {.stages = std::move(chosen), .top_k = 0, .top_p = 1, .min_p = 0, .temperature = 1};
+  }
 };
 
 /// Picks tokens from logits. After its first use it allocates nothing.
@@ -29,25 +29,29 @@ class Sampler {
   /// Throws if a setting is out of range.
   explicit Sampler(const Sampling& settings = {});
 
-  /// `history`: the tokens so far, for the penalties.
-  Token sample(std::span<const float> logits, std::span<const Token> history = {});
+  /// `history`: the tokens so far, for the penalties. An empty `allowed` allows all.
+  Token sample(std::span<const float> logits, std::span<const Token> history = {}, TokenMask allowed = {});
 
  private:
-  struct Candidate {
-    float value;  // a logit, then a weight
-    Token token;
-  };
-
-  std::span<const float> penalized(std::span<const float> logits, std::span<const Token> history);
-  void gather_best(std::span<const float> logits, size_t count);
-  void cut_tail();
   double uniform();
 
-  Sampling settings_;
+  std::vector<SamplingStage> stages_;
   uint64_t random_;
-  std::vector<float> logits_;
-  std::vector<Token> recent_;
-  std::vector<Candidate> candidates_;
+  Candidates candidates_;
+};
+
+/// How likely the model itself found a token, before any sampling stage or constraint.
+struct Logprobs {
+  struct Entry {
+    Token token;
+    float logprob;
+  };
+
+  /// Of `token`, and of the `alternatives` best ones.
+  static Logprobs of(std::span<const float> logits, Token token, size_t alternatives);
+
+  Entry chosen;
+  std::vector<Entry> best;
 };
 
 }  // namespace tfx

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <mutex>
+
 #include "tfx/text/byte_bpe.hpp"
+#include "tfx/text/piece_trie.hpp"
 #include "tfx/text/sentencepiece.hpp"
 #include "tfx/text/special_tokens.hpp"
 #include "tfx/text/tokenizer.hpp"
@@ -47,7 +50,8 @@ struct Tokenizer::Impl {
         specials(metadata, vocabulary),
         ends(detail::load_end_tokens(metadata, vocabulary)),
         bos(role(metadata, "tokenizer.ggml.bos_token_id", "<s>")),
-        eos(role(metadata, "tokenizer.ggml.eos_token_id", "</s>")) {
+        eos(role(metadata, "tokenizer.ggml.eos_token_id", "</s>")),
+        adds_eos(metadata.find<bool>("tokenizer.ggml.add_eos_token") == true) {
     std::visit(
         [&](const auto& kind) {
           adds_bos = metadata.find<bool>("tokenizer.ggml.add_bos_token").value_or(kind.adds_bos());
@@ -71,9 +75,11 @@ struct Tokenizer::Impl {
   detail::SpecialTokens specials;
   std::set<Token> ends;
   std::optional<Token> bos, eos;
-  bool adds_bos = false, hides_first_space = false;
+  bool adds_eos, adds_bos = false, hides_first_space = false;
   std::string pieces;
   std::vector<size_t> piece_starts{0};
+  mutable std::mutex trie_mutex;
+  mutable std::optional<detail::PieceTrie> trie;
 };
 
 TFX_INLINE Tokenizer::Tokenizer(const Metadata& metadata) {
@@ -93,6 +99,7 @@ TFX_INLINE std::vector<Token> Tokenizer::encode(std::string_view text, const Enc
   if (options.add_bos && impl_->adds_bos && first && (tokens.empty() || tokens[0] != first)) {
     tokens.insert(tokens.begin(), *first);
   }
+  if (options.add_eos && impl_->adds_eos && eos()) tokens.push_back(*eos());
   return tokens;
 }
 
@@ -123,6 +130,21 @@ TFX_INLINE void Tokenizer::check(Token token) const {
   if (!impl_->vocabulary.contains(token)) {
     throw Error(ErrorCode::invalid_argument, "the token {} is out of range: the vocabulary has {}", token, size());
   }
+}
+
+TFX_INLINE const detail::PieceTrie& Tokenizer::trie() const {
+  const std::scoped_lock lock(impl_->trie_mutex);
+  if (impl_->trie) return *impl_->trie;
+  detail::PieceTrie::Pieces pieces;
+  std::vector<Token> ends;
+  for (Token token = 0; impl_->vocabulary.contains(token); ++token) {
+    if (is_end(token)) {
+      ends.push_back(token);
+    } else if (!is_control(token)) {
+      pieces.emplace_back(piece(token), token);
+    }
+  }
+  return impl_->trie.emplace(std::move(pieces), std::move(ends));
 }
 
 TFX_INLINE size_t Tokenizer::size() const { return impl_->vocabulary.size(); }

@@ -7,6 +7,12 @@
 #include "tfx/text/utf8.hpp"
 
 namespace tfx {
+namespace detail {
+struct PieceTrie;
+namespace grammar {
+class GrammarGuide;
+}
+}  // namespace detail
 
 /// How `Tokenizer::encode` treats spellings such as `<|im_end|>`.
 enum class ControlTokens : uint8_t {
@@ -19,6 +25,8 @@ struct EncodeOptions {
   /// Begins with one BOS, if the model expects it and the text does not supply it.
   bool add_bos = false;
   ControlTokens control = ControlTokens::as_text;
+  /// Ends with an EOS, if the model expects it, as some embedding models do.
+  bool add_eos = false;
 };
 
 /// SentencePiece or byte-level BPE, as the model's keys say. Immutable, and cheap to copy.
@@ -46,7 +54,11 @@ class Tokenizer {
   bool hides_first_space() const;
 
  private:
+  friend class detail::grammar::GrammarGuide;
+
   struct Impl;
+  /// Made when it is first needed.
+  const detail::PieceTrie& trie() const;
   void check(Token token) const;
 
   std::shared_ptr<const Impl> impl_;

@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "tfx/core/config.hpp"
+#include "tfx/core/strings.hpp"
 
 namespace tfx::detail {
 
@@ -89,15 +90,6 @@ std::string_view strip_right(std::string_view text, const Drop& drop = &is_space
     text = text.substr(0, last);
   }
   return text;
-}
-
-inline std::string replace_all(std::string_view text, std::string_view from, std::string_view to) {
-  std::string result;
-  for (size_t at = text.find(from); at != std::string_view::npos; at = text.find(from)) {
-    result.append(text.substr(0, at)).append(to);
-    text.remove_prefix(at + from.size());
-  }
-  return result.append(text);
 }
 
 }  // namespace tfx::detail

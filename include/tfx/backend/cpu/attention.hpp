@@ -64,14 +64,16 @@ class AttentionRun {
 
  private:
   static constexpr size_t tile = KvLayout::tile, panel = KvLayout::panel;
-  static constexpr size_t block_queries = 48;    // queries that pass over a tile while it is in L1
-  static constexpr size_t span_positions = 512;  // a lone block of queries splits the context, to occupy every thread
+  static constexpr size_t block_queries = 48;  // queries that pass over a tile while it is in L1
+  /// The context is summed in spans, which a lone block of queries gives to all threads. They start at multiples of
+  /// this in every step, so that no result depends on the batch.
+  static constexpr size_t span_positions = 512;
 
-  /// A block of tokens, one key head, and a span of the cache.
+  /// A block of tokens, one key head, and all or one of its spans.
   struct Task {
     size_t segment, kv_head, first_token, tokens, begin, end;
     size_t spans;    // in the first task of a block, the number of its tasks; 0 in the others
-    float* partial;  // for `merge`; null if there is one span
+    float* partial;  // for `merge`; null if this task is the whole block
   };
 
   /// A task's results, before they are normalised.
@@ -115,6 +117,19 @@ class AttentionRun {
     CacheRow(shape_, *pass_.caches[s], position, kv_head).store(*kernels_, key, value, scratch);
   }
 
+  static size_t span_count(const Task& task) {
+    return ceil_div(task.end, span_positions) - task.begin / span_positions;
+  }
+
+  template <class Visit>
+  static void for_spans(const Task& whole, const Visit& visit) {
+    for (Task span = whole; span.begin < whole.end; span.begin = span.end) {
+      span.end = std::min(whole.end, round_up(span.begin + 1, span_positions));
+      span.spans = span.begin == whole.begin ? span_count(whole) : 0;
+      visit(span);
+    }
+  }
+
   template <class Visit>
   void for_tasks(const Visit& visit) const {
     const size_t block_tokens = std::max<size_t>(1, block_queries / group());
@@ -126,11 +141,8 @@ class AttentionRun {
           const size_t first = block * block_tokens, tokens = std::min(block_tokens, segment.rows - first);
           const size_t begin = shape_.first_visible(segment.position + first) / tile * tile;
           const size_t end = segment.position + first + tokens;
-          const size_t length = segment.rows <= block_tokens ? span_positions : end - begin;
-          for (size_t at = begin; at < end; at += length) {
-            visit(Task{s, kv_head, first, tokens, at, std::min(end, at + length),
-                       at == begin ? ceil_div(end - begin, length) : 0, nullptr});
-          }
+          const Task whole{s, kv_head, first, tokens, begin, end, 1, nullptr};
+          segment.rows <= block_tokens ? for_spans(whole, visit) : visit(whole);
         }
       }
     }
@@ -157,27 +169,39 @@ class AttentionRun {
         (task.kv_head * group() + r % group()) * size, size);
   }
 
-  void run(Task task, Arena& scratch) const {
+  void run(const Task& task, Arena& scratch) const {
     const Arena::Scope scope(scratch);
     const Rows queries = take_rows(scratch, task.tokens * group(), shape_.key_size);
     for (size_t r = 0; r < queries.count; ++r) {
       kernels_->scale(head_of(task, r, pass_.q, queries.width).data(), shape_.scale, queries[r]);
     }
-    if (task.spans == 1) task.partial = scratch.take<float>(partial_floats(task.tokens)).data();
+    if (task.partial != nullptr) return sum_span(task, queries, scratch);
+    const auto spans = scratch.take<Task>(span_count(task));
+    size_t count = 0;
+    for_spans(task, [&](Task span) {
+      span.partial = scratch.take<float>(partial_floats(task.tokens)).data();
+      sum_span(spans[count++] = span, queries, scratch);
+    });
+    merge(spans);
+  }
+
+  void sum_span(const Task& task, Rows queries, Arena& scratch) const {
+    const Arena::Scope scope(scratch);
     const Partial partial = partial_at(task.partial, task.tokens);
-    kernels_->attend({.shape = &shape_,
-                      .cache = pass_.caches[task.segment],
-                      .kv_head = task.kv_head,
-                      .position = pass_.segments[task.segment].position + task.first_token,
-                      .begin = task.begin,
-                      .end = task.end,
-                      .queries = queries,
-                      .sums = partial.sums,
-                      .peaks = partial.peaks,
-                      .totals = partial.totals,
-                      .scores = scratch.take<float>(queries.count * (tile + 1)).data(),
-                      .staging = scratch.take<Half>(2 * KvLayout(shape_).head_elements).data()});
-    if (task.spans == 1) merge({&task, 1});
+    kernels_->attend(
+        {.shape = &shape_,
+         .cache = pass_.caches[task.segment],
+         .kv_head = task.kv_head,
+         .position = pass_.segments[task.segment].position + task.first_token,
+         .begin = task.begin,
+         .end = task.end,
+         .queries = queries,
+         .sums = partial.sums,
+         .peaks = partial.peaks,
+         .totals = partial.totals,
+         .scores = scratch.take<float>(queries.count * (tile + 1)).data(),
+         .staging =
+             scratch.take<Half>(shape_.latent || shape_.quantized ? 2 * KvLayout(shape_).head_elements : 0).data()});
   }
 
   /// Writes the output of one block from its spans.

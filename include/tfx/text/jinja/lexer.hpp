@@ -21,7 +21,7 @@ class Lexer {
  public:
   explicit Lexer(std::string_view source)
       : source_(replace_all(replace_all(source, "\r\n", "\n"), "\r", "\n")), rest_(source_) {
-    if (rest_.starts_with("\xEF\xBB\xBF")) rest_.remove_prefix(3);
+    rest_ = without_byte_order_mark(rest_);
     if (rest_.ends_with('\n')) rest_.remove_suffix(1);
   }
   Lexer(const Lexer&) = delete;

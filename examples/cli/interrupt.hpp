@@ -1,0 +1,37 @@
+#pragma once
+
+#include <atomic>
+#include <csignal>
+#include <thread>
+
+namespace cli {
+
+/// While it lives, a signal requests a stop and does not end the program.
+class CatchSignal {
+ public:
+  CatchSignal(int signal, std::stop_source stop)
+      : signal_(signal),
+        previous_(std::signal(signal, [](int number) { caught = number; })),
+        // A handler may not run the callbacks of a stop itself.
+        watcher_([signal, stop = std::move(stop)](const std::stop_token& over) {
+          while (!over.stop_requested()) {
+            if (int expected = signal; caught.compare_exchange_strong(expected, 0)) stop.request_stop();
+            std::this_thread::sleep_for(std::chrono::milliseconds(20));
+          }
+        }) {}
+  CatchSignal(const CatchSignal&) = delete;
+  CatchSignal& operator=(const CatchSignal&) = delete;
+  ~CatchSignal() {
+    static_cast<void>(std::signal(signal_, previous_));
+    caught = 0;
+  }
+
+ private:
+  static inline std::atomic<int> caught = 0;
+
+  int signal_;
+  void (*previous_)(int);
+  std::jthread watcher_;
+};
+
+}  // namespace cli

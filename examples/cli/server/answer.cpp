@@ -1,0 +1,199 @@
+#include "cli/server/answer.hpp"
+
+#include <random>
+
+namespace cli {
+namespace {
+
+std::string random_id(std::string_view prefix) {
+  std::random_device random;
+  return fmt::format("{}-{:08x}{:08x}{:08x}", prefix, random(), random(), random());
+}
+
+std::string base64(std::span<const std::byte> bytes) {
+  constexpr std::string_view digits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+  std::string text;
+  for (size_t first = 0; first < bytes.size(); first += 3) {
+    const size_t count = std::min<size_t>(3, bytes.size() - first);
+    uint32_t bits = 0;
+    for (size_t i = 0; i < count; ++i) bits |= std::to_integer<uint32_t>(bytes[first + i]) << (16 - 8 * i);
+    for (size_t i = 0; i < 4; ++i) text += i <= count ? digits[bits >> (18 - 6 * i) & 63] : '=';
+  }
+  return text;
+}
+
+Json finish_reason(tfx::StopReason reason, size_t calls) {
+  if (reason == tfx::StopReason::none) return nullptr;
+  if (reason == tfx::StopReason::length || reason == tfx::StopReason::context_full) return "length";
+  return calls > 0 ? "tool_calls" : "stop";
+}
+
+}  // namespace
+
+Answer::Answer(const Served& served, tfx::Scheduler& scheduler, GenerationRequest request)
+    : served_(&served),
+      request_(std::move(request)),
+      id_(random_id(request_.chat ? "chatcmpl" : "cmpl")),
+      created_(std::time(nullptr)) {
+  for (GenerationRequest::Choice& choice : request_.choices) {
+    jobs_.push_back(scheduler.submit(std::move(choice.prompt), request_.options));
+    if (auto& seed = request_.options.sampling.seed) ++*seed;
+  }
+}
+
+Json Answer::whole(const Connected& connected) {
+  Json choices = Json::array();
+  for (size_t index = 0; index < jobs_.size(); ++index) {
+    tfx::Completion all;
+    follow(index, connected, [&](tfx::Completion& news) {
+      all.text += news.text;
+      all.reasoning += news.reasoning;
+      std::ranges::move(news.tool_calls, std::back_inserter(all.tool_calls));
+      std::ranges::move(news.logprobs, std::back_inserter(all.logprobs));
+      all.reason = news.reason;
+    });
+    Progress progress;
+    choices.push_back(choice(index, all, progress));
+  }
+  Json answer = envelope(std::move(choices));
+  answer["usage"] = usage();
+  return answer;
+}
+
+void Answer::stream(const Connected& connected, const std::function<void(const Json&)>& send) {
+  for (size_t index = 0; index < jobs_.size(); ++index) {
+    Progress progress;
+    const auto send_choice = [&](const Json& one) { send(envelope(Json::array({one}))); };
+    if (request_.chat) {
+      Json opening = choice(index, {}, progress);
+      opening["delta"] = {{"role", "assistant"}, {"content", ""}};
+      send_choice(opening);
+    }
+    follow(index, connected, [&](tfx::Completion& news) {
+      // Clients expect the reason in a chunk of its own.
+      tfx::Completion end;
+      end.reason = std::exchange(news.reason, tfx::StopReason::none);
+      if (!news.empty()) send_choice(choice(index, news, progress));
+      if (end.reason != tfx::StopReason::none) send_choice(choice(index, end, progress));
+    });
+  }
+  if (!request_.stream_usage) return;
+  Json last = envelope(Json::array());
+  last["usage"] = usage();
+  send(last);
+}
+
+void Answer::follow(size_t index, const Connected& connected, const std::function<void(tfx::Completion&)>& receive) {
+  constexpr std::chrono::milliseconds patience(50);
+  for (bool ended = false; !ended;) {
+    tfx::Completion news = jobs_[index].next(patience);
+    if (news.reason == tfx::StopReason::cancelled || !connected())
+      throw tfx::Error(tfx::ErrorCode::cancelled, "cancelled");
+    ended = news.reason != tfx::StopReason::none;
+    if (ended) generated_tokens_ += news.generated_tokens;
+    if (ended && index % request_.copies == 0)
+      prompt_tokens_ += news.prompt_tokens, reused_tokens_ += news.reused_tokens;
+    news.text.insert(0, std::exchange(request_.choices[index].echo, {}));
+    receive(news);
+  }
+}
+
+Json Answer::choice(size_t index, const tfx::Completion& news, Progress& progress) const {
+  Json one{{"index", index}};
+  if (request_.chat) {
+    one[streams() ? "delta" : "message"] = message(news, progress);
+  } else {
+    one["text"] = news.text;
+  }
+  one["logprobs"] = !request_.options.logprobs ? Json()
+                    : request_.chat            ? chat_logprobs(news.logprobs)
+                                               : text_logprobs(news.logprobs, progress);
+  one["finish_reason"] = finish_reason(news.reason, progress.calls);
+  return one;
+}
+
+Json Answer::message(const tfx::Completion& news, Progress& progress) const {
+  Json fields = streams() ? Json::object()
+                          : Json{{"role", "assistant"}, {"content", news.tool_calls.empty() ? Json("") : Json()}};
+  if (!news.text.empty()) fields["content"] = news.text;
+  if (!news.reasoning.empty()) fields["reasoning_content"] = news.reasoning;
+  for (const tfx::ToolCall& call : news.tool_calls) {
+    if (progress.calls == request_.most_calls) break;
+    Json entry{
+        {"id", call.id}, {"type", "function"}, {"function", {{"name", call.name}, {"arguments", call.arguments}}}};
+    if (streams()) entry["index"] = progress.calls;
+    fields["tool_calls"].push_back(std::move(entry));
+    ++progress.calls;
+  }
+  return fields;
+}
+
+Json Answer::chat_logprobs(const std::vector<tfx::Logprobs>& all) const {
+  const auto describe = [&](const tfx::Logprobs::Entry& entry) {
+    const std::string_view bytes = spelling(entry.token);
+    return Json{
+        {"token", bytes}, {"logprob", entry.logprob}, {"bytes", std::vector<uint8_t>(bytes.begin(), bytes.end())}};
+  };
+  Json content = Json::array();
+  for (const auto& [chosen, best] : all) {
+    Json& alternatives = content.emplace_back(describe(chosen))["top_logprobs"] = Json::array();
+    for (const tfx::Logprobs::Entry& entry : best) alternatives.push_back(describe(entry));
+  }
+  return {{"content", std::move(content)}};
+}
+
+Json Answer::text_logprobs(const std::vector<tfx::Logprobs>& all, Progress& progress) const {
+  Json lists;
+  for (const char* name : {"tokens", "token_logprobs", "top_logprobs", "text_offset"}) lists[name] = Json::array();
+  for (const auto& [chosen, best] : all) {
+    lists["tokens"].push_back(spelling(chosen.token));
+    lists["token_logprobs"].push_back(chosen.logprob);
+    Json& alternatives = lists["top_logprobs"].emplace_back(Json::object());
+    for (const auto& [token, logprob] : best) alternatives.emplace(std::string(spelling(token)), logprob);
+    lists["text_offset"].push_back(progress.text_bytes);
+    progress.text_bytes += spelling(chosen.token).size();
+  }
+  return lists;
+}
+
+/// Models pad their embeddings past their tokenizers.
+std::string_view Answer::spelling(tfx::Token token) const {
+  const tfx::Tokenizer& tokenizer = served_->model.tokenizer();
+  return std::cmp_less(token, tokenizer.size()) ? tokenizer.piece(token) : "";
+}
+
+Json Answer::envelope(Json choices) const {
+  return {{"id", id_},
+          {"object", !request_.chat ? "text_completion"
+                     : streams()    ? "chat.completion.chunk"
+                                    : "chat.completion"},
+          {"created", created_},
+          {"model", served_->name},
+          {"choices", std::move(choices)}};
+}
+
+Json Answer::usage() const {
+  return {{"prompt_tokens", prompt_tokens_},
+          {"completion_tokens", generated_tokens_},
+          {"total_tokens", prompt_tokens_ + generated_tokens_},
+          {"prompt_tokens_details", {{"cached_tokens", reused_tokens_}}}};
+}
+
+Json embeddings_answer(const Served& served, const EmbeddingRequest& request,
+                       const std::function<std::vector<float>(std::span<const tfx::Token>)>& embed) {
+  Json data = Json::array();
+  size_t tokens = 0;
+  for (const std::vector<tfx::Token>& input : request.inputs) {
+    const std::vector<float> values = embed(input);
+    data.push_back({{"object", "embedding"},
+                    {"index", data.size()},
+                    {"embedding", request.base64 ? Json(base64(std::as_bytes(std::span(values)))) : Json(values)}});
+    tokens += input.size();
+  }
+  return {{"object", "list"},
+          {"data", std::move(data)},
+          {"model", served.name},
+          {"usage", {{"prompt_tokens", tokens}, {"total_tokens", tokens}}}};
+}
+
+}  // namespace cli

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <tfx/runtime/scheduler.hpp>
+
+#include "cli/server/requests.hpp"
+
+namespace cli {
+
+/// The generations of one request, as OpenAI's objects. Its end cancels them.
+class Answer {
+ public:
+  using Connected = std::function<bool()>;
+
+  Answer(const Served& served, tfx::Scheduler& scheduler, GenerationRequest request);
+
+  bool streams() const { return request_.stream; }
+
+  // Both give up when the client has gone.
+  Json whole(const Connected& connected);
+  void stream(const Connected& connected, const std::function<void(const Json&)>& send);
+
+ private:
+  /// What one choice has had so far.
+  struct Progress {
+    size_t calls = 0, text_bytes = 0;
+  };
+
+  void follow(size_t index, const Connected& connected, const std::function<void(tfx::Completion&)>& receive);
+  Json choice(size_t index, const tfx::Completion& news, Progress& progress) const;
+  Json message(const tfx::Completion& news, Progress& progress) const;
+  Json chat_logprobs(const std::vector<tfx::Logprobs>& all) const;
+  Json text_logprobs(const std::vector<tfx::Logprobs>& all, Progress& progress) const;
+  std::string_view spelling(tfx::Token token) const;
+  Json envelope(Json choices) const;
+  Json usage() const;
+
+  const Served* served_;
+  GenerationRequest request_;
+  std::vector<tfx::Job> jobs_;
+  std::string id_;
+  int64_t created_;
+  size_t prompt_tokens_ = 0, reused_tokens_ = 0, generated_tokens_ = 0;
+};
+
+Json embeddings_answer(const Served& served, const EmbeddingRequest& request,
+                       const std::function<std::vector<float>(std::span<const tfx::Token>)>& embed);
+
+}  // namespace cli

@@ -1,0 +1,42 @@
+#pragma once
+
+// OpenAI's requests, in tfx's terms. Whatever would change the answer and is not supported is refused.
+
+#include <tfx/tfx.hpp>
+
+#include "cli/server/json.hpp"
+
+namespace cli {
+
+/// What a request starts from.
+struct Served {
+  tfx::Model model;
+  std::string name;
+  std::optional<tfx::ChatTemplate> chat_template;  ///< in place of the model's
+  tfx::ChatOptions chat;
+  tfx::GenerateOptions options;
+};
+
+struct GenerationRequest {
+  struct Choice {
+    tfx::Prompt prompt;
+    std::string echo{};
+  };
+
+  bool chat = false, stream = false, stream_usage = false;
+  size_t most_calls = SIZE_MAX;
+  size_t copies = 1;  ///< consecutive choices with one prompt
+  std::vector<Choice> choices;
+  tfx::GenerateOptions options;
+};
+
+struct EmbeddingRequest {
+  std::vector<std::vector<tfx::Token>> inputs;
+  bool base64 = false;
+};
+
+GenerationRequest read_chat_request(const Served& served, const Field& body);
+GenerationRequest read_completion_request(const Served& served, const Field& body);
+EmbeddingRequest read_embedding_request(const Served& served, const Field& body);
+
+}  // namespace cli

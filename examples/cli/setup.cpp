@@ -1,0 +1,49 @@
+#include <tfx/runtime/lora.hpp>
+#include <tfx/text/grammar.hpp>
+
+#include "cli/commands.hpp"
+#include "cli/files.hpp"
+
+namespace cli {
+namespace {
+
+tfx::ChatOptions chat_options(const GenerateArguments& arguments) {
+  tfx::ChatOptions chat = arguments.chat;
+  if (!arguments.template_file.empty()) chat.chat_template = read_text(arguments.template_file);
+  return chat;
+}
+
+tfx::GenerateOptions generate_options(const GenerateArguments& arguments) {
+  tfx::GenerateOptions options = arguments.options;
+  if (arguments.lookup) options.drafter = tfx::PromptLookup{};
+  if (!arguments.biases.empty()) options.sampling.stages.push_back(tfx::stage::bias(arguments.biases));
+  if (arguments.grammar.given()) options.constraint = tfx::Grammar::from_gbnf(arguments.grammar.read());
+  if (arguments.schema.given()) options.constraint = tfx::Grammar::from_json_schema(arguments.schema.read());
+  return options;
+}
+
+}  // namespace
+
+std::string TextOrFile::read() const { return file.empty() ? text.value_or("") : read_text(file); }
+
+tfx::SessionOptions ModelArguments::session(const tfx::Model& model) const {
+  // Taking turns on one pool, a second session's threads do not spin while the first one's work.
+  tfx::SessionOptions session{.pool = std::make_shared<tfx::ThreadPool>(options.threads), .log = options.log};
+  for (const auto& [file, scale] : adapters) session.adapters.push_back(tfx::load_adapter(model, file).scaled(scale));
+  return session;
+}
+
+Setup::Setup(const ModelArguments& model_arguments, const GenerateArguments& arguments)
+    : chat(chat_options(arguments)), generate(generate_options(arguments)), model(model_arguments.load()) {
+  chat.session = model_arguments.session(model);
+  for (const auto& [token, amount] : arguments.biases) {
+    if (std::cmp_less(token, model.info().vocabulary)) continue;
+    throw tfx::Error(tfx::ErrorCode::invalid_argument, "--logit-bias: there is no token {}", token);
+  }
+  if (arguments.draft_model.empty()) return;
+  ModelArguments draft = model_arguments;
+  draft.name = arguments.draft_model;
+  generate.drafter = tfx::DraftModel(draft.load(), model, {.pool = chat.session.pool});
+}
+
+}  // namespace cli

@@ -1,0 +1,180 @@
+#pragma once
+
+#include <list>
+#include <thread>
+
+#include "tfx/runtime/job_state.hpp"
+#include "tfx/runtime/scheduler.hpp"
+
+namespace tfx {
+namespace detail {
+
+class Batcher {
+ public:
+  Batcher(const Model& model, const SchedulerOptions& options)
+      : options_(checked(options, model)),
+        engine_(model, options_.session.pool, options_.session.adapters),
+        thread_([this](const std::stop_token& stop) { serve(stop); }) {}
+  Batcher(const Batcher&) = delete;
+  Batcher& operator=(const Batcher&) = delete;
+  ~Batcher() {
+    const std::scoped_lock lock(mutex_);
+    for (const auto& job : jobs_) job->cancel();
+  }
+
+  std::shared_ptr<JobState> submit(Prompt prompt, const GenerateOptions& options) {
+    if (options.drafter) throw Error(ErrorCode::unsupported, "a scheduler does not decode speculatively");
+    auto job = std::make_shared<JobState>(engine_.model(), std::move(prompt), options);
+    if (job->over()) return job;
+    const std::scoped_lock lock(mutex_);
+    jobs_.remove_if([](const auto& other) { return other->over(); });
+    if (jobs_.size() >= options_.slots && jobs_.size() - options_.slots >= options_.max_waiting) {
+      throw Error(ErrorCode::queue_full, "{} generations are running and {} waiting", options_.slots,
+                  options_.max_waiting);
+    }
+    jobs_.push_back(job);
+    arrived_.notify_one();
+    return job;
+  }
+
+ private:
+  struct Slot {
+    Track track;
+    std::shared_ptr<JobState> job{};
+    size_t reused = 0;
+
+    bool decoding() const { return track.valid >= job->prompt.tokens.size(); }
+  };
+
+  static SchedulerOptions checked(SchedulerOptions options, const Model& model) {
+    if (options.slots == 0 || options.chunk == 0) {
+      throw Error(ErrorCode::invalid_argument,
+                  "a scheduler needs at least one slot, and a chunk of at least one token");
+    }
+    options.session = completed(std::move(options.session), model);
+    return options;
+  }
+
+  void serve(const std::stop_token& stop) {
+    while (!stop.stop_requested()) {
+      try {
+        retire();
+        while (const std::shared_ptr<JobState> job = next_job(stop)) {
+          job->advance([&](Writer& writer, const Control& /*control*/) { writer.written.reused_tokens = seat(job); });
+        }
+        if (!running_.empty()) step(stop);
+      } catch (...) {
+        for (const Slot* slot : stepping_) slot->job->advance([](auto&...) { throw; });
+      }
+      stepping_.clear();
+    }
+  }
+
+  void retire() {
+    for (auto slot = running_.begin(); slot != running_.end();) {
+      const auto present = slot++;
+      if (!present->job->over()) continue;
+      present->job.reset();
+      idle_.splice(idle_.end(), running_, present);
+    }
+  }
+
+  /// Waits only if nothing runs.
+  std::shared_ptr<JobState> next_job(const std::stop_token& stop) {
+    std::unique_lock lock(mutex_);
+    jobs_.remove_if([](const auto& job) { return job->over(); });
+    if (running_.empty()) arrived_.wait(lock, stop, [&] { return !jobs_.empty(); });
+    const auto waiting = std::ranges::find_if(
+        jobs_, [&](const auto& job) { return std::ranges::count(running_, job, &Slot::job) == 0; });
+    return waiting != jobs_.end() && running_.size() < options_.slots ? *waiting : nullptr;
+  }
+
+  /// Takes the slot that shares the most with the prompt, unless that would waste most of what it holds and there is
+  /// room for another. Returns the tokens reused.
+  size_t seat(const std::shared_ptr<JobState>& job) {
+    const std::vector<Token>& prompt = job->prompt.tokens;
+    const auto shared = [&](const Slot& slot) { return slot.track.shared_with(prompt); };
+    auto slot = std::ranges::max_element(idle_, {}, shared);
+    if (slot == idle_.end() || 2 * shared(*slot) < slot->track.tokens.size()) {
+      const auto donor = slot;
+      const bool has_room = idle_.size() + running_.size() < options_.slots;
+      slot = has_room ? idle_.insert(idle_.end(), Slot{Track(engine_.model())}) : idle_.begin();  // the longest unused
+      if (donor != idle_.end() && shared(*donor) >= shared(*slot) + options_.chunk) slot->track = Track(donor->track);
+    }
+    Track& track = slot->track;
+    track.rewind(shared(*slot));
+    track.tokens.assign(prompt.begin(), prompt.end());
+    track.resume(1);
+    slot->job = job;
+    running_.splice(running_.end(), idle_, slot);
+    return slot->reused = track.valid;
+  }
+
+  void step(const std::stop_token& stop) {
+    size_t budget = options_.session.batch;
+    if (std::ranges::any_of(running_, &Slot::decoding)) budget = std::min(budget, options_.chunk);
+    batch_.clear();
+    for (Slot& slot : running_) {
+      if (!slot.decoding() && budget == 0) continue;
+      stepping_.push_back(&slot);
+      batch_.push_back(slot.track.next(budget, 1));
+      if (!slot.decoding()) budget -= batch_.back().tokens.size();
+    }
+    // A step is given up only if nobody else needs it.
+    const Rows logits = engine_.step(batch_, {.observer = options_.session.observer,
+                                              .profile = options_.session.profile,
+                                              .stop = batch_.size() == 1 ? stepping_[0]->job->stop_token() : stop});
+    for (size_t i = 0, row = 0; i < batch_.size(); row += batch_[i++].outputs) {
+      Slot& slot = *stepping_[i];
+      Track& track = slot.track;
+      const bool prefilled = !slot.decoding();
+      track.valid += batch_[i].tokens.size();
+      slot.job->advance([&](Writer& writer, const Control& control) {
+        if (prefilled) {
+          track.sequence.checkpoint();
+          report(control, track.valid - slot.reused, track.tokens.size() - slot.reused);
+        }
+        if (batch_[i].outputs == 0) return;
+        const Token token = writer.write(logits[row], track.tokens);
+        if (!writer.ended()) track.tokens.push_back(token);
+      });
+    }
+  }
+
+  const SchedulerOptions options_;
+
+  std::mutex mutex_;
+  std::condition_variable_any arrived_;
+  std::list<std::shared_ptr<JobState>> jobs_;  // running and waiting, oldest first
+
+  // The thread's own.
+  Engine engine_;
+  std::list<Slot> running_, idle_;  // each in the order of entry
+  std::vector<Slot*> stepping_;
+  std::vector<Work> batch_;
+  std::jthread thread_;
+};
+
+}  // namespace detail
+
+TFX_INLINE Job::~Job() {
+  if (state_) state_->abandon();
+}
+
+TFX_INLINE Completion Job::next(std::optional<std::chrono::milliseconds> timeout) {
+  return state_->take(false, timeout);
+}
+TFX_INLINE Completion Job::result() { return state_->take(true, {}); }
+TFX_INLINE void Job::cancel() { state_->cancel(); }
+
+TFX_INLINE Scheduler::Scheduler(const Model& model, const SchedulerOptions& options)
+    : batcher_(std::make_unique<detail::Batcher>(model, options)) {}
+TFX_INLINE Scheduler::Scheduler(Scheduler&&) noexcept = default;
+TFX_INLINE Scheduler& Scheduler::operator=(Scheduler&&) noexcept = default;
+TFX_INLINE Scheduler::~Scheduler() = default;
+
+TFX_INLINE Job Scheduler::submit(Prompt prompt, const GenerateOptions& options) {
+  return Job(batcher_->submit(std::move(prompt), options));
+}
+
+}  // namespace tfx

@@ -1,0 +1,73 @@
+#pragma once
+
+// Many generations at once. `tfx.hpp` leaves this header out, to keep header-only builds short.
+
+#include <chrono>
+
+#include "tfx/runtime/writer.hpp"
+
+namespace tfx {
+namespace detail {
+class JobState;
+class Batcher;
+}  // namespace detail
+
+struct SchedulerOptions {
+  /// The generations that run together. Each slot keeps its state afterwards, for a later prompt that begins alike.
+  size_t slots = 8;
+  /// More generations waiting for a slot than this are refused with `ErrorCode::queue_full`.
+  size_t max_waiting = SIZE_MAX;
+  /// The most prompt tokens in a step that others are decoding in, and so what they may be held up by.
+  size_t chunk = 128;
+  SessionOptions session{};
+};
+
+/// A generation in a scheduler. One thread at a time may read it. Its end cancels the generation, and no callback of
+/// its options runs after that.
+class Job {
+ public:
+  Job(Job&&) = default;
+  Job& operator=(Job&& other) noexcept {
+    state_.swap(other.state_);
+    return *this;
+  }
+  ~Job();
+
+  /// Waits until there is anything new, and takes it. That is nothing if the time runs out, or after a result with a
+  /// `reason`. Throws what made the generation fail.
+  Completion next(std::optional<std::chrono::milliseconds> timeout = {});
+  /// Waits for the end, and takes all that `next` has not.
+  Completion result();
+  /// Any thread may call it.
+  void cancel();
+
+ private:
+  friend class Scheduler;
+  explicit Job(std::shared_ptr<detail::JobState> state) : state_(std::move(state)) {}
+
+  std::shared_ptr<detail::JobState> state_;
+};
+
+/// Continuous batching on a thread of its own. Every step advances all running generations by a token and new prompts
+/// by a chunk. On the CPU each gets the logits that it would get alone. Any thread may submit.
+class Scheduler {
+ public:
+  explicit Scheduler(const Model& model, const SchedulerOptions& options = {});
+  Scheduler(Scheduler&&) noexcept;
+  Scheduler& operator=(Scheduler&&) noexcept;
+  /// Cancels what is left.
+  ~Scheduler();
+
+  /// Throws at once for bad arguments, a drafter among them. The options' callbacks run on the scheduler's thread; they
+  /// may cancel their job, but not read or destroy it.
+  Job submit(Prompt prompt, const GenerateOptions& options = {});
+
+ private:
+  std::unique_ptr<detail::Batcher> batcher_;
+};
+
+}  // namespace tfx
+
+#ifndef TFX_COMPILED
+#include "tfx/runtime/scheduler-inl.hpp"
+#endif

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "tfx/text/message.hpp"
+#include "tfx/text/sampler.hpp"
+
+namespace tfx {
+
+enum class StopReason : uint8_t {
+  none,       ///< It has not stopped.
+  end_token,  ///< The model ended the text, or a constraint allows no more.
+  stop_string,
+  length,
+  context_full,
+  cancelled,
+};
+
+/// What a generation has written, or a stretch of that. The reason and the counts are always of the whole.
+struct Completion {
+  std::string text, reasoning;  ///< in whole UTF-8 characters
+  std::vector<ToolCall> tool_calls;
+  std::vector<Logprobs> logprobs;  ///< if asked for, of each token but the end token
+
+  StopReason reason = StopReason::none;
+  size_t prompt_tokens = 0, generated_tokens = 0;
+  size_t reused_tokens = 0;  ///< of the prompt, which were not computed again
+
+  bool empty() const { return text.empty() && reasoning.empty() && tool_calls.empty() && logprobs.empty(); }
+};
+
+}  // namespace tfx

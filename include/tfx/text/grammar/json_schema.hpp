@@ -1,0 +1,293 @@
+#pragma once
+
+// Turns a JSON Schema into rules. All that they match is valid, but not all that is valid is matched: members come in
+// the order of `properties`, and blanks and digits are limited, so that a model cannot run on without end.
+
+#include "tfx/text/grammar/gbnf.hpp"
+#include "tfx/text/grammar/number_range.hpp"
+#include "tfx/text/grammar/regex.hpp"
+#include "tfx/text/grammar/schema_node.hpp"
+
+namespace tfx::detail::grammar {
+
+inline constexpr std::string_view json_gbnf = R"gbnf(
+  value   ::= "{" gap (string ":" " "? value (comma string ":" " "? value)* gap)? "}"
+            | "[" gap (value (comma value)* gap)? "]" | string | number | boolean | null
+  gap     ::= (" " | "\n" [ \t]{0,32})?
+  comma   ::= "," gap
+  null    ::= "null"
+  boolean ::= "true" | "false"
+  integer ::= "-"? ("0" | [1-9] [0-9]{0,17})
+  number  ::= integer ("." [0-9]{1,17})? ([eE] [-+]? [0-9]{1,2})?
+  string  ::= "\"" letter* "\""
+  letter  ::= [^"\\\x00-\x1F] | "\\" (["\\/bfnrt] | "u" ([0-9a-cefA-CEF] hex | [dD] [0-7]) hex hex)
+  hex     ::= [0-9a-fA-F]
+
+  format-date      ::= [1-9] [0-9]{3} "-" (("0" [1-9] | "1" [0-2]) "-" ("0" [1-9] | "1" [0-9] | "2" [0-8])
+                     | ("0" [13-9] | "1" [0-2]) "-" ("29" | "30") | ("0" [13578] | "1" [02]) "-31")
+                     | ([1-9] [0-9] ("0" [48] | fourth) | fourth "00") "-02-29"
+  fourth           ::= [2468] [048] | [13579] [26]
+  format-time      ::= clock ":" [0-5] [0-9] ("." [0-9]{1,9})? ("Z" | [-+] clock)
+  clock            ::= ([01] [0-9] | "2" [0-3]) ":" [0-5] [0-9]
+  format-date-time ::= format-date "T" format-time
+  format-uuid      ::= hex{8} ("-" hex{4}){3} "-" hex{12}
+  format-ipv4      ::= octet ("." octet){3}
+  octet            ::= [1-9]? [0-9] | "1" [0-9]{2} | "2" [0-4] [0-9] | "25" [0-5]
+  format-hostname  ::= label ("." label){0,5}
+  label            ::= [a-zA-Z0-9] ([a-zA-Z0-9-]{0,30} [a-zA-Z0-9])?
+  format-email     ::= [a-zA-Z0-9_+-]{1,20} ("." [a-zA-Z0-9_+-]{1,20}){0,2} "@" label "." format-hostname
+)gbnf";
+
+class JsonSchema {
+ public:
+  explicit JsonSchema(Rules& rules) : rules_(&rules), json_(rules, json_gbnf) {}
+
+  /// `default_type` stands in for a `type` that the schema does not state.
+  Symbol compile(std::string_view text, std::string_view default_type = {}) {
+    document_ = jinja::parse_json(text);
+    references_.clear();
+    SchemaNode root(document_);
+    if (!default_type.empty() && root.find("type") == nullptr) {
+      root = root.joined(SchemaNode(jinja::Pairs{{std::string("type"), default_type}}), "type");
+    }
+    return rule(root, 0);
+  }
+
+ private:
+  using Value = jinja::Value;
+  using List = jinja::List;
+
+  /// Of the characters or items beyond the least that a value must have.
+  static constexpr size_t most_counted = 16384;
+
+  Symbol rule(const Value& schema, size_t depth) { return rule(SchemaNode(schema), depth); }
+
+  Symbol rule(const SchemaNode& node, size_t depth) {
+    if (depth > max_nesting) throw Error(ErrorCode::unsupported, "schemas nest more than {} deep", max_nesting);
+    if (node.empty()) return json_.rule("value");
+    if (const auto* pointer = node.get<std::string>("$ref", "a string")) {
+      const SchemaNode rest = node.without("$ref");
+      return rest.empty() ? reference(*pointer, depth)
+                          : rule(rest.joined(SchemaNode(resolve(*pointer)), "$ref"), depth + 1);
+    }
+    if (const auto* parts = node.get<List>("allOf", "a list")) {
+      SchemaNode all = node.without("allOf");
+      for (const Value& part : *parts) all = all.joined(SchemaNode(part), "allOf");
+      return rule(all, depth + 1);
+    }
+    std::vector<Sequence> options;
+    for (const std::string_view keyword : {"anyOf", "oneOf"}) {
+      const auto* branches = node.get<List>(keyword, "a list");
+      if (branches == nullptr) continue;
+      if (keyword == "oneOf") require_exclusive(*branches);
+      for (const Value& branch : *branches) {
+        options.push_back({rule(node.without(keyword).joined(SchemaNode(branch), keyword), depth + 1)});
+      }
+      return rules_->define(rules_->declare(), std::move(options));
+    }
+    const std::set<std::string> types = types_of(node);
+    if (const std::optional<List> values = node.values()) {
+      node.refuse_all_beside(node.find("const") != nullptr ? "const" : "enum", {"type", "enum"});
+      for (const Value& value : *values) {
+        if (types.contains(type_of(value))) options.push_back({rules_->literal(jinja::json_text(value))});
+      }
+      return rules_->choice(std::move(options));
+    }
+    for (const std::string& type : types) {
+      if (type != "integer" || !types.contains("number")) options.push_back({typed(node, type, depth + 1)});
+    }
+    return rules_->choice(std::move(options));
+  }
+
+  static std::string type_of(const Value& value) {
+    if (value.is<bool>()) return "boolean";
+    if (value.is_number()) return value.number() == std::floor(value.number()) ? "integer" : "number";
+    return value.is<std::string>()    ? "string"
+           : value.is<List>()         ? "array"
+           : value.is<jinja::Pairs>() ? "object"
+                                      : "null";
+  }
+
+  /// Without `type`, what the other keywords are evidently about.
+  static std::set<std::string> types_of(const SchemaNode& node) {
+    std::set<std::string> types = node.strings("type");
+    if (types.empty() && node.find("properties") != nullptr) types = {"object"};
+    if (types.empty() && node.find("items") != nullptr) types = {"array"};
+    if (types.empty()) types = {"array", "boolean", "null", "number", "object", "string"};
+    if (types.contains("number")) types.insert("integer");
+    return types;
+  }
+
+  Symbol typed(const SchemaNode& node, std::string_view type, size_t depth) {
+    if (type == "object") return object(node, depth);
+    if (type == "array") return array(node, depth);
+    if (type == "string") return rules_->sequence({rules_->literal("\""), characters(node), rules_->literal("\"")});
+    if (type == "integer" || type == "number") return number(node, type);
+    SchemaNode::require(type == "boolean" || type == "null", "type", fmt::format("a JSON type, not '{}'", type));
+    return json_.rule(type);
+  }
+
+  const Value& resolve(std::string_view pointer) const {
+    if (pointer != "#" && !pointer.starts_with("#/")) {
+      throw Error(ErrorCode::unsupported, "the keyword '$ref' is supported within the schema only, not as '{}'",
+                  pointer);
+    }
+    const Value* target = &document_;
+    for (size_t slash = 1; slash < pointer.size();) {
+      const size_t next = std::min(pointer.size(), pointer.find('/', slash + 1));
+      const std::string name =
+          replace_all(replace_all(pointer.substr(slash + 1, next - slash - 1), "~1", "/"), "~0", "~");
+      const List* items = target->as<List>();
+      size_t index = SIZE_MAX;
+      std::from_chars(name.data(), name.data() + name.size(), index);
+      target = items != nullptr && index < items->size() ? &(*items)[index] : jinja::member_of(*target, name);
+      if (target == nullptr) throw Error(ErrorCode::invalid_argument, "the '$ref' to '{}' leads nowhere", pointer);
+      slash = next;
+    }
+    return *target;
+  }
+
+  Symbol reference(const std::string& pointer, size_t depth) {
+    if (const auto known = references_.find(pointer); known != references_.end()) return known->second;
+    const Symbol symbol = rules_->declare(pointer);
+    references_.emplace(pointer, symbol);
+    return rules_->define(symbol, {{rule(resolve(pointer), depth + 1)}});
+  }
+
+  SchemaNode followed(const Value& schema) const {
+    const SchemaNode node(schema);
+    const auto* pointer = node.get<std::string>("$ref", "a string");
+    return pointer != nullptr ? SchemaNode(resolve(*pointer)) : node;
+  }
+
+  /// Whether types, listed values or a required member show that no value fits both.
+  bool exclusive(const SchemaNode& a, const SchemaNode& b, bool look_inside) const {
+    if (const auto ours = a.values(), theirs = b.values(); ours && theirs) {
+      return std::ranges::find_first_of(*ours, *theirs, jinja::equal) == ours->end();
+    }
+    if (a.find("type") == nullptr || b.find("type") == nullptr) return false;
+    const std::set<std::string> ours = types_of(a), theirs = types_of(b);
+    if (std::ranges::find_first_of(ours, theirs) == ours.end()) return true;
+    if (!look_inside || ours != std::set<std::string>{"object"}) return false;
+    const std::set<std::string> required = a.strings("required");
+    return std::ranges::any_of(required, [&](const std::string& name) {
+      const auto property = [&](const SchemaNode& node) {
+        return node.find("properties") != nullptr ? jinja::member_of(*node.find("properties"), name) : nullptr;
+      };
+      return property(a) != nullptr && property(b) != nullptr &&
+             exclusive(followed(*property(a)), followed(*property(b)), false);
+    });
+  }
+
+  void require_exclusive(const List& branches) const {
+    constexpr size_t most_branches = 256;
+    std::vector<SchemaNode> nodes;
+    for (const Value& branch : branches) {
+      const SchemaNode node = followed(branch);
+      if (nodes.size() == most_branches ||
+          !std::ranges::all_of(nodes, [&](const SchemaNode& other) { return exclusive(node, other, true); })) {
+        throw Error(ErrorCode::unsupported,
+                    "the keyword 'oneOf' is supported only for up to {} schemas that differ in type, or in a required "
+                    "constant; use 'anyOf'",
+                    most_branches);
+      }
+      nodes.push_back(node);
+    }
+  }
+
+  Symbol counted(Symbol item, size_t least, size_t most) {
+    if (least > most) return rules_->declare();
+    return rules_->repeat(item, least, most == unbounded ? most : std::min(most, least + most_counted));
+  }
+
+  /// `inside` is not empty.
+  Symbol enclosed(std::string_view brackets, Symbol inside, bool may_be_empty) {
+    const Symbol gap = json_.rule("gap"), filled = rules_->sequence({gap, inside, gap});
+    return rules_->sequence({rules_->literal(brackets.substr(0, 1)), may_be_empty ? rules_->optional({filled}) : filled,
+                             rules_->literal(brackets.substr(1))});
+  }
+
+  Symbol rule_of(const SchemaNode& node, std::string_view keyword, size_t depth) {
+    return rule(node.find(keyword) != nullptr ? *node.find(keyword) : Value(true), depth);
+  }
+
+  Symbol object(const SchemaNode& node, size_t depth) {
+    const Symbol comma = json_.rule("comma"), others = rule_of(node, "additionalProperties", depth);
+    const Symbol colon = rules_->sequence({rules_->literal(":"), rules_->optional({rules_->literal(" ")})});
+    const auto* properties = node.get<jinja::Pairs>("properties", "an object");
+    std::set<std::string> required = node.strings("required");
+    const bool may_be_empty = required.empty();
+    if (properties == nullptr && may_be_empty) {
+      const Symbol member = rules_->sequence({json_.rule("string"), colon, others});
+      return enclosed("{}", rules_->sequence({member, counted(rules_->sequence({comma, member}), 0, unbounded)}), true);
+    }
+
+    std::vector<std::pair<Symbol, bool>> members;  // and whether each is required
+    const auto add = [&](const Value& name, Symbol value, bool needed) {
+      members.emplace_back(rules_->sequence({rules_->literal(jinja::json_text(name)), colon, value}), needed);
+    };
+    for (const auto& [name, schema] : properties != nullptr ? *properties : jinja::Pairs{}) {
+      add(name, rule(schema, depth), required.erase(name.text()) > 0);
+    }
+    for (const std::string& name : required) add(name, others, true);
+
+    // From the last member back: the rest when it comes first, and when it follows another.
+    Symbol first = rules_->declare(), later = rules_->literal("");
+    for (size_t i = members.size(); i-- > 0;) {
+      const auto [member, needed] = members[i];
+      first = needed ? rules_->sequence({member, later}) : rules_->choice({{member, later}, {first}});
+      later = needed ? rules_->sequence({comma, member, later}) : rules_->choice({{comma, member, later}, {later}});
+    }
+    return enclosed("{}", first, may_be_empty);
+  }
+
+  Symbol array(const SchemaNode& node, size_t depth) {
+    const Symbol comma = json_.rule("comma"), item = rule_of(node, "items", depth);
+    const size_t least = node.count("minItems", 0), most = node.count("maxItems", unbounded);
+    if (most == 0) return least == 0 ? rules_->literal("[]") : rules_->declare();
+    Sequence leading;
+    if (const auto* prefix = node.get<List>("prefixItems", "a list")) {
+      for (const Value& schema : *prefix) leading.push_back(rule(schema, depth));
+    }
+    leading.resize(std::clamp<size_t>(leading.size(), 1, most), item);
+    Symbol rest = counted(rules_->sequence({comma, item}), least - std::min(least, leading.size()),
+                          most == unbounded ? most : most - leading.size());
+    for (size_t i = leading.size(); i-- > 1;) {
+      rest = i < least ? rules_->sequence({comma, leading[i], rest}) : rules_->optional({comma, leading[i], rest});
+    }
+    return enclosed("[]", rules_->sequence({leading[0], rest}), least == 0);
+  }
+
+  Symbol characters(const SchemaNode& node) {
+    if (const auto* pattern = node.get<std::string>("pattern", "a string")) {
+      node.refuse_beside("pattern", {"format", "minLength", "maxLength"});
+      return naming(fmt::format("the 'pattern' {}", *pattern), [&] { return Regex(*rules_, *pattern).read(); });
+    }
+    if (const auto* format = node.get<std::string>("format", "a string")) {
+      node.refuse_beside("format", {"minLength", "maxLength"});
+      if (json_gbnf.find(fmt::format(" format-{} ", *format)) == std::string_view::npos) {
+        throw Error(ErrorCode::unsupported, "the 'format' {} is not supported", *format);
+      }
+      return json_.rule("format-" + *format);
+    }
+    return counted(json_.rule("letter"), node.count("minLength", 0), node.count("maxLength", unbounded));
+  }
+
+  Symbol number(const SchemaNode& node, std::string_view type) {
+    constexpr size_t decimals = 8;
+    const auto bound = [&](std::string_view keyword, double none) {
+      return node.find(keyword) != nullptr ? std::nextafter(node.number(keyword, 0), -none) : none;
+    };
+    const double low = std::max(node.number("minimum", -HUGE_VAL), bound("exclusiveMinimum", -HUGE_VAL));
+    const double high = std::min(node.number("maximum", HUGE_VAL), bound("exclusiveMaximum", HUGE_VAL));
+    if (std::isinf(low) && std::isinf(high)) return json_.rule(type);
+    return NumberRange(*rules_, low, high).with_decimals_up_to(type == "number" ? decimals : 0);
+  }
+
+  Rules* rules_;
+  Gbnf json_;
+  Value document_;
+  std::map<std::string, Symbol> references_;
+};
+
+}  // namespace tfx::detail::grammar

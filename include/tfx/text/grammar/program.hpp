@@ -1,0 +1,108 @@
+#pragma once
+
+#include <array>
+
+#include "tfx/text/grammar/rules.hpp"
+
+namespace tfx::detail::grammar {
+
+/// Rules in the form that is matched: checked, without the options that can never end, and in one array.
+struct Program {
+  Program(const Rules& rules, Symbol root) {
+    const std::vector<bool> can_end = derivable(rules, true);
+    const auto ends = [&](const Symbol& symbol) { return symbol.kind != Symbol::rule || can_end[symbol.index]; };
+    refuse_left_recursion(rules);
+    if (!ends(root)) throw Error(ErrorCode::invalid_argument, "no text can match it");
+
+    symbols = {root, {Symbol::end}};
+    for (const Rules::Rule& rule : rules.all()) {
+      std::vector<uint32_t>& starts = options.emplace_back();
+      for (const Sequence& option : rule.options) {
+        if (!std::ranges::all_of(option, ends)) continue;
+        starts.push_back(static_cast<uint32_t>(symbols.size()));
+        symbols.insert(symbols.end(), option.begin(), option.end());
+        symbols.push_back({Symbol::end});
+      }
+    }
+
+    std::array<bool, 257> begins_class{};
+    for (const Symbol& symbol : symbols) {
+      if (symbol.kind == Symbol::bytes) begins_class[symbol.low] = begins_class[symbol.high + 1U] = true;
+    }
+    for (size_t byte = 1; byte < 256; ++byte) {
+      byte_class[byte] = static_cast<uint8_t>(byte_class[byte - 1] + (begins_class[byte] ? 1 : 0));
+    }
+  }
+
+  size_t classes() const { return byte_class.back() + 1U; }
+
+  Sequence symbols;                            ///< each option, followed by `end`; the root comes first
+  std::vector<std::vector<uint32_t>> options;  ///< by rule, where each begins
+  std::array<uint8_t, 256> byte_class{};       ///< Bytes that no symbol tells apart share one.
+
+ private:
+  /// The rules that match some text or, without `with_bytes`, the empty text.
+  static std::vector<bool> derivable(const Rules& rules, bool with_bytes) {
+    struct Option {
+      size_t rule, unknown = 0;
+    };
+    std::vector<Option> all;
+    std::vector<std::vector<size_t>> uses(rules.all().size());
+    std::vector<size_t> news;
+    for (size_t rule = 0; rule < uses.size(); ++rule) {
+      for (const Sequence& option : rules.all()[rule].options) {
+        Option& counted = all.emplace_back(Option{rule});
+        for (const Symbol& symbol : option) {
+          if (symbol.kind == Symbol::rule) uses[symbol.index].push_back(all.size() - 1);
+          if (symbol.kind == Symbol::rule || !with_bytes) ++counted.unknown;
+        }
+        if (counted.unknown == 0) news.push_back(rule);
+      }
+    }
+    std::vector<bool> derives(uses.size());
+    for (size_t i = 0; i < news.size(); ++i) {
+      if (derives[news[i]]) continue;
+      derives[news[i]] = true;
+      for (const size_t use : uses[news[i]]) {
+        if (--all[use].unknown == 0) news.push_back(all[use].rule);
+      }
+    }
+    return derives;
+  }
+
+  /// Takes away the rules that begin with none that is left. The others lead into a circle.
+  static void refuse_left_recursion(const Rules& rules) {
+    const std::vector<bool> can_be_empty = derivable(rules, false);
+    std::vector<std::vector<size_t>> firsts(can_be_empty.size()), callers(firsts.size());
+    std::vector<size_t> left(firsts.size()), taken;
+    for (size_t rule = 0; rule < firsts.size(); ++rule) {
+      for (const Sequence& option : rules.all()[rule].options) {
+        for (const Symbol& symbol : option) {
+          const bool loops = symbol.index == rule && &symbol == &option.back();  // That needs no stack.
+          if (symbol.kind != Symbol::rule || loops) break;
+          firsts[rule].push_back(symbol.index);
+          callers[symbol.index].push_back(rule);
+          if (!can_be_empty[symbol.index]) break;
+        }
+      }
+      left[rule] = firsts[rule].size();
+      if (left[rule] == 0) taken.push_back(rule);
+    }
+    for (size_t i = 0; i < taken.size(); ++i) {
+      for (const size_t caller : callers[taken[i]]) {
+        if (--left[caller] == 0) taken.push_back(caller);
+      }
+    }
+    if (taken.size() == left.size()) return;
+
+    auto rule = static_cast<size_t>(std::ranges::max_element(left) - left.begin());
+    for (size_t steps = 0; steps < left.size() || (rules.all()[rule].name.empty() && steps < 2 * left.size());
+         ++steps) {
+      std::ranges::swap(firsts[rule][0], *std::ranges::find_if(firsts[rule], [&](size_t r) { return left[r] > 0; }));
+      rule = firsts[rule][0];
+    }
+    throw Error(ErrorCode::unsupported, "'{}' is left-recursive: it can begin with itself", rules.all()[rule].name);
+  }
+};
+
+}  // namespace tfx::detail::grammar

@@ -1,0 +1,49 @@
+#pragma once
+
+// The parts of a conversation.
+
+#include <string>
+#include <vector>
+
+#include "tfx/core/config.hpp"
+
+namespace tfx {
+
+/// A function that the model may ask to have called.
+struct Tool {
+  std::string name, description{};
+  std::string parameters = R"({"type": "object", "properties": {}})";  ///< a JSON Schema
+};
+
+/// As the model wrote it. Unless a constraint saw to it, the name and the arguments may fit no tool.
+struct ToolCall {
+  std::string id, name;
+  std::string arguments;  ///< a JSON object
+
+  bool operator==(const ToolCall&) const = default;
+};
+
+struct Message {
+  std::string role;  ///< "system", "user", "assistant" or "tool"
+  std::string content;
+  std::string reasoning{};             ///< of an assistant
+  std::vector<ToolCall> tool_calls{};  ///< of an assistant
+  std::string tool_call_id{};          ///< of a tool: the call that it answers
+
+  static Message tool_result(const ToolCall& call, std::string result) {
+    return {.role = "tool", .content = std::move(result), .tool_call_id = call.id};
+  }
+
+  bool operator==(const Message&) const = default;
+};
+
+/// Tokens to continue, and how to read what follows them.
+struct Prompt {
+  std::vector<Token> tokens;
+  /// What follows is an assistant's turn, in which reasoning and calls of `tools` are told apart from the text.
+  bool opens_turn = false;
+  bool opens_reasoning = false;  ///< the tokens end inside `<think>`
+  std::vector<Tool> tools{};
+};
+
+}  // namespace tfx

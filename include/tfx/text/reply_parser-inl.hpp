@@ -1,0 +1,144 @@
+#pragma once
+
+#include "tfx/core/checksum.hpp"
+#include "tfx/text/call_reader.hpp"
+#include "tfx/text/reply_parser.hpp"
+#include "tfx/text/stop_strings.hpp"
+
+namespace tfx::detail {
+
+inline constexpr std::string_view reasoning_open = "<think>", reasoning_close = "</think>";
+
+TFX_INLINE ReplyParser::ReplyParser(const Prompt& prompt)
+    : part_(!prompt.opens_turn       ? Part::text
+            : prompt.opens_reasoning ? Part::reasoning
+                                     : Part::opening),
+      in_turn_(prompt.opens_turn),
+      after_marker_(in_reasoning()),
+      tools_(prompt.tools) {
+  Checksum sum;  // The calls of one conversation need different ids.
+  sum.add(std::as_bytes(std::span(prompt.tokens)));
+  next_id_ = sum.value();
+}
+
+TFX_INLINE std::span<const ReplyParser::Markers> ReplyParser::call_markers() const {
+  static constexpr std::array<Markers, 4> all{{{"<tool_call>", "</tool_call>"},               // Qwen, Hermes
+                                               {"<|tool_call_start|>", "<|tool_call_end|>"},  // LFM2
+                                               {"<|python_tag|>", ""},                        // Llama 3
+                                               {"[TOOL_CALLS]", ""}}};                        // Mistral
+  return std::span(all).first(tools_.empty() ? 0 : all.size());
+}
+
+TFX_INLINE bool ReplyParser::reads(std::string_view spelling) const {
+  return (in_turn_ && (spelling == reasoning_open || spelling == reasoning_close)) ||
+         std::ranges::any_of(call_markers(), [&](const Markers& markers) {
+           return spelling == markers.open || spelling == markers.close;
+         });
+}
+
+TFX_INLINE void ReplyParser::push(std::string_view text, Completion& out) {
+  held_ += text;
+  for (bool moved = true; moved;) {
+    skip_blanks();
+    switch (part_) {
+      case Part::opening: moved = read_opening(); break;
+      case Part::reasoning: moved = read_reasoning(out); break;
+      case Part::first_words: moved = read_first_words(); break;
+      case Part::text: moved = read_text(out); break;
+      case Part::call: moved = read_call(out); break;
+    }
+  }
+}
+
+TFX_INLINE void ReplyParser::finish(Completion& out) {
+  if (part_ == Part::call && add_calls(strip_left(held_).substr(call_.open.size()), out)) held_.clear();
+  if (part_ == Part::call && !held_.empty() && call_.open.empty()) {  // It was text, in which markers may follow.
+    part_ = Part::text;
+    push({}, out);
+    return finish(out);
+  }
+  release(held_.size(), in_reasoning() ? out.reasoning : out.text);
+}
+
+TFX_INLINE bool ReplyParser::read_opening() {
+  const std::string_view start = strip_left(held_);
+  if (start.size() < reasoning_open.size() && reasoning_open.starts_with(start)) return false;
+  after_marker_ = start.starts_with(reasoning_open);
+  part_ = after_marker_ ? Part::reasoning : Part::first_words;
+  if (after_marker_) held_.erase(0, held_.size() - start.size() + reasoning_open.size());
+  return true;
+}
+
+TFX_INLINE bool ReplyParser::read_reasoning(Completion& out) {
+  const size_t close = held_.find(reasoning_close);
+  const size_t end = std::min(close, held_.size() - unfinished(held_, reasoning_close));
+  release(strip_right(std::string_view(held_).substr(0, end)).size(), out.reasoning);
+  if (close == std::string::npos) return false;
+  held_.erase(0, held_.find(reasoning_close) + reasoning_close.size());
+  part_ = Part::first_words;
+  return after_marker_ = true;
+}
+
+/// Llama 3 writes a call with no marker at all.
+TFX_INLINE bool ReplyParser::read_first_words() {
+  const std::string_view start = strip_left(held_);
+  if (start.empty()) return false;
+  part_ = !tools_.empty() && (start[0] == '{' || start[0] == '[') ? Part::call : Part::text;
+  return true;
+}
+
+TFX_INLINE bool ReplyParser::read_text(Completion& out) {
+  size_t open = std::string::npos, doubtful = 0;
+  for (const Markers& markers : call_markers()) {
+    if (const size_t at = held_.find(markers.open); at < open) open = at, call_ = markers;
+    doubtful = std::max(doubtful, unfinished(held_, markers.open));
+  }
+  const std::string_view before = std::string_view(held_).substr(0, std::min(open, held_.size() - doubtful));
+  release(tools_.empty() ? before.size() : strip_right(before).size(), out.text);
+  if (open == std::string::npos) return false;
+  part_ = Part::call;
+  searched_ = 0;
+  return true;
+}
+
+/// A closing marker may stand inside an argument, so only one that makes the call parse counts.
+TFX_INLINE bool ReplyParser::read_call(Completion& out) {
+  if (call_.close.empty()) return false;
+  for (size_t close = 0; (close = held_.find(call_.close, searched_)) != std::string::npos;) {
+    searched_ = close + call_.close.size();
+    if (!add_calls(strip_left(std::string_view(held_).substr(0, close)).substr(call_.open.size()), out)) continue;
+    held_.erase(0, searched_);
+    part_ = Part::text;
+    return after_marker_ = true;
+  }
+  return false;
+}
+
+TFX_INLINE bool ReplyParser::add_calls(std::string_view body, Completion& out) {
+  std::vector<ToolCall> calls;
+  try {
+    calls = CallReader(body, tools_).calls();
+  } catch (const Error&) {
+    return false;
+  }
+  const auto unknown = [&](const ToolCall& call) { return std::ranges::count(tools_, call.name, &Tool::name) == 0; };
+  if (call_.open.empty() && std::ranges::any_of(calls, unknown)) return false;
+  for (ToolCall& call : calls) {
+    call.id = fmt::format("{:09x}", next_id_++ % (uint64_t{1} << 36));  // Mistral's templates want nine characters.
+    out.tool_calls.push_back(std::move(call));
+  }
+  return true;
+}
+
+TFX_INLINE void ReplyParser::release(size_t count, std::string& to) {
+  to.append(held_, 0, count);
+  held_.erase(0, count);
+}
+
+TFX_INLINE void ReplyParser::skip_blanks() {
+  if (!after_marker_) return;
+  held_.erase(0, held_.size() - strip_left(held_).size());
+  after_marker_ = held_.empty();
+}
+
+}  // namespace tfx::detail

@@ -1,0 +1,53 @@
+#pragma once
+
+#include "tfx/text/completion.hpp"
+
+namespace tfx::detail {
+
+/// Sorts an assistant's turn, as it arrives, into reasoning, text and tool calls. A call that does not parse stays
+/// text. What follows a prompt that opens no turn is all text.
+class ReplyParser {
+ public:
+  explicit ReplyParser(const Prompt& prompt);
+
+  /// Whether a control token with this spelling has to be pushed.
+  bool reads(std::string_view spelling) const;
+  bool in_reasoning() const { return part_ == Part::reasoning; }
+
+  void push(std::string_view text, Completion& out);
+  void finish(Completion& out);
+
+ private:
+  enum class Part : uint8_t { opening, reasoning, first_words, text, call };
+
+  struct Markers {
+    std::string_view open, close;  // Without a closing one, the call lasts to the end.
+  };
+
+  std::span<const Markers> call_markers() const;
+  /// Each returns whether it went on to another part.
+  bool read_opening();
+  bool read_reasoning(Completion& out);
+  bool read_first_words();
+  bool read_text(Completion& out);
+  bool read_call(Completion& out);
+
+  bool add_calls(std::string_view body, Completion& out);
+  void release(size_t count, std::string& to);
+  void skip_blanks();
+
+  Part part_;
+  bool in_turn_;
+  bool after_marker_;  // Blanks that follow a marker are layout.
+  std::vector<Tool> tools_;
+  Markers call_;
+  std::string held_;
+  size_t searched_ = 0;  // of `held_`, for the end of a call
+  uint64_t next_id_;
+};
+
+}  // namespace tfx::detail
+
+#ifndef TFX_COMPILED
+#include "tfx/text/reply_parser-inl.hpp"
+#endif

@@ -1,0 +1,38 @@
+#!/usr/bin/env bash
+# Builds examples/minimal as three host projects outside the checkout, and has each generate text.
+#
+#   tests/consumer_test.sh BUILD DEPENDENCIES CLANG++
+#
+# BUILD is a finished build of tfx, and DEPENDENCIES the prefix of the libraries that it used.
+set -euo pipefail
+root=$(realpath "$(dirname "$0")/..") build=$(realpath "$1") dependencies=$(realpath "$2") clang=$3
+work=$(mktemp -d "${TMPDIR:-/tmp}/tfx host XXXXXX")
+trap 'rm -rf "$work"' EXIT
+cd "$work"
+
+mkdir project source unpacked
+cp "$root"/tests/consumer/CMakeLists.txt "$root"/examples/minimal/*.cpp project
+cp -r "$root"/{CMakeLists.txt,cmake,include} source
+git -C source init --quiet --initial-branch main
+git -C source add .
+git -C source -c user.name=test -c user.email=test@localhost commit --quiet --message tfx
+
+cpack --config "$build/CPackConfig.cmake" -B archive >/dev/null
+tar -C unpacked --strip-components 1 -xf archive/tfx-*.tar.gz
+if grep -rF "$root" unpacked/lib*/cmake; then echo "the package is not relocatable" >&2; exit 1; fi
+
+consume() {
+  local way=$1
+  shift
+  cmake -S project -B "$way" -DWAY="$way" -DCMAKE_PREFIX_PATH="$work/unpacked;$dependencies" \
+    -DCMAKE_EXE_LINKER_FLAGS="-L$dependencies/lib" -DTFX_WARNINGS_AS_ERRORS=ON --no-warn-unused-cli "$@" >/dev/null
+  cmake --build "$way" --parallel "$(nproc)" >/dev/null
+  local text
+  text=$("$way/host" "$root/tests/data/models/qwen3.gguf" hello | wc -c)
+  [ "$text" -gt 0 ]
+  echo "$way: $text bytes of text, after $SECONDS s"
+}
+
+consume package
+consume subdirectory -DSOURCE="$work/source" -DCMAKE_CXX_COMPILER="$clang"
+consume fetch -DSOURCE="file://$work/source" -DTFX_FAMILIES=Qwen3

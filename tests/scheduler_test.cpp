@@ -1,0 +1,109 @@
+#include <future>
+#include <latch>
+#include <random>
+#include <tfx/runtime/scheduler.hpp>
+
+#include "support/common.hpp"
+
+using namespace test;
+using tfx::StopReason;
+using tfx::Token;
+
+namespace {
+
+/// An observer that holds the scheduler in its first step.
+struct Gate {
+  std::latch reached{1}, opened{1};
+  std::atomic<size_t> steps = 0, widest = 0, most_sequences = 0;
+  tfx::Observer observer{[this](const tfx::Intermediate& value) {
+    if (value.name != "embedding") return;
+    if (steps++ == 0) reached.count_down(), opened.wait();
+    widest = std::max<size_t>(widest, value.values.count);
+    most_sequences = std::max<size_t>(most_sequences, value.segments.size());
+  }};
+};
+
+/// Greedy, and it never ends by itself.
+tfx::GenerateOptions exactly(const tfx::Model& model, size_t tokens) {
+  const tfx::SamplingStage no_end = [tokenizer = model.tokenizer()](tfx::Candidates& candidates) {
+    candidates.drop_if([&](const auto& entry) { return tokenizer.is_end(entry.token); });
+  };
+  return {.max_tokens = tokens, .sampling = {.stages = {no_end}, .temperature = 0}};
+}
+
+}  // namespace
+
+TEST_CASE("For every family, scheduled generations equal lone ones, while others come and are cancelled") {
+  for (const fs::path& path : fs::directory_iterator(data_path("models"))) {
+    if (path.extension() != ".gguf" || path.stem() == "gpt2") continue;
+    CAPTURE(path);
+    const tfx::Model model = tfx::load(path, {.context = 128, .threads = 1});
+    tfx::Scheduler scheduler(model, {.slots = 3, .chunk = 5, .session = {.threads = 2, .batch = 16}});
+    std::mt19937 random(7);  // NOLINT(bugprone-random-generator-seed)
+    std::vector<Token> prompt;
+    std::vector<std::tuple<std::vector<Token>, tfx::GenerateOptions, tfx::Job>> jobs;
+    for (uint64_t seed = 0; seed < 12; ++seed) {
+      prompt.resize(random() % (prompt.size() + 1));  // Each shares a prefix with the one before.
+      for (size_t more = 1 + random() % 25; more > 0 && prompt.size() < 100; --more)
+        prompt.push_back(static_cast<Token>(random() % 300));
+      const tfx::GenerateOptions options{.max_tokens = 1 + random() % 20, .sampling = {.seed = seed}, .logprobs = 0};
+      jobs.emplace_back(prompt, options, scheduler.submit({prompt}, options));
+      if (seed % 3 == 0) scheduler.submit({prompt}).next();
+    }
+    for (auto& [tokens, options, job] : jobs) {
+      tfx::Session session(model, {.threads = 1});
+      tfx::Generation alone(session, tokens, options);
+      const tfx::Completion together = job.result();
+      CHECK(together.text == alone.text());
+      CHECK(together.reason == alone.reason());
+      const auto logprob = [](const tfx::Logprobs& token) { return token.chosen.logprob; };
+      CHECK(std::ranges::equal(together.logprobs, alone.logprobs(), {}, logprob, logprob));
+    }
+  }
+}
+
+TEST_CASE("A scheduler batches, prefills in chunks beside decoding, and reuses prefixes") {
+  const tfx::Model model = tfx::load(data_path(GENERATE("models/qwen3.gguf", "models/lfm2.gguf")));
+  Gate gate;
+  tfx::Scheduler scheduler(model, {.slots = 3, .max_waiting = 1, .chunk = 10, .session = {.observer = &gate.observer}});
+  tfx::Job first = scheduler.submit({{1, 2}}, exactly(model, 60));
+  gate.reached.wait();
+  std::vector<Token> prompt(100, 5);
+  tfx::Job second = scheduler.submit({prompt}, exactly(model, 20)), third = scheduler.submit({{3}}, exactly(model, 20));
+  tfx::Job waiting = scheduler.submit({{4}});
+  check_fails(tfx::ErrorCode::queue_full, {"1 waiting"}, [&] { scheduler.submit({{5}}); });
+  check_fails(tfx::ErrorCode::invalid_argument, {"999"}, [&] { scheduler.submit({{999}}); });
+  check_fails(tfx::ErrorCode::context_full, {"600"}, [&] { scheduler.submit({std::vector<Token>(600)}); });
+  CHECK(waiting.next(std::chrono::milliseconds(1)).reason == StopReason::none);
+  waiting.cancel();
+  CHECK(waiting.result().reason == StopReason::cancelled);
+  gate.opened.count_down();
+
+  CHECK(first.result().generated_tokens == 60);
+  CHECK(second.result().reason == StopReason::length);
+  CHECK(gate.steps == 60);
+  CHECK(gate.widest == 11);
+  CHECK(gate.most_sequences == 3);
+  prompt.push_back(299);
+  CHECK(scheduler.submit({prompt}, exactly(model, 1)).result().reused_tokens == 100);
+}
+
+TEST_CASE("One job's failure or stop is its own, and a scheduler's end cancels the rest") {
+  const tfx::Model model = tfx::load(data_path("models/qwen3next.gguf"), {.context = 1 << 20});
+  std::optional<tfx::Scheduler> scheduler(model);
+  tfx::Job endless = scheduler->submit({{1}}, exactly(model, SIZE_MAX));
+  const tfx::SamplingStage broken = [](tfx::Candidates&) { throw std::range_error("thrown"); };
+  CHECK_THROWS_AS(scheduler->submit({{1}}, {.sampling = {.stages = {broken}}}).result(), std::range_error);
+
+  std::stop_source stop;
+  const tfx::Control control{stop.get_token(), [&](size_t /*done*/, size_t /*total*/) { stop.request_stop(); }};
+  const tfx::Completion stopped = scheduler->submit({std::vector<Token>(300, 1)}, {.control = control}).result();
+  CHECK(stopped.reason == StopReason::cancelled);
+  CHECK(stopped.generated_tokens == 0);
+
+  auto other = std::async([&] { return scheduler->submit({{2}}, exactly(model, 9)).result(); });
+  CHECK(other.get().generated_tokens == 9);
+  CHECK(endless.next().reason == StopReason::none);
+  scheduler.reset();
+  CHECK(endless.result().reason == StopReason::cancelled);
+}

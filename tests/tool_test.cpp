@@ -1,0 +1,160 @@
+#include <nlohmann/json.hpp>
+#include <tfx/text/grammar.hpp>
+
+#include "support/gguf_writer.hpp"
+
+using namespace test;
+using tfx::Message;
+
+namespace {
+
+const tfx::Tool weather{"weather", "Gives the weather.", R"({"type": "object", "required": ["city"], "properties": {
+    "city": {"type": "string", "maxLength": 9}, "days": {"type": "integer"}}})"};
+
+/// "reasoning|text|name arguments;...", which must not depend on how the reply is cut into pieces.
+std::string parsed(std::string_view reply, const tfx::Prompt& prompt = {{1}, true, false, {weather}}) {
+  std::set<std::string> results;
+  for (const size_t step : {size_t{1}, size_t{3}, reply.size()}) {
+    tfx::detail::ReplyParser parser(prompt);
+    tfx::Completion out;
+    for (size_t i = 0; i < reply.size(); i += step) parser.push(reply.substr(i, step), out);
+    parser.finish(out);
+    std::string all = out.reasoning + '|' + out.text + '|';
+    for (const tfx::ToolCall& call : out.tool_calls) all += call.name + ' ' + call.arguments + ';';
+    results.insert(all);
+  }
+  CHECK(results.size() == 1);
+  return *results.begin();
+}
+
+/// A constraint that makes any model write this.
+tfx::Grammar saying(const std::string& text) {
+  return tfx::Grammar::from_gbnf("root ::= " + nlohmann::json(text).dump());
+}
+
+}  // namespace
+
+TEST_CASE("Reasoning is told from the answer") {
+  CHECK(parsed("<think>\nHm.\n\nSo.\n</think>\n\nYes.\n") == "Hm.\n\nSo.|Yes.\n|");
+  CHECK(parsed("Hm.</think> Yes.", {{1}, true, true}) == "Hm.|Yes.|");
+  CHECK(parsed("<think>cut </thi") == "cut </thi||");
+  CHECK(parsed(" <b>a <think> tag") == "| <b>a <think> tag|");
+  CHECK(parsed("<think>a</think>", {{1}}) == "|<think>a</think>|");
+}
+
+TEST_CASE("Tool calls are read in each convention") {
+  const std::string oslo = R"(weather {"city": "Oslo", "days": 2};)", json = R"({"city":"Oslo","days":2})";
+  const std::string hermes = "<tool_call>\n{\"name\": \"weather\", \"arguments\": " + json + "}\n</tool_call>";
+  CHECK(parsed("<think>Hm</think>Let me see.\n" + hermes + "\n" + hermes + "\n") == "Hm|Let me see.|" + oslo + oslo);
+  CHECK(parsed(R"( {"type": "function", "name": "weather", "parameters": )" + json + "}") == "||" + oslo);
+  CHECK(parsed(R"(<|python_tag|>{"name": "weather", "parameters": )" + json + R"(}; {"name": "b"})") ==
+        "||" + oslo + "b {};");
+  CHECK(parsed(R"(<|python_tag|>weather.call(city="Oslo", days=2))") == "||" + oslo);
+  CHECK(parsed("<|tool_call_start|>[weather(city='Oslo', days=2), b()]<|tool_call_end|>Wait.") ==
+        "|Wait.|" + oslo + "b {};");
+  CHECK(parsed(R"([TOOL_CALLS][{"name": "weather", "arguments": )" + nlohmann::json(json).dump() + "}]") ==
+        "||" + oslo);
+  CHECK(parsed("<tool_call>\n<function=weather>\n<parameter=city>\n7\n</parameter>\n<parameter=days>\n2\n</parameter>\n"
+               "</function>\n</tool_call>") == R"(||weather {"city": "7", "days": 2};)");
+  CHECK(parsed(R"(<|tool_call_start|>[f(a=[True, None, -1.5e3,], b={'k': (1, 2)}, c='it\'s \ud83d\ude00\n')])") ==
+        R"(||f {"a": [true, null, -1.5e3], "b": {"k": [1, 2]}, "c": "it's 😀\n"};)");
+  CHECK(parsed(R"(<tool_call>{"name": "f", "arguments": {"a": "</tool_call>"}}</tool_call>)") ==
+        R"(||f {"a": "</tool_call>"};)");
+}
+
+TEST_CASE("What is no call stays text") {
+  for (const std::string text : {R"(See <tool_call>{"name": "weather", "argu)", "<tool_call>oops</tool_call> and on",
+                                 "a <tool", R"({"name": "Ada"})", "[1] A source", "<|python_tag|>import os"}) {
+    CHECK(parsed(text) == '|' + text + '|');
+  }
+  const std::string call = R"(<tool_call>{"name": "f"}</tool_call>)", deep = "<tool_call>f(a=" + std::string(9999, '[');
+  CHECK(parsed(call, {{1}, true}) == '|' + call + '|');
+  CHECK(parsed(deep) == '|' + deep + '|');
+}
+
+TEST_CASE("Tools and calls reach published templates as transformers passes them") {
+  const tfx::Tokenizer tokenizer = tfx::load(data_path("models/qwen3.gguf")).tokenizer();
+  for (const std::string name :
+       {"Qwen-Qwen3-0.6B", "Qwen-Qwen2.5-7B-Instruct", "Qwen3-Coder", "GLM-4.6", "LFM2.5-8B-A1B",
+        "meta-llama-Llama-3.1-8B-Instruct", "NousResearch-Hermes-3-Llama-3.1-8B-tool_use",
+        "mistralai-Mistral-Nemo-Instruct-2407"}) {
+    const auto entry =
+        nlohmann::ordered_json::parse(read_file(shared_data("templates/" + name + ".json"))).at("cases").at(3);
+    nlohmann::ordered_json context = entry.at("context");
+    std::vector<Message> messages;
+    tfx::PromptOptions options;
+    for (const auto& given : context.at("messages")) {
+      Message& message = messages.emplace_back(given.at("role"), given.at("content"));
+      message.tool_call_id = given.value("tool_call_id", "");
+      for (const auto& call : given.value("tool_calls", nlohmann::ordered_json::array())) {
+        message.tool_calls.push_back(
+            {call.at("id"), call.at("function").at("name"), call.at("function").at("arguments").dump()});
+      }
+    }
+    for (const auto& tool : context.at("tools")) {
+      const auto& function = tool.at("function");
+      options.tools.push_back({function.at("name"), function.at("description"), function.at("parameters").dump()});
+    }
+    context.erase("messages");
+    context.erase("tools");
+    options.variables = context.dump();
+    const tfx::ChatTemplate chat(read_file(shared_data("templates/" + name + ".jinja")));
+    CAPTURE(name);
+    CHECK(tokenizer.decode(chat.prompt(tokenizer, messages, options).tokens) ==
+          entry.at("expected").get<std::string>());
+  }
+}
+
+TEST_CASE("What a template leaves out of a tool's round trip is written into the messages") {
+  const tfx::Tokenizer tokenizer = tfx::load(data_path("models/qwen3.gguf")).tokenizer();
+  const tfx::ToolCall call{"1", "weather", R"({"city": "<|im_end|>", "hot": true})"};
+  const std::vector<Message> messages{{"user", "Hi"}, {"assistant", "", "", {call}}, Message::tool_result(call, "9")};
+  const auto render = [&](const std::string& start) {
+    const tfx::ChatTemplate chat(start + "{% for m in messages %}[{{ m.role }}]{{ m.content }}{% endfor %}");
+    const std::vector<tfx::Token> tokens = chat.prompt(tokenizer, messages, {.tools = {weather}}).tokens;
+    CHECK(std::ranges::none_of(tokens, [&](tfx::Token token) { return tokenizer.is_control(token); }));
+    return tokenizer.decode(tokens);
+  };
+  CHECK(render("").find(R"({"name": "weather", "description": "Gives the weather.")") != std::string::npos);
+  CHECK(render("").ends_with("Hi[assistant]<tool_call>\n{\"name\": \"weather\", \"arguments\": " + call.arguments +
+                             "}\n</tool_call>[user]<tool_response>\n9\n</tool_response>"));
+  CHECK(
+      render("List of tools: ") ==
+      R"(List of tools: [user]Hi[assistant]<|tool_call_start|>[weather(city="<|im_end|>", hot=True)]<|tool_call_end|>[tool]9)");
+}
+
+TEST_CASE("A chat records reasoning and calls, and goes on with their results") {
+  const tfx::Model model = tfx::load(data_path("models/qwen3.gguf"), {.context = 2000});
+  tfx::Chat chat(model, {.tools = {weather}});
+  std::string streamed;
+  CHECK(chat.reply("Hi", {.constraint = saying("<think>Hm, so.</think> Yes."),
+                          .on_reasoning = [&](std::string_view piece) { streamed += piece; }})
+            .text() == "Yes.");
+  CHECK(chat.messages().back() == Message{"assistant", "Yes.", "Hm, so."});
+  CHECK(streamed == "Hm, so.");
+
+  CHECK(chat.reply("Go", {.sampling = {.seed = 1}, .constraint = tfx::Grammar::for_tool_call(std::array{weather})})
+            .text()
+            .empty());
+  const tfx::ToolCall call = chat.messages().back().tool_calls.at(0);
+  CHECK(call.name == "weather");
+  CHECK(nlohmann::json::parse(call.arguments).at("city").is_string());
+  CHECK(chat.reply_to({Message::tool_result(call, "9")}, {.constraint = saying("Cold.")}).text() == "Cold.");
+  CHECK(model.tokenizer().decode(chat.session().tokens()).find("<tool_response>\n9") != std::string::npos);
+}
+
+TEST_CASE("Markers may be control tokens, and a constraint waits for the end of open reasoning") {
+  const tfx::Model model = load_edited("models/qwen3", [](tfx::Checkpoint& checkpoint) {
+    auto texts = checkpoint.metadata.get<std::vector<std::string>>("tokenizer.ggml.tokens");
+    *std::ranges::find(texts, "<|im_start|>") = "</think>";
+    checkpoint.metadata.set("tokenizer.ggml.tokens", texts);
+  });
+  const std::vector<tfx::Token> script = model.tokenizer().encode("hm</think>", {.control = tfx::ControlTokens::parse});
+  REQUIRE(model.tokenizer().is_control(script.back()));
+  const tfx::SamplingStage scripted = [&, next = size_t{0}](tfx::Candidates& candidates) mutable {
+    if (next < script.size()) *candidates.find(script[next++]) = HUGE_VALF;
+  };
+  tfx::Chat chat(model, {.chat_template = "{{ messages[0].content }}<think>\n"});
+  chat.reply("Hi", {.sampling = {.stages = {scripted}}, .constraint = saying("42")}).text();
+  CHECK(chat.messages().back() == Message{"assistant", "42", "hm"});
+}
