@@ -22,6 +22,8 @@ enum class ErrorCode : uint8_t {
   out_of_memory,     ///< Memory or threads ran out, on the host or on a device.
   no_device,         ///< There is no driver, or no such GPU, or one that this build cannot use.
   device_failure,    ///< A GPU or its driver reported an error.
+  cancelled,         ///< A stop token was triggered.
+  queue_full,        ///< A scheduler has as many requests waiting as it may.
 };
 
 /// Every failure of the library. The message names the file, key or tensor at fault.

@@ -22,6 +22,20 @@ struct DeepSeekMapping {
       throw Error(ErrorCode::unsupported, "rope_interleave must be true");
     }
   }
+
+  static void to_gguf(auto& out) {
+    out.supply("attention.q_lora_rank", 0);
+    out.supply("expert_shared_count", 0);
+    if (std::abs(out.number("rope.scaling.yarn_attn_factor", 1) - 1) < 1e-6) {
+      out.erase("rope.scaling.yarn_attn_factor");
+    } else {
+      out.warn("llama.cpp takes YaRN's mscale to equal mscale_all_dim, so its results differ");
+    }
+    if (out.count("expert_gating_func") == 1 &&
+        out.count("expert_group_used_count", SIZE_MAX) < out.count("expert_group_count")) {
+      out.warn("llama.cpp ranks a group of experts by its two best scores, not its best, so its results differ");
+    }
+  }
 };
 
 /// Softmax, for a file that does not say; but early files of GLM-4.7-Flash, known by their sizes, need the sigmoid.

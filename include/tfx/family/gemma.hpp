@@ -10,6 +10,8 @@ struct GemmaMapping {
     hf::import_rope(checkpoint);
     hf::map_values(checkpoint, "*_norm", [](float w) { return w + 1; });
   }
+
+  static void to_gguf(auto& out) { out.tie_head(); }
 };
 
 using Gemma = Family<"gemma", Block<RmsNorm, Attention<Rope<Halves>>, GatedFfn<GeluTanh>, Sequential>,

@@ -17,6 +17,18 @@ struct Gemma2Mapping {
     }
     hf::import_layer_types(checkpoint, "attention.sliding_window_pattern", "sliding_attention");
   }
+
+  static void to_gguf(auto& out) {
+    out.tie_head();
+    out.imply("attention.sliding_window_pattern", [](size_t layer) { return layer % 2 == 0; });
+    // Any other query scale goes into the weights.
+    const auto usual = static_cast<double>(out.count("block_count") == 46 ? out.width_per_head() : out.head_size());
+    out.scale("blk.#.attn_q", std::sqrt(usual / out.number("attention.query_scalar", usual)));
+    out.erase("attention.query_scalar");
+    if (out.number("attn_logit_softcapping", 1) == 0 || out.number("final_logit_softcapping", 1) == 0) {
+      out.warn("llama.cpp cannot run this architecture without its soft caps");
+    }
+  }
 };
 
 /// Every other layer has a window, and the query scale of the 27B, known by its 46 layers, is not 1/sqrt(head size).

@@ -10,6 +10,11 @@ struct Glm4MoeMapping {
     hf::import_standard_experts(checkpoint);
     hf::import_rope(checkpoint, 10000, 0.5);
   }
+
+  static void to_gguf(auto& out) {
+    out.checkpoint.rename({{"blk.#.ffn_norm", "blk.#.post_attention_norm"}});
+    out.supply("expert_gating_func", 2);
+  }
 };
 
 /// GLM-4.5, 4.6 and 4.7. The vision variants' multi-axis RoPE is refused.

@@ -23,6 +23,14 @@ struct GptNeoXMapping {
     const auto source = [&](size_t i) { return (i % width / size * 3 + i / width) * size + i % size; };
     checkpoint.edit("blk.#.attn_qkv", [&](const Tensor& tensor) { return hf::reorder_outputs(tensor, source); });
   }
+
+  static void to_gguf(auto& out) {
+    out.supply("use_parallel_residual", true);
+    out.supply_bias("attn_qkv", "attn_qkv.bias");
+    out.supply_bias("attn_output", "attn_output.bias");
+    out.accept("*.bias");
+    out.untie_head();
+  }
 };
 
 /// GPT-NeoX and Pythia.

@@ -29,6 +29,11 @@ struct Lfm2Mapping {
     }
     hf::set(checkpoint, "attention.head_count_kv", std::move(kv_heads));
   }
+
+  static void to_gguf(auto& out) {
+    out.checkpoint.rename({{"output_norm", "token_embd_norm"}});
+    out.assume("attention.key_length", out.width_per_head());
+  }
 };
 
 using Lfm2Mixer = OneOf<ShortConv, Attention<Rope<Halves>, QkNorm<RmsNorm>, SlidingWindow>>;

@@ -4,10 +4,20 @@
 
 namespace tfx {
 
+struct Lfm2MoeMapping : Lfm2Mapping {
+  static void to_gguf(auto& out) {
+    Lfm2Mapping::to_gguf(out);
+    out.supply("expert_gating_func", 2);
+    out.supply_bias("ffn_gate_inp", "exp_probs_b.bias");
+    out.assume("expert_weights_norm", true);
+    out.assume("expert_weights_scale", 1);
+  }
+};
+
 using Lfm2Moe =
     Family<"lfm2moe",
            Block<RmsNorm, Lfm2Mixer, OneOf<Moe<TopK<SigmoidGate, Renormalize>, Silu>, GatedFfn<Silu>>, Sequential>,
            Alias<"lfm2_moe">, FinalNorm<"token_embd_norm">, Ignore<"feed_forward_length">,
-           HuggingFace<Lfm2Mapping, "lfm2_moe">>;
+           HuggingFace<Lfm2MoeMapping, "lfm2_moe">>;
 
 }  // namespace tfx

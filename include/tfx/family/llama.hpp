@@ -18,6 +18,15 @@ struct LlamaMapping {
       checkpoint.edit(name, [&](const Tensor& tensor) { return hf::reorder_outputs(tensor, source); });
     }
   }
+
+  static void to_gguf(auto& out) {
+    out.accept("blk.#.*.bias");
+    out.accept("rope_*");
+    if (out.checkpoint.tensors.contains("rope_factors_long.weight")) out.set("rope.scaling.type", "longrope");
+    out.ignore_window();
+    out.assume("rope.dimension_count", out.head_size());
+    out.assume("expert_weights_norm", true);
+  }
 };
 
 /// Llama 1, 2 and 3, Mistral, Mixtral, TinyLlama and SmolLM.

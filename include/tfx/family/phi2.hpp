@@ -13,6 +13,12 @@ struct Phi2Mapping {
                        {"blk.#.mlp.fc2", "blk.#.ffn_down"}});
     hf::import_rope(checkpoint, 10000, 0.5);
   }
+
+  static void to_gguf(auto& out) {
+    out.accept("*.bias");
+    out.untie_head();
+    out.assume("attention.key_length", out.width_per_head());
+  }
 };
 
 /// Phi-1, 1.5 and 2.

@@ -11,6 +11,12 @@ struct Phi3Mapping {
     hf::import_rope(checkpoint);
     hf::import_windows(checkpoint);
   }
+
+  static void to_gguf(auto& out) {
+    out.accept("rope_factors_*");
+    out.ignore_window();
+    out.assume("attention.key_length", out.width_per_head());
+  }
 };
 
 /// Phi-3, 3.5 and 4.

@@ -13,10 +13,19 @@ struct QwenMapping {
       hf::import_windows(checkpoint, checkpoint.config<size_t>("max_window_layers").value_or(0));
     }
   }
+
+  static void to_gguf(auto& out) { out.ignore_window(); }
+};
+
+struct Qwen2Mapping : QwenMapping {
+  static void to_gguf(auto& out) {
+    QwenMapping::to_gguf(out);
+    out.assume("attention.key_length", out.width_per_head());
+  }
 };
 
 /// Qwen 1.5, 2 and 2.5.
 using Qwen2 = Family<"qwen2", Block<RmsNorm, Attention<Rope<Halves>, SlidingWindow>, GatedFfn<Silu>, Sequential>,
-                     HuggingFace<QwenMapping, "qwen2">, HiddenAct<Silu>>;
+                     HuggingFace<Qwen2Mapping, "qwen2">, HiddenAct<Silu>>;
 
 }  // namespace tfx

@@ -4,9 +4,17 @@
 
 namespace tfx {
 
+struct Qwen3MoeMapping : QwenMapping {
+  static void to_gguf(auto& out) {
+    QwenMapping::to_gguf(out);
+    out.assume("expert_weights_norm", true);
+    out.assume("leading_dense_block_count", 0);
+  }
+};
+
 using Qwen3Moe = Family<"qwen3moe",
                         Block<RmsNorm, Attention<Rope<Halves>, QkNorm<RmsNorm>, SlidingWindow>,
                               OneOf<Moe<TopK<SoftmaxGate, Renormalize>, Silu>, GatedFfn<Silu>>, Sequential>,
-                        HuggingFace<QwenMapping, "qwen3_moe">, HiddenAct<Silu>>;
+                        HuggingFace<Qwen3MoeMapping, "qwen3_moe">, HiddenAct<Silu>>;
 
 }  // namespace tfx

@@ -28,6 +28,13 @@ struct Qwen3NextMapping {
                        {"*.linear_attn.out_proj", "*.ssm_out"},
                        {"*.linear_attn.*", "*.ssm_*"}});
   }
+
+  static void to_gguf(auto& out) {
+    out.checkpoint.rename({{"blk.#.ffn_norm", "blk.#.post_attention_norm"}});
+    out.assume("ssm.inner_size", out.count("ssm.state_size") * out.count("ssm.time_step_rank"));
+    out.assume("expert_weights_norm", true);
+    out.assume("leading_dense_block_count", 0);
+  }
 };
 
 using Qwen3Next =

@@ -21,6 +21,18 @@ struct SmallThinkerMapping {
     hf::set(checkpoint, "expert_gating_func",
             checkpoint.config<bool>("moe_primary_router_apply_softmax") == true ? 1 : 2);
   }
+
+  static void to_gguf(auto& out) {
+    if (out.marks("attention.window_layers", [](size_t /*layer*/) { return false; })) {
+      out.erase("attention.window_layers");
+      out.erase("attention.sliding_window");
+    }
+    const bool windowed = out.count("attention.sliding_window") != 0;
+    for (const char* list : {"attention.window_layers", "rope.layers"}) {
+      out.imply(list, [&](size_t layer) { return !windowed || layer % 4 != 0; });
+    }
+    if (windowed) out.assume("attention.sliding_window", 4096);
+  }
 };
 
 /// GGUF lists neither kind of layer: in a model with a window, every fourth has no window and no RoPE.

@@ -11,6 +11,12 @@ struct StableLmMapping {
     hf::stack_vectors(checkpoint, "blk.#.attn_*_norm");
     hf::import_rope(checkpoint, 10000, 0.25);
   }
+
+  static void to_gguf(auto& out) {
+    out.accept("*_norm.bias");
+    out.untie_head();
+    out.assume("attention.key_length", out.width_per_head());
+  }
 };
 
 /// The tensors tell the layout: converters write `use_parallel_residual` wrongly.

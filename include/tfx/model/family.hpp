@@ -33,9 +33,12 @@ struct Alias {
 };
 
 /// Option: reads the Hugging Face folders whose `model_type` is among `types`. `Mapping::import(Checkpoint&)` gives the
-/// view the keys and tensors that the family's GGUF files have.
+/// view the keys and tensors that the family's GGUF files have. `Mapping::to_gguf(auto& out)`, if there is one, tells
+/// `convert` what else llama.cpp needs.
 template <class Mapping, Name... types>
 struct HuggingFace {
+  using Translation = Mapping;
+
   static bool reads(std::string_view model_type) { return ((model_type == std::string_view(types)) || ...); }
   static void import(Checkpoint& checkpoint) { Mapping::import(checkpoint); }
 };

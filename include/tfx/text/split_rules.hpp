@@ -18,6 +18,11 @@ struct SplitRule {
   bool adds_bos = false;     ///< unless the file says otherwise
 };
 
+/// One name for each rule.
+inline constexpr std::string_view distinct_split_rules[]{"gpt-2",        "smollm",     "llama-bpe", "dbrx",
+                                                         "qwen2",        "tekken",     "gpt-4o",    "deepseek-coder",
+                                                         "deepseek-llm", "deepseek-v3"};
+
 inline SplitRule split_rule(std::string_view name) {
   const auto among = [&](std::initializer_list<std::string_view> names) {
     return std::ranges::find(names, name) != names.end();

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <functional>
+#include <stop_token>
+
+#include "tfx/core/error.hpp"
+
+namespace tfx {
+
+/// A caller's hold on work that takes long.
+struct Control {
+  /// Ends the work within about one layer's time. Any thread may request it.
+  std::stop_token stop{};
+  /// Called on the thread that started the work: in bytes for files, and in tokens for prompts.
+  std::function<void(size_t done, size_t total)> progress{};
+};
+
+enum class LogLevel : uint8_t { info, warning };
+
+/// Hears what tfx decides on its own. Without one, tfx is silent.
+using Log = std::function<void(LogLevel level, std::string_view message)>;
+
+namespace detail {
+
+inline void throw_if_stopped(const std::stop_token& stop) {
+  if (stop.stop_requested()) throw Error(ErrorCode::cancelled, "cancelled");
+}
+
+inline void report(const Control& control, size_t done, size_t total) {
+  if (control.progress) control.progress(done, total);
+}
+
+template <class... Args>
+void note(const Log& log, LogLevel level, fmt::format_string<Args...> message, Args&&... args) {
+  if (log) log(level, fmt::format(message, std::forward<Args>(args)...));
+}
+
+}  // namespace detail
+}  // namespace tfx

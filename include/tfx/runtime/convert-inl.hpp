@@ -1,0 +1,157 @@
+#pragma once
+
+#include "tfx/family/export_keys.hpp"
+#include "tfx/family/export_layouts.hpp"
+#include "tfx/io/gguf_writer.hpp"
+#include "tfx/io/quant_mix.hpp"
+#include "tfx/runtime/convert.hpp"
+#include "tfx/runtime/load-inl.hpp"
+#include "tfx/text/tokenizer_export.hpp"
+
+namespace tfx {
+namespace detail {
+
+/// Finds the family and imports a folder. Its options are left for whoever loads the new file, or they would act twice.
+inline size_t import_unprepared(Checkpoint& checkpoint, std::span<const Variant> variants) {
+  std::vector<Variant> unprepared(variants.begin(), variants.end());
+  for (Variant& variant : unprepared) variant.prepare = [](Checkpoint& /*checkpoint*/) {};
+  return static_cast<size_t>(&dispatch(checkpoint, unprepared) - unprepared.data());
+}
+
+/// Leaves every tensor among the recipes, in llama.cpp's terms if the family knows them.
+inline void translate_model(Exporter& out, const ExportRule& rule) {
+  const std::string architecture = out.checkpoint.architecture();
+  if (rule.to_gguf == nullptr) {
+    out.warn(
+        fmt::format("the family '{}' has no to_gguf, so llama.cpp may not read its keys and tensors", architecture));
+  } else {
+    if (rule.alters_builtin) {
+      out.warn(fmt::format("llama.cpp will run its own '{}', not this variant of it", architecture));
+    }
+    rule.to_gguf(out);
+    export_layouts(out);
+  }
+  for (const auto& [name, tensor] : std::exchange(out.checkpoint.tensors, {})) {
+    out.recipes[name] = {tensor.shape(), {tensor}};
+  }
+  if (rule.to_gguf != nullptr) export_keys(out);
+}
+
+inline void translate_tokenizer(Exporter& out, size_t vocabulary) {
+  Metadata& metadata = out.checkpoint.metadata;
+  out.set("vocab_size", vocabulary);
+  TokenizerExport(metadata, out.warnings).run(vocabulary);
+  try {
+    if (metadata.contains("tokenizer.ggml.tokens")) Tokenizer{metadata};  // NOLINT(bugprone-unused-raii)
+  } catch (const Error& error) {
+    out.warn(fmt::format("tfx cannot use the tokenizer: {}", error.what()));
+  }
+}
+
+inline void erase_keys(Metadata& metadata, std::string_view prefix) {
+  while (true) {
+    const auto entry = metadata.entries().lower_bound(prefix);
+    if (entry == metadata.entries().end() || !entry->first.starts_with(prefix)) return;
+    metadata.erase(std::string(entry->first));
+  }
+}
+
+/// The tensors in the order of their layers, each with its format.
+inline NamedRecipes choose_formats(Exporter& out, const QuantMix* mix) {
+  std::multimap<std::optional<size_t>, const std::pair<const std::string, TensorRecipe>*> by_layer;
+  for (const auto& entry : out.recipes) by_layer.emplace(layer_of(entry.first), &entry);
+  NamedRecipes tensors;
+  for (const auto& [layer, entry] : by_layer) tensors.emplace_back(*entry);
+
+  FormatChooser chooser(mix, out.checkpoint, tensors);
+  size_t rounded_twice = 0;
+  for (auto& [name, tensor] : tensors) {
+    tensor.format = chooser.next(name, tensor);
+    const Format old = tensor.parts[0].format();
+    if (old.is_quantized() && tensor.format.is_quantized() && (old != tensor.format || tensor.change)) ++rounded_twice;
+  }
+  if (rounded_twice != 0) {
+    out.warn(
+        fmt::format("{} quantised tensors are rounded a second time; the original weights would give a better file",
+                    rounded_twice));
+  }
+  return tensors;
+}
+
+/// Drops the keys that describe the old files, and describes the new one.
+inline void describe_file(Exporter& out, const QuantMix* mix) {
+  Metadata& metadata = out.checkpoint.metadata;
+  for (const char* prefix : {"config.", "split.", "general.alignment"}) erase_keys(metadata, prefix);
+  if (mix != nullptr) erase_keys(metadata, "quantize.");
+  if (const auto table = out.recipes.find("token_embd.weight");
+      mix == nullptr && !metadata.contains("general.file_type") && table != out.recipes.end()) {
+    mix = find_mix(table->second.parts[0].format().name());
+  }
+  if (mix != nullptr) metadata.set("general.file_type", mix->file_type);
+  metadata.set("general.type", "model");
+  metadata.set("general.quantization_version", 2);
+}
+
+/// Builds the network that the new file describes. Such a build reads no matrix, so zeros stand in for composed ones.
+inline void check_translation(const Exporter& out, const Variant& variant) {
+  const Format half = Format::named("F16");
+  size_t largest = 1;
+  for (const auto& [name, recipe] : out.recipes) largest = std::max(largest, recipe.size());
+  const auto zeros = std::make_shared<Pages>(half.row_bytes(largest));  // never resident
+  Checkpoint view = out.checkpoint;
+  for (const auto& [name, recipe] : out.recipes) {
+    const Tensor& first = recipe.parts[0];
+    view.tensors[name] = first.shape() == recipe.shape ? first : Tensor(half, recipe.shape, {zeros, zeros->data()});
+  }
+  variant.prepare(view);
+  naming("after conversion", [&] { assemble(variant, {&view, {}, context_for(view, {})}, {}, {}, false); });
+}
+
+/// A folder's own files are no place for the result.
+inline void check_destination(const std::filesystem::path& folder, const std::filesystem::path& output) {
+  std::error_code ignored;
+  if (output.extension() != ".gguf" && std::filesystem::equivalent(folder / output.filename(), output, ignored)) {
+    throw Error(ErrorCode::invalid_argument, "{} is part of the model that is being converted", output.string());
+  }
+}
+
+TFX_INLINE ConvertReport convert_model(const std::filesystem::path& input, const std::filesystem::path& output,
+                                       const ConvertOptions& options, std::span<const Variant> variants,
+                                       std::span<const ExportRule> rules) {
+  const QuantMix* mix = find_mix(options.quant);
+  if (mix == nullptr && !options.quant.empty()) {
+    throw Error(ErrorCode::invalid_argument, "cannot convert to '{}'; the choices are {}", options.quant,
+                fmt::join(quant_names(), " "));
+  }
+  throw_if_stopped(options.control.stop);
+  const size_t vocabulary = load_model(input, {}, variants, false)->info.vocabulary;
+
+  Exporter out{open_checkpoint(input)};
+  const NamedRecipes tensors = naming(input.string(), [&] {
+    const size_t family = import_unprepared(out.checkpoint, variants);
+    translate_model(out, rules[family]);
+    if (std::error_code ignored; std::filesystem::is_directory(input, ignored)) {
+      check_destination(input, output);
+      out.checkpoint.metadata.set("general.name", std::filesystem::canonical(input, ignored).filename().string());
+    }
+    translate_tokenizer(out, vocabulary);
+    describe_file(out, mix);
+    check_translation(out, variants[family]);
+    return choose_formats(out, mix);
+  });
+  const size_t bytes = naming(output.string(), [&] {
+    return GgufWriter(out.checkpoint, output, options.threads, options.control).write(tensors);
+  });
+  return {bytes, std::move(out.warnings)};
+}
+
+}  // namespace detail
+
+TFX_INLINE std::vector<std::string> quant_names() {
+  std::vector<std::string> names;
+  names.reserve(detail::quant_mixes.size());
+  for (const detail::QuantMix& mix : detail::quant_mixes) names.emplace_back(mix.name);
+  return names;
+}
+
+}  // namespace tfx

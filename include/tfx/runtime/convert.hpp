@@ -1,0 +1,77 @@
+#pragma once
+
+// `tfx.hpp` does not include this header, so only the programs that convert compile it.
+
+#include "tfx/core/control.hpp"
+#include "tfx/family/exporter.hpp"
+#include "tfx/runtime/load.hpp"
+
+namespace tfx {
+
+struct ConvertOptions {
+  /// One of `quant_names()`, in any case. If it is empty, matrices keep the formats that they have.
+  std::string quant{};
+  /// 0 means `default_thread_count()`. The file does not depend on it.
+  size_t threads = 0;
+  /// Progress counts the bytes of the new file.
+  Control control{};
+};
+
+struct ConvertReport {
+  size_t bytes = 0;
+  /// What llama.cpp will refuse or do otherwise than tfx, and what the conversion lost beyond the rounding asked for.
+  std::vector<std::string> warnings;
+};
+
+/// What `ConvertOptions::quant` may be: "F16", "Q4_K_M" and so on.
+std::vector<std::string> quant_names();
+
+namespace detail {
+
+/// A family's part in a conversion, apart from `Variant` so that loading does not instantiate it.
+struct ExportRule {
+  void (*to_gguf)(Exporter& out) = nullptr;
+  bool alters_builtin = false;  ///< it has the name of a built-in family, but is another type
+};
+
+template <class Option>
+constexpr void read_export_option(ExportRule& rule) {
+  if constexpr (requires(Exporter& out) { Option::Translation::to_gguf(out); }) {
+    rule.to_gguf = [](Exporter& out) { Option::Translation::to_gguf(out); };
+  }
+}
+
+template <Name name, class Layer, class... Options, class... Known>
+constexpr ExportRule export_rule(Family<name, Layer, Options...> family, Families<Known...> /*builtin*/) {
+  ExportRule rule;
+  rule.alters_builtin = ((Known::name == family.name && !std::same_as<Known, decltype(family)>) || ...);
+  (read_export_option<Options>(rule), ...);
+  return rule;
+}
+
+template <class... Members>
+constexpr auto export_rules(Families<Members...> /*list*/) {
+  return std::array<ExportRule, sizeof...(Members)>{export_rule(Members{}, Builtin{})...};
+}
+
+/// `rules` has an entry for each of the `variants`.
+ConvertReport convert_model(const std::filesystem::path& input, const std::filesystem::path& output,
+                            const ConvertOptions& options, std::span<const Variant> variants,
+                            std::span<const ExportRule> rules);
+
+}  // namespace detail
+
+/// Writes a Hugging Face folder or a GGUF file as one GGUF file, which tfx and llama.cpp both run. `F` is as in `load`.
+///
+/// The model is checked first, and `output` changes only once the new file is whole, so it may be `input` itself.
+template <class F = Builtin>
+ConvertReport convert(const std::filesystem::path& input, const std::filesystem::path& output,
+                      const ConvertOptions& options = {}) {
+  return detail::convert_model(input, output, options, detail::variants<F>(), detail::export_rules(With<F>{}));
+}
+
+}  // namespace tfx
+
+#ifndef TFX_COMPILED
+#include "tfx/runtime/convert-inl.hpp"
+#endif
