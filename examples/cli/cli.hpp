@@ -1,13 +1,15 @@
 #pragma once
 
+#include <tfx/runtime/convert.hpp>
 #include <tfx/tfx.hpp>
 
 namespace cli {
 
-/// The families that a program runs: `{tfx::load<F>, tfx::inspect<F>}`.
+/// The families that a program runs: `{tfx::load<F>, tfx::inspect<F>, tfx::convert<F>}`.
 struct Families {
   tfx::Model (*load)(const std::filesystem::path&, const tfx::LoadOptions&);
   tfx::ModelInfo (*inspect)(const std::filesystem::path&, const tfx::LoadOptions&);
+  tfx::ConvertReport (*convert)(const std::filesystem::path&, const std::filesystem::path&, const tfx::ConvertOptions&);
 };
 
 /// The whole command line. Returns 0 when done, 1 on failure and 2 on wrong usage.

@@ -1,3 +1,3 @@
 #include "cli/cli.hpp"
 
-int main(int argc, char** argv) { return cli::main(argc, argv, {tfx::load<>, tfx::inspect<>}); }
+int main(int argc, char** argv) { return cli::main(argc, argv, {tfx::load<>, tfx::inspect<>, tfx::convert<>}); }

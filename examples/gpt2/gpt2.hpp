@@ -49,6 +49,9 @@ struct Gpt2Mapping {
                        {"h.#.mlp.c_fc", "blk.#.ffn_up"},
                        {"h.#.mlp.c_proj", "blk.#.ffn_down"}});
   }
+
+  /// For `tfx::convert`: llama.cpp knows these names, and takes all the biases.
+  static void to_gguf(auto& out) { out.accept("*.bias"); }
 };
 
 using Gpt2 =
