@@ -6,8 +6,8 @@ endfunction()
 
 # The commands, as a library, so that a program with families of its own can offer them too.
 add_library(tfx_cli STATIC
-  cli/arguments.cpp cli/bench.cpp cli/devices.cpp cli/files.cpp cli/generate.cpp cli/http.cpp cli/hub.cpp
-  cli/inspect.cpp cli/perplexity.cpp)
+  cli/arguments.cpp cli/bench.cpp cli/convert.cpp cli/devices.cpp cli/files.cpp cli/generate.cpp cli/http.cpp
+  cli/hub.cpp cli/inspect.cpp cli/perplexity.cpp)
 target_include_directories(tfx_cli PUBLIC .)
 target_link_libraries(tfx_cli PUBLIC tfx::compiled PRIVATE CLI11::CLI11 CURL::libcurl nlohmann_json::nlohmann_json)
 target_link_libraries(tfx_cli PRIVATE $<TARGET_NAME_IF_EXISTS:tfx::cuda>)

@@ -17,8 +17,8 @@ function(tfx_add_tests name)
 endfunction()
 
 tfx_add_tests(tfx-tests
-  composition_test.cpp format_test.cpp gguf_test.cpp hugging_face_test.cpp kernel_test.cpp layout_test.cpp
-  reference_test.cpp runtime_test.cpp sampler_test.cpp session_file_test.cpp template_test.cpp
+  composition_test.cpp convert_test.cpp format_test.cpp gguf_test.cpp hugging_face_test.cpp kernel_test.cpp
+  layout_test.cpp reference_test.cpp runtime_test.cpp sampler_test.cpp session_file_test.cpp template_test.cpp
   thread_test.cpp tokenizer_test.cpp)
 tfx_add_tests(tfx-device-tests device_test.cpp placement_test.cpp)
 target_link_libraries(tfx-device-tests PRIVATE $<TARGET_NAME_IF_EXISTS:tfx::cuda>)

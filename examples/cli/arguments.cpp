@@ -172,6 +172,16 @@ int parse_and_run(int argc, char** argv, const Families& families) {
   logits_command.add_option("-o,--output", output_file)->required();
   logits_command.callback([&] { logits(model, input_file, output_file); });
 
+  CLI::App& convert_command = *app.add_subcommand("convert", "Write a GGUF file that llama.cpp also runs");
+  std::string quant;
+  add_model_name(convert_command, model);
+  convert_command.add_option("-o,--output", output_file)->required();
+  convert_command.add_option("--quant", quant, "By default, weights keep their formats")
+      ->check(CLI::IsMember(tfx::quant_names(), CLI::ignore_case));
+  convert_command.add_option("-t,--threads", model.options.threads, "0 is as many as this process may use")
+      ->check(CLI::Range(size_t{0}, tfx::ThreadPool::max_threads));
+  convert_command.callback([&] { convert(model, output_file, quant); });
+
   BenchArguments bench_arguments;
   CLI::App& bench_command = add_model_command(app, "bench", "Measure prefill and decode speed", model);
   add_bench(bench_command, bench_arguments);

@@ -61,6 +61,7 @@ void chat(const ModelArguments& model, const GenerateArguments& arguments);
 void info(const ModelArguments& model);
 void tokenize(const ModelArguments& model, const std::string& text);
 void logits(const ModelArguments& model, const std::string& tokens_file, const std::string& output_file);
+void convert(const ModelArguments& model, const std::string& output, const std::string& quant);
 void bench(const ModelArguments& model, const BenchArguments& arguments);
 void perplexity(const ModelArguments& model, const PerplexityArguments& arguments);
 
