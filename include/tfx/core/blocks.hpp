@@ -154,6 +154,12 @@ struct Q5_1 {
     Field<1, 1, 4>::read(high, codes.code);
     Field<4, 16>::read(low, codes.code);
   }
+  void pack(const Codes<coding>& codes) {
+    d = codes.d;
+    offset = negated(codes.dmin);
+    Field<1, 1, 4>::write(codes.code, high);
+    Field<4, 16>::write(codes.code, low);
+  }
 };
 
 struct Q8_0 {
