@@ -1,6 +1,7 @@
 // Plans, and the traffic that they cause on the mock device.
 
 #include "support/devices.hpp"
+#include "support/random_adapter.hpp"
 
 using namespace test;
 using enum tfx::ErrorCode;
@@ -167,4 +168,16 @@ TEST_CASE("Matrices that stay in their mapping run on the CPU beside a device") 
                  .placement = {.device = Mock::open(), .cpu_moe = true, .device_experts = 1, .stream_threshold = 2}});
   CHECK(model.info().plan.stream_threshold == SIZE_MAX);
   CHECK(Reference("models/deepseek2").error(model) < 1e-2);
+}
+
+TEST_CASE("Adapters work on every placement") {
+  const std::string stem = GENERATE("models/phi3", "models/qwen2moe", "models/deepseek3", "models/qwen3next");
+  const RandomAdapter made(stem);
+  for (const auto& [name, placement] : placements(Mock::open())) {
+    const tfx::Model model = tfx::load(data_path(stem + ".gguf"), {.placement = placement});
+    for (const size_t chunk : {1U, 40U}) {
+      CAPTURE(stem, name, chunk);
+      CHECK(made.error(model, chunk) < 1e-2);
+    }
+  }
 }

@@ -12,6 +12,17 @@ namespace tfx::detail {
 /// such internal use; where a text has one itself, it is escaped like any other.
 inline constexpr std::string_view literal_mark = "\xEF\xB7\x90";
 
+/// GGUF does not record that Phi-3's added tokens swallow the whitespace after them; only its name tells.
+inline bool is_named_phi3(const Metadata& metadata) {
+  std::string name = metadata.find<std::string>("general.name").value_or("");
+  std::ranges::transform(name, name.begin(), [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
+  return name.find("phi-3") != std::string::npos || name.find("phi3") != std::string::npos;
+}
+
+inline bool phi3_strips_after(std::string_view added) {
+  return added != "<unk>" && added != "<s>" && added != "<|endoftext|>";
+}
+
 /// The tokens that are cut out of a text before any merging.
 class SpecialTokens {
  public:
@@ -32,12 +43,9 @@ class SpecialTokens {
     strips_left_ = ids("tokenizer.tfx.strip_left");
     strips_right_ = ids("tokenizer.tfx.strip_right");
 
-    // GGUF does not record that Phi-3's added tokens swallow the whitespace after them; only its name tells.
-    std::string name = metadata.find<std::string>("general.name").value_or("");
-    std::ranges::transform(name, name.begin(), [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
-    if (name.find("phi-3") == std::string::npos && name.find("phi3") == std::string::npos) return;
+    if (!is_named_phi3(metadata)) return;
     for (const auto& [text, token] : by_text_) {
-      if (text != "<unk>" && text != "<s>" && text != "<|endoftext|>") strips_right_.insert(token);
+      if (phi3_strips_after(text)) strips_right_.insert(token);
     }
   }
 

@@ -5,6 +5,7 @@
 
 #include <set>
 
+#include "tfx/text/special_tokens.hpp"
 #include "tfx/text/split_rules.hpp"
 #include "tfx/text/splitter.hpp"
 
@@ -127,9 +128,7 @@ class TokenizerExport {
   void check_stripping() {
     const auto left = list<size_t>("tokenizer.tfx.strip_left"), right = list<size_t>("tokenizer.tfx.strip_right");
     if (!metadata_->contains("tokenizer.tfx.strip_left") && !metadata_->contains("tokenizer.tfx.strip_right")) return;
-    std::string name = metadata_->find<std::string>("general.name").value_or("");
-    std::ranges::transform(name, name.begin(), [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
-    const bool by_name = name.find("phi-3") != std::string::npos || name.find("phi3") != std::string::npos;
+    const bool by_name = is_named_phi3(*metadata_);
     const bool name_is_right = by_name && std::set(right.begin(), right.end()) == stripped_by_phi3();
     if (by_name && !name_is_right) metadata_->erase("general.name");
     if (!left.empty() || (!right.empty() && !name_is_right)) {
@@ -145,7 +144,7 @@ class TokenizerExport {
     for (size_t id = 0; id < std::min(types.size(), texts_.size()); ++id) {
       const TokenType type{types[id]};
       const bool added = type == TokenType::control || type == TokenType::user_defined || type == TokenType::unknown;
-      if (added && texts_[id] != "<unk>" && texts_[id] != "<s>" && texts_[id] != "<|endoftext|>") ids.insert(id);
+      if (added && phi3_strips_after(texts_[id])) ids.insert(id);
     }
     return ids;
   }

@@ -41,11 +41,17 @@ HWY_INLINE void panel_tile(const PanelProduct& product, size_t row, size_t colum
                                                       hn::Set(f32, product.carry[row + r]));
     }
   }
+  // Few rows wait for memory, so they ask for the next `b` in two long streams, a line from each half in turn.
+  constexpr size_t line = 64, lines = rows <= 2 ? vectors * lanes * sizeof(Half) / line : 0;
+  size_t wanted = product.ahead + column * product.panel_depth * sizeof(Half) / 2;
+  size_t jump = product.c.width * product.panel_depth * sizeof(Half) / 2;
   for (size_t k = 0; k < product.a.width; ++k) {
+    TFX_UNROLL
+    for (size_t i = 0; i != lines; ++i, wanted += std::exchange(jump, line - jump)) prefetch<1>(product.b, wanted);
     Sized<Floats> column_values[vectors];
     TFX_UNROLL
     for (size_t v = 0; v < vectors; ++v) {
-      if (v * lanes % panel == 0) prefetch<1>(b[v] + k * panel, product.ahead);
+      if (lines == 0 && v * lanes % panel == 0) prefetch<1>(b[v] + k * panel, product.ahead);
       column_values[v] = load_floats<Half>(b[v] + k * panel);
     }
     TFX_UNROLL
