@@ -4,16 +4,32 @@ function(tfx_add_example name)
   tfx_add_warnings(${name})
 endfunction()
 
+add_library(tfx_image_file STATIC cli/image_file.cpp)
+target_include_directories(tfx_image_file PUBLIC .)
+target_link_libraries(tfx_image_file PUBLIC tfx::compiled)
+tfx_add_warnings(tfx_image_file)
+find_path(TFX_PNG_INCLUDE_DIR png.h)
+find_library(TFX_PNG_LIBRARY png)
+find_path(TFX_JPEG_INCLUDE_DIR turbojpeg.h)
+find_library(TFX_JPEG_LIBRARY turbojpeg)
+if(TFX_PNG_INCLUDE_DIR AND TFX_PNG_LIBRARY AND TFX_JPEG_INCLUDE_DIR AND TFX_JPEG_LIBRARY)
+  target_include_directories(tfx_image_file SYSTEM PRIVATE ${TFX_PNG_INCLUDE_DIR} ${TFX_JPEG_INCLUDE_DIR})
+  target_link_libraries(tfx_image_file PRIVATE ${TFX_PNG_LIBRARY} ${TFX_JPEG_LIBRARY})
+  target_compile_definitions(tfx_image_file PUBLIC TFX_HAVE_IMAGE_LIBRARIES)
+else()
+  message(STATUS "Without libpng and libjpeg-turbo, the programs read no images")
+endif()
+
 # The commands, as a library, so that a program with families of its own can offer them too.
 add_library(tfx_cli STATIC
   cli/arguments.cpp cli/bench.cpp cli/convert.cpp cli/devices.cpp cli/files.cpp cli/generate.cpp cli/http.cpp
-  cli/hub.cpp cli/inspect.cpp cli/perplexity.cpp cli/setup.cpp
+  cli/hub.cpp cli/inspect.cpp cli/perplexity.cpp cli/pictures.cpp cli/setup.cpp
   cli/server/answer.cpp cli/server/requests.cpp cli/server/serve.cpp)
 target_compile_options(tfx_cli PRIVATE $<$<CONFIG:Release>:-O1>)  # Their time goes into the library.
 target_include_directories(tfx_cli PUBLIC .)
 target_link_libraries(tfx_cli PUBLIC tfx::compiled
                       PRIVATE CLI11::CLI11 CURL::libcurl httplib::httplib nlohmann_json::nlohmann_json)
-target_link_libraries(tfx_cli PRIVATE $<TARGET_NAME_IF_EXISTS:tfx::cuda>)
+target_link_libraries(tfx_cli PRIVATE tfx_image_file $<TARGET_NAME_IF_EXISTS:tfx::cuda>)
 tfx_add_warnings(tfx_cli)
 
 tfx_add_example(tfx_command cli/main.cpp)

@@ -5,7 +5,8 @@ FetchContent_GetProperties(catch2)
 list(APPEND CMAKE_MODULE_PATH ${Catch2_DIR} ${catch2_SOURCE_DIR}/extras)
 include(Catch)
 
-function(tfx_add_tests name)
+# `ctest -L LABEL` runs one program's.
+function(tfx_add_tests name label)
   add_executable(${name} EXCLUDE_FROM_ALL support/allocations.cpp ${ARGN})
   target_include_directories(${name} PRIVATE . ${PROJECT_SOURCE_DIR}/examples)
   target_link_libraries(${name} PRIVATE tfx::compiled tfx::tfx Catch2::Catch2WithMain)
@@ -13,15 +14,17 @@ function(tfx_add_tests name)
     TFX_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data" TFX_SHARED_DATA="${TFX_SHARED_DATA}")
   target_compile_options(${name} PRIVATE -O1)  # Their time goes into the library, so they may as well compile quickly.
   tfx_add_warnings(${name})
-  catch_discover_tests(${name} PROPERTIES SKIP_RETURN_CODE 4 LABELS ${name})
+  catch_discover_tests(${name} PROPERTIES SKIP_RETURN_CODE 4 LABELS ${label})
 endfunction()
 
-tfx_add_tests(tfx-tests
+tfx_add_tests(tfx-tests core
   adapter_test.cpp composition_test.cpp control_test.cpp convert_test.cpp format_test.cpp gguf_test.cpp
   grammar_test.cpp hugging_face_test.cpp kernel_test.cpp layout_test.cpp reference_test.cpp runtime_test.cpp
   sampler_test.cpp scheduler_test.cpp session_file_test.cpp template_test.cpp thread_test.cpp tokenizer_test.cpp
   tool_test.cpp)
-tfx_add_tests(tfx-device-tests device_test.cpp placement_test.cpp)
+tfx_add_tests(tfx-vision-tests vision vision_test.cpp)
+target_link_libraries(tfx-vision-tests PRIVATE $<TARGET_NAME_IF_EXISTS:tfx_image_file>)
+tfx_add_tests(tfx-device-tests device device_test.cpp placement_test.cpp)
 target_link_libraries(tfx-device-tests PRIVATE $<TARGET_NAME_IF_EXISTS:tfx::cuda>)
 
 # Each wrong composition must fail with its own sentence.

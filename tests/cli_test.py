@@ -109,7 +109,7 @@ class CommandLine(CommandTest):
         self.check_fails(1, "multipleOf", *run, "-j", '{"multipleOf": 2}')
         self.check_fails(1, "no token 999", *run, "-l", "999+1")
         self.check_fails(2, "logit-bias", *run, "-l", "7")
-        self.check_fails(2, "Constraint", *run, "-j", "true", "--grammar", "x")
+        self.check_fails(2, "at most 1", *run, "-j", "true", "--grammar", "x")
 
     def test_adapters(self):
         adapter = DATA / "adapted/llama-lora.gguf"

@@ -9,7 +9,7 @@ import unittest
 from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
 
-from commands import BIN, QWEN, CommandTest
+from commands import BIN, DATA, QWEN, CommandTest, tfx
 
 CHAT, COMPLETIONS, EMBEDDINGS = "/v1/chat/completions", "/v1/completions", "/v1/embeddings"
 HELLO = {"messages": [{"role": "user", "content": "hello"}], "temperature": 0, "max_tokens": 12}
@@ -19,8 +19,8 @@ TOOLS = [{"type": "function", "function": {"name": name, "parameters": CITY}} fo
 
 
 class ServerTest(CommandTest):
-    def start(self, *flags):
-        command = [BIN / "tfx", "serve", "-m", QWEN, "--port", "0", "-t", "1", "-c", "2000000", *map(str, flags)]
+    def start(self, *flags, model=QWEN):
+        command = [BIN / "tfx", "serve", "-m", model, "--port", "0", "-t", "1", "-c", "2000000", *map(str, flags)]
         self.process = self.enterContext(subprocess.Popen(command, stderr=subprocess.PIPE, text=True))
         self.addCleanup(self.process.kill)
         address = next(line for line in self.process.stderr if line.startswith("listening"))
@@ -107,12 +107,34 @@ class ServerTest(CommandTest):
         packed = self.ask(EMBEDDINGS, {"input": ids, "encoding_format": "base64"})["data"][0]["embedding"]
         self.assertEqual(list(struct.unpack("<64f", base64.b64decode(packed))), plain)
 
+    def test_images_are_alike_in_run_chat_and_serve(self):
+        model, file, other = DATA / "vision/model", DATA / "vision/files/alpha.png", DATA / "vision/files/exif-6.jpg"
+        flags = ("-m", model, "--temp", 0, "-n", 12)
+        if "reads no images" in tfx("run", *flags, "-p", "hello", "--image", file).stderr:
+            self.skipTest("built without the image libraries")
+        text = self.output("run", *flags, "-p", "hello", "--image", file)
+        self.assertNotEqual(text, self.output("run", *flags, "-p", "hello", "--image", other))
+        mmproj = ("--mmproj", DATA / "vision/mmproj.gguf")
+        self.assertEqual(text, self.output("chat", *flags, *mmproj, input=f"/image {file}\nhello\n"))
+        self.check_fails(1, "--mmproj", "run", "-m", QWEN, "-p", "hello", "--image", file)
+        self.check_fails(1, "serve_test.py: the image is neither", "run", *flags, "-p", "hello", "--image", __file__)
+
+        def request(url):
+            parts = [{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": "hello"}]
+            return HELLO | {"messages": [{"role": "user", "content": parts}]}
+
+        self.start(model=model)
+        inline = "data:image/png;base64," + base64.b64encode(file.read_bytes()).decode()
+        self.assertEqual(self.choice(**request(inline))["message"]["content"] + "\n", text)
+        self.assertIn("nothing is fetched", self.ask(CHAT, request(file.as_uri()), 400)["message"])
+        self.assertIn("cut or damaged", self.ask(CHAT, request(inline[:-80]), 400)["message"])
+
     def test_bad_requests_are_named(self):
         self.start("--max-body", 20000)
         for words, changes in {
             "'messages' needs": {"messages": []},
             "'messages[0].role'": {"messages": [{"role": "pirate", "content": ""}]},
-            "'messages[0].content[0].type'": {"messages": [{"role": "user", "content": [{"type": "image_url"}]}]},
+            "'messages[0].content[0].type'": {"messages": [{"role": "user", "content": [{"type": "video"}]}]},
             "'max_tokens'": {"max_tokens": -1},
             "temperature": {"temperature": -1},
             "'stream'": {"stream": "yes"},

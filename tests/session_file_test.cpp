@@ -105,7 +105,7 @@ TEST_CASE("A file that cannot be restored is named, and the session stays as it 
 TEST_CASE("A saved state whose sizes are wrong is dropped in favour of the tokens") {
   const TemporaryFolder folder;
   save_prefix("gemma2", folder / "good");
-  constexpr size_t position_word = 4 + 30 / 2 + 1;  // It is followed by the first cache's fields.
+  constexpr size_t position_word = 4 + 30 / 2 + 2;  // It is followed by the first cache's fields.
   for (const size_t offset : {0U, 1U, 2U, 3U}) {
     write_file(folder / "bad", with_word(read_file(folder / "good"), position_word + offset, uint64_t{1} << 60));
     CHECK(resume("gemma2", model_named("gemma2"), folder / "bad") == 40);

@@ -254,7 +254,10 @@ int parse_and_run(int argc, char** argv, const Families& families) {
   for (CLI::App* command : {&run_command, &chat_command, &serve_command}) {
     add_generation(*command, generation);
     add_adapters(*command, model);
+    command->add_option("--mmproj", generation.encoder, "The image encoder, unless the model's folder holds it");
     if (command == &serve_command) continue;
+    add_repeated(*command, "--image", "A PNG or JPEG file, which comes before the text",
+                 [&](const std::string& file) { return !generation.images.emplace_back(file).empty(); });
     add_constraints(*command, generation);
     add_speculation(*command, generation);
   }

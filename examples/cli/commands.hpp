@@ -5,6 +5,7 @@
 #include "cli/cli.hpp"
 #include "cli/devices.hpp"
 #include "cli/hub.hpp"
+#include "cli/pictures.hpp"
 
 namespace cli {
 
@@ -47,7 +48,8 @@ struct TextOrFile {
 
 struct GenerateArguments {
   TextOrFile prompt, grammar, schema;
-  std::string template_file, draft_model;
+  std::string template_file, draft_model, encoder;
+  std::vector<std::string> images;
   std::vector<tfx::Candidates::Entry> biases;
   tfx::ChatOptions chat;
   tfx::GenerateOptions options;
@@ -61,6 +63,7 @@ struct Setup {
   tfx::ChatOptions chat;
   tfx::GenerateOptions generate;
   tfx::Model model;
+  std::shared_ptr<Pictures> pictures;
 };
 
 struct ServeArguments {

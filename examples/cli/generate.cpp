@@ -36,6 +36,13 @@ void stream(tfx::GenerateOptions options, const Start& start) {
   }
 }
 
+std::vector<tfx::Attachment> attach_images(const Setup& setup, const GenerateArguments& arguments) {
+  std::vector<tfx::Attachment> images;
+  images.reserve(arguments.images.size());
+  for (const std::string& file : arguments.images) images.push_back({setup.pictures->from_file(file)});
+  return images;
+}
+
 /// One message; a backslash at the end of a line continues it.
 std::optional<std::string> read_message() {
   std::string message;
@@ -54,41 +61,54 @@ void run(const ModelArguments& model_arguments, const GenerateArguments& argumen
   const std::string prompt = arguments.prompt.read();
   const Setup setup(model_arguments, arguments);
   const tfx::Model& model = setup.model;
+  const tfx::Message message{.role = "user", .content = prompt, .attachments = attach_images(setup, arguments)};
   if (!arguments.raw && (model.has_chat_template() || !setup.chat.chat_template.empty())) {
     tfx::Chat conversation(model, setup.chat);
-    return stream(setup.generate, [&](const auto& options) { return conversation.reply(prompt, options); });
+    return stream(setup.generate, [&](const auto& options) { return conversation.reply_to({message}, options); });
   }
   if (!arguments.raw) fmt::print(stderr, "[the model has no chat template, so it continues the text]\n");
   // Whoever skips the template writes its control tokens by hand.
   const auto control = arguments.raw ? tfx::ControlTokens::parse : tfx::ControlTokens::as_text;
-  const std::vector<tfx::Token> tokens = model.tokenizer().encode(prompt, {.add_bos = true, .control = control});
+  tfx::Prompt raw{
+      model.tokenizer().encode(message.attachments.empty() ? prompt : "", {.add_bos = true, .control = control})};
+  for (const tfx::Attachment& image : message.attachments) raw.append(image.media);
+  if (!message.attachments.empty()) raw.append({model.tokenizer().encode(prompt, {.control = control}), {}});
   tfx::Session session(model, setup.chat.session);
-  stream(setup.generate, [&](const auto& options) { return tfx::Generation(session, tokens, options); });
+  stream(setup.generate, [&](const auto& options) { return tfx::Generation(session, raw, options); });
 }
 
 void chat(const ModelArguments& model, const GenerateArguments& arguments) {
   Setup setup(model, arguments);
   tfx::Chat conversation(setup.model, setup.chat);
   const std::vector<tfx::Message> opening = conversation.messages();
+  std::vector<tfx::Attachment> images = attach_images(setup, arguments);
   const bool interactive = ::isatty(STDIN_FILENO) != 0;
   if (interactive) {
     fmt::print(stderr,
-               "/clear starts over and /exit leaves. Ctrl-C stops an answer. End a line with \\ to continue it.\n");
+               "/image FILE adds a picture, /clear starts over and /exit leaves.\nCtrl-C stops an answer. End a line "
+               "with \\ to continue it.\n");
   }
   while (true) {
     if (interactive) fmt::print(stderr, "\n> ");
     const std::optional<std::string> message = read_message();
     if (!message || message == "/exit") return;
-    if (message == "/clear") conversation.messages() = opening;
+    if (message == "/clear") conversation.messages() = opening, images.clear();
     if (message == "/clear" || message->empty()) continue;
     try {
       const std::stop_source stop;
       const CatchSignal guard(SIGINT, stop);
       setup.generate.control.stop = stop.get_token();
-      stream(setup.generate, [&](const auto& options) { return conversation.reply(*message, options); });
+      if (constexpr std::string_view command = "/image "; message->starts_with(command)) {
+        images.push_back({setup.pictures->from_file(message->substr(command.size()), setup.generate.control)});
+        continue;
+      }
+      const tfx::Message turn{.role = "user", .content = *message, .attachments = images};
+      stream(setup.generate, [&](const auto& options) { return conversation.reply_to({turn}, options); });
+      images.clear();
     } catch (const tfx::Error& error) {
-      if (!interactive || error.code() != tfx::ErrorCode::context_full) throw;
-      fmt::print(stderr, "error: {}; send less, /clear, or use --drop-turns-for\n", error.what());
+      if (!interactive) throw;
+      const bool full = error.code() == tfx::ErrorCode::context_full;
+      fmt::print(stderr, "error: {}{}\n", error.what(), full ? "; send less, /clear, or use --drop-turns-for" : "");
     }
   }
 }

@@ -36,8 +36,9 @@ inline std::string gguf_stem(const std::string& path) {
 /// The config, the tokenizer and the safetensors; nothing if the repository is not such a model.
 inline HubFiles folder_files(HubFiles files) {
   constexpr std::array wanted{
-      "config.json",     "generation_config.json",  "tokenizer.json",      "tokenizer_config.json",
-      "tokenizer.model", "special_tokens_map.json", "chat_template.jinja", "model.safetensors.index.json"};
+      "config.json",           "generation_config.json",  "tokenizer.json",      "tokenizer_config.json",
+      "tokenizer.model",       "special_tokens_map.json", "chat_template.jinja", "model.safetensors.index.json",
+      "processor_config.json", "preprocessor_config.json"};
   const auto is_weights = [](const HubFile& file) {
     return file.path.starts_with("model") && file.path.ends_with(".safetensors") &&
            file.path.find('/') == std::string::npos;
@@ -52,8 +53,9 @@ inline HubFiles folder_files(HubFiles files) {
 
 /// All parts of the GGUF model that `selector` names, as a file or as the quantisation that ends a file's name.
 inline HubFiles gguf_files(HubFiles files, const std::string& selector) {
-  std::erase_if(files, [](const HubFile& file) {
-    return !file.path.ends_with(".gguf") || lowercase(file.path).find("mmproj") != std::string::npos;
+  const auto is_encoder = [](const std::string& name) { return lowercase(name).find("mmproj") != std::string::npos; };
+  std::erase_if(files, [&](const HubFile& file) {
+    return !file.path.ends_with(".gguf") || is_encoder(file.path) != is_encoder(selector);
   });
   std::ranges::sort(files, {}, [](const HubFile& file) { return std::pair(gguf_stem(file.path).size(), file.path); });
   const auto chosen = std::ranges::find_if(files, [&](const HubFile& file) {

@@ -36,6 +36,8 @@ tfx::SessionOptions ModelArguments::session(const tfx::Model& model) const {
 Setup::Setup(const ModelArguments& model_arguments, const GenerateArguments& arguments)
     : chat(chat_options(arguments)), generate(generate_options(arguments)), model(model_arguments.load()) {
   chat.session = model_arguments.session(model);
+  pictures = std::make_shared<Pictures>(model, model_arguments.name, arguments.encoder,
+                                        model_arguments.options.quantize, chat.session.pool);
   for (const auto& [token, amount] : arguments.biases) {
     if (std::cmp_less(token, model.info().vocabulary)) continue;
     throw tfx::Error(tfx::ErrorCode::invalid_argument, "--logit-bias: there is no token {}", token);

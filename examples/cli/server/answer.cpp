@@ -2,24 +2,14 @@
 
 #include <random>
 
+#include "cli/server/base64.hpp"
+
 namespace cli {
 namespace {
 
 std::string random_id(std::string_view prefix) {
   std::random_device random;
   return fmt::format("{}-{:08x}{:08x}{:08x}", prefix, random(), random(), random());
-}
-
-std::string base64(std::span<const std::byte> bytes) {
-  constexpr std::string_view digits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-  std::string text;
-  for (size_t first = 0; first < bytes.size(); first += 3) {
-    const size_t count = std::min<size_t>(3, bytes.size() - first);
-    uint32_t bits = 0;
-    for (size_t i = 0; i < count; ++i) bits |= std::to_integer<uint32_t>(bytes[first + i]) << (16 - 8 * i);
-    for (size_t i = 0; i < 4; ++i) text += i <= count ? digits[bits >> (18 - 6 * i) & 63] : '=';
-  }
-  return text;
 }
 
 Json finish_reason(tfx::StopReason reason, size_t calls) {
@@ -187,7 +177,7 @@ Json embeddings_answer(const Served& served, const EmbeddingRequest& request,
     const std::vector<float> values = embed(input);
     data.push_back({{"object", "embedding"},
                     {"index", data.size()},
-                    {"embedding", request.base64 ? Json(base64(std::as_bytes(std::span(values)))) : Json(values)}});
+                    {"embedding", request.base64 ? Json(to_base64(std::as_bytes(std::span(values)))) : Json(values)}});
     tokens += input.size();
   }
   return {{"object", "list"},

@@ -33,6 +33,7 @@ class HttpError : public std::runtime_error {
         case tfx::ErrorCode::cancelled: return {503, "the server is stopping"};
         case tfx::ErrorCode::invalid_argument:
         case tfx::ErrorCode::unsupported:
+        case tfx::ErrorCode::bad_file:
         case tfx::ErrorCode::bad_model:
         case tfx::ErrorCode::bad_template: return {400, error.what()};
         default: return {500, error.what()};

@@ -3,6 +3,8 @@
 #include <charconv>
 #include <tfx/text/grammar.hpp>
 
+#include "cli/server/base64.hpp"
+
 namespace cli {
 namespace {
 
@@ -96,21 +98,37 @@ std::string read_schema(const Field& format) {
   return to_text(format["json_schema"]["schema"].json());
 }
 
-std::string read_content(const Field& content) {
-  if (!content || content.is_text()) return content.text("");
-  std::string text;
-  for (const Field& part : content.items()) {
-    part["type"].require(part["type"].text() == "text", "must be text: this model reads nothing else");
-    text += (text.empty() ? "" : "\n") + part["text"].text();
-  }
-  return text;
+/// Adds to `images`, the count of the request's.
+tfx::Media read_image(const Served& served, const Field& url, size_t& images) {
+  constexpr size_t most_images = 32;
+  constexpr std::string_view mark = ";base64,";
+  url.require(++images <= most_images, fmt::format("is more than {} images", most_images));
+  const std::string text = url.text();
+  const size_t start = text.find(mark);
+  url.require(text.starts_with("data:") && start != std::string::npos,
+              "must be a data: URL in base64; nothing is fetched");
+  const std::optional<std::string> bytes = from_base64(std::string_view(text).substr(start + mark.size()));
+  url.require(bytes.has_value(), "is not valid base64");
+  return served.pictures->from_bytes(*bytes, served.options.control);
 }
 
-tfx::Message read_message(const Field& field) {
+tfx::Message read_message(const Served& served, const Field& field, size_t& images) {
+  const Field content = field["content"];
   tfx::Message message{.role = field["role"].text(),
-                       .content = read_content(field["content"]),
+                       .content = content.is_text() ? content.text() : "",
                        .reasoning = field["reasoning_content"].text(""),
                        .tool_call_id = field["tool_call_id"].text("")};
+  bool after_text = false;
+  for (const Field& part : content.is_text() ? std::vector<Field>{} : content.items()) {
+    const bool is_text = part["type"].text() == "text";
+    part["type"].require(is_text || part["type"].text() == "image_url", "must be text or image_url");
+    if (is_text) {
+      message.content += (after_text ? "\n" : "") + part["text"].text();
+    } else {
+      message.attachments.push_back({read_image(served, part["image_url"]["url"], images), message.content.size()});
+    }
+    after_text = is_text;
+  }
   if (message.role == "developer") message.role = "system";
   field["role"].require(std::set<std::string>{"system", "user", "assistant", "tool"}.contains(message.role),
                         "must be system, developer, user, assistant or tool");
@@ -158,7 +176,8 @@ GenerationRequest read_chat_request(const Served& served, const Field& body) {
   if (!body["parallel_tool_calls"].flag(true)) request.most_calls = 1;
 
   std::vector<tfx::Message> messages;
-  for (const Field& message : body["messages"].items()) messages.push_back(read_message(message));
+  for (size_t images = 0; const Field& message : body["messages"].items())
+    messages.push_back(read_message(served, message, images));
   body["messages"].require(!messages.empty(), "needs at least one message");
   if (!served.chat.system.empty() && messages[0].role != "system") {
     messages.insert(messages.begin(), {"system", served.chat.system});

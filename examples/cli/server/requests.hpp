@@ -4,6 +4,7 @@
 
 #include <tfx/tfx.hpp>
 
+#include "cli/pictures.hpp"
 #include "cli/server/json.hpp"
 
 namespace cli {
@@ -15,6 +16,7 @@ struct Served {
   std::optional<tfx::ChatTemplate> chat_template;  ///< in place of the model's
   tfx::ChatOptions chat;
   tfx::GenerateOptions options;
+  std::shared_ptr<Pictures> pictures;
 };
 
 struct GenerationRequest {

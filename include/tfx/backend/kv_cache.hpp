@@ -15,6 +15,7 @@ struct AttentionShape {
   size_t window = 0;       ///< position i sees j when 0 <= i - j < window; 0 for all
   bool latent = false;     ///< a value is the first `value_size` elements of its key, and is stored once
   bool quantized = false;  ///< the cache holds Q8_0, not F16
+  bool causal = true;      ///< otherwise a position also sees the later ones of its step; on the CPU only
 
   constexpr size_t first_visible(size_t position) const {
     return window == 0 || position < window ? 0 : position + 1 - window;

@@ -77,6 +77,13 @@ TFX_INLINE size_t size(const Checkpoint& checkpoint, std::string_view name, std:
   return *value;
 }
 
+TFX_INLINE void lift_config(Checkpoint& checkpoint, std::string_view object) {
+  const std::string prefix = fmt::format("config.{}.", object);
+  for (const auto& [key, value] : checkpoint.metadata.entries()) {
+    if (key.starts_with(prefix)) checkpoint.metadata.set("config." + key.substr(prefix.size()), value);
+  }
+}
+
 TFX_INLINE size_t head_size(const Checkpoint& checkpoint) {
   return size(checkpoint, "head_dim", size(checkpoint, "hidden_size") / size(checkpoint, "num_attention_heads"));
 }

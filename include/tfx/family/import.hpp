@@ -18,6 +18,9 @@ void set(Checkpoint& checkpoint, std::string_view key, T value) {
 /// A size from `config.json`, between 1 and 2^24. Throws if it is missing and there is no fallback.
 size_t size(const Checkpoint& checkpoint, std::string_view name, std::optional<size_t> fallback = {});
 
+/// Copies the members of one object of `config.json` to its top level.
+void lift_config(Checkpoint& checkpoint, std::string_view object);
+
 size_t head_size(const Checkpoint& checkpoint);
 
 /// A RoPE setting, wherever the config keeps it.

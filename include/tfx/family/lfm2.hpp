@@ -36,10 +36,22 @@ struct Lfm2Mapping {
   }
 };
 
+/// The language model of an LFM2-VL folder.
+struct Lfm2VlMapping : Lfm2Mapping {
+  static void import(Checkpoint& checkpoint) {
+    hf::lift_config(checkpoint, "text_config");
+    checkpoint.erase("model.vision_tower.*");
+    checkpoint.erase("model.multi_modal_projector.*");
+    checkpoint.rename({{"model.language_model.*", "model.*"}});
+    Lfm2Mapping::import(checkpoint);
+  }
+};
+
 using Lfm2Mixer = OneOf<ShortConv, Attention<Rope<Halves>, QkNorm<RmsNorm>, SlidingWindow>>;
 
 /// Some files state the FFN's width from before its adjustment, so the tensors tell it.
-using Lfm2 = Family<"lfm2", Block<RmsNorm, Lfm2Mixer, GatedFfn<Silu>, Sequential>, FinalNorm<"token_embd_norm">,
-                    Ignore<"feed_forward_length">, HuggingFace<Lfm2Mapping, "lfm2">>;
+using Lfm2 =
+    Family<"lfm2", Block<RmsNorm, Lfm2Mixer, GatedFfn<Silu>, Sequential>, FinalNorm<"token_embd_norm">,
+           Ignore<"feed_forward_length">, HuggingFace<Lfm2Mapping, "lfm2">, HuggingFace<Lfm2VlMapping, "lfm2_vl">>;
 
 }  // namespace tfx

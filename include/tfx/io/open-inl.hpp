@@ -43,6 +43,13 @@ inline Checkpoint open_hf_folder(const std::filesystem::path& folder) {
     throw Error(ErrorCode::unsupported, "weights quantised by '{}' are not supported; use the unquantised model",
                 *method);
   }
+  // transformers 4 and 5 keep an image processor's settings in different files.
+  for (const char* name : {"preprocessor_config.json", "processor_config.json"}) {
+    if (!file_exists(folder / name)) continue;
+    with_json_file(folder / name, [&](const nlohmann::json& json) {
+      flatten_json("config.image_processor", json.value("image_processor", json), checkpoint.metadata);
+    });
+  }
   add_safetensors(folder, checkpoint);
   HfTokenizerReader(folder, checkpoint.metadata).read();
   return checkpoint;

@@ -33,6 +33,11 @@ struct ScoreCap {
   }
 };
 
+/// Option, for encoders on the CPU: a position also sees the later ones of its step.
+struct Bidirectional {
+  static void configure(const Loader& /*loader*/, AttentionShape& shape) { shape.causal = false; }
+};
+
 namespace detail {
 
 template <class Norm>

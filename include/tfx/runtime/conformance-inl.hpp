@@ -110,7 +110,7 @@ class ConformanceRun {
     saved.checkpoint();
     engine_.step({&saved, std::span(tokens_).subspan(position, ceil_div(tokens_.size() - position, 2))});
     const TemporaryFile file;
-    SessionFile::save(file.path, tokens_, saved);
+    SessionFile::save(file.path, tokens_, {}, saved);
     Sequence sequence = SessionFile::open(file.path, engine_.model()).sequence, earlier = sequence;
     earlier.rewind(position);
     return std::max(finish(sequence, 16), finish(earlier, 16));

@@ -22,6 +22,19 @@ TFX_INLINE void check_tokens(const ModelInfo& info, size_t position, std::span<c
   check_room(info, position + tokens.size());
 }
 
+TFX_INLINE void check_insets(const ModelInfo& info, size_t size, std::span<const Inset> insets) {
+  for (size_t free = 0; const auto& [position, count, rows] : insets) {
+    if (position < free || position > size || count == 0 || count > size - position) {
+      throw Error(ErrorCode::invalid_argument, "the inset at {} is empty, out of order or past the tokens", position);
+    }
+    if (!rows || rows->size() % info.width != 0 || rows->size() / info.width < count) {
+      throw Error(ErrorCode::invalid_argument, "the inset at {} is not {} rows of the model's width, {}", position,
+                  count, info.width);
+    }
+    free = position + count;
+  }
+}
+
 }  // namespace detail
 
 TFX_INLINE Engine::Engine(Model model, std::shared_ptr<ThreadPool> pool, std::vector<Adapter> adapters)
@@ -65,6 +78,7 @@ TFX_INLINE size_t Engine::check(std::span<const Work> batch, size_t index, size_
   }
   detail::check_tokens(info, position, work.tokens);
   detail::check_room(info, position + rows);
+  detail::check_insets(info, info.context, work.insets);
   return rows;
 }
 
@@ -77,6 +91,12 @@ TFX_INLINE Rows Engine::enter(Step& step, std::span<const Work> batch, bool from
       std::ranges::copy(batch[i].embeddings, own.data);
     } else {
       network.entrance->embed(step, batch[i].tokens, own);
+      const size_t first = step.segments()[i].position;
+      for (const Inset& inset : batch[i].insets) {
+        for (size_t at = std::max(first, inset.position); at < std::min(first + own.count, inset.end()); ++at) {
+          std::copy_n(&(*inset.rows)[(at - inset.position) * own.width], own.width, own[at - first].data());
+        }
+      }
     }
   }
   if (from_start) {

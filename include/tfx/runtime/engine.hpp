@@ -12,6 +12,8 @@ struct Work {
   std::span<const Token> tokens{};
   std::span<const float> embeddings{};  ///< rows of the model's width
   size_t outputs = 1;                   ///< how many of the last rows to return
+  /// By their positions in the sequence. Those outside these tokens are ignored.
+  std::span<const Inset> insets{};
 };
 
 struct StepOptions {
@@ -30,6 +32,8 @@ namespace detail {
 
 /// Throws unless the tokens are the model's, and fit behind `position` others.
 void check_tokens(const ModelInfo& info, size_t position, std::span<const Token> tokens);
+/// Throws unless the insets are in order, within `size` tokens, and of the model's width.
+void check_insets(const ModelInfo& info, size_t size, std::span<const Inset> insets);
 
 }  // namespace detail
 

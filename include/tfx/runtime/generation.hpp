@@ -42,7 +42,7 @@ class Generation {
         guesses_(drafter_ ? 1 + std::min(options.max_draft, session.model().info().context) : 1),
         transcript_(transcript) {
     guarded([&] {
-      logits_ = session.assign(prompt.tokens, 1, options.control);
+      logits_ = session.assign(prompt, 1, options.control);
       writer_.written.reused_tokens = session.reused_tokens();
       if (prompt.opens_turn) session.checkpoint();  // The next prompt may render or tokenise this turn differently.
     });

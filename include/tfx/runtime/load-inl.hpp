@@ -163,6 +163,9 @@ TFX_INLINE std::shared_ptr<ModelData> load_model(Checkpoint checkpoint, const st
     throw_if_stopped(options.control.stop);
     if (checkpoint.metadata.contains("adapter.type"))
       throw Error(ErrorCode::bad_model, "this is an adapter, not a model");
+    if (checkpoint.metadata.find<std::string>("general.architecture") == "clip") {
+      throw Error(ErrorCode::unsupported, "this is an encoder (mmproj), which goes beside a language model");
+    }
     std::map<std::string, ModelInfo::Tally> formats;
     for (const auto& [key, tensor] : checkpoint.tensors) {
       ModelInfo::Tally& tally = formats[std::string(tensor.format().name())];

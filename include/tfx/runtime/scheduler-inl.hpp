@@ -93,7 +93,7 @@ class Batcher {
   /// room for another. Returns the tokens reused.
   size_t seat(const std::shared_ptr<JobState>& job) {
     const std::vector<Token>& prompt = job->prompt.tokens;
-    const auto shared = [&](const Slot& slot) { return slot.track.shared_with(prompt); };
+    const auto shared = [&](const Slot& slot) { return slot.track.shared_with(prompt, job->prompt.insets); };
     auto slot = std::ranges::max_element(idle_, {}, shared);
     if (slot == idle_.end() || 2 * shared(*slot) < slot->track.tokens.size()) {
       const auto donor = slot;
@@ -104,6 +104,7 @@ class Batcher {
     Track& track = slot->track;
     track.rewind(shared(*slot));
     track.tokens.assign(prompt.begin(), prompt.end());
+    track.insets = job->prompt.insets;
     track.resume(1);
     slot->job = job;
     running_.splice(running_.end(), idle_, slot);

@@ -58,7 +58,7 @@ class Session {
   Rows feed(std::span<const Token> tokens, size_t outputs, const Control& control = {}) {
     const size_t before = track_.tokens.size();
     try {
-      return extend(before, tokens, outputs, control);
+      return extend(before, tokens, track_.insets, outputs, control);
     } catch (...) {
       rewind(before);
       throw;
@@ -69,8 +69,14 @@ class Session {
   /// If it is cancelled, the session keeps as many of them as it has computed.
   std::span<const float> assign(std::span<const Token> tokens) { return assign(tokens, 1)[0]; }
   Rows assign(std::span<const Token> tokens, size_t outputs, const Control& control = {}) {
-    const size_t shared = track_.shared_with(tokens);
-    return extend(shared, tokens.subspan(shared), outputs, control);
+    const size_t shared = track_.shared_with(tokens, {});
+    return extend(shared, tokens.subspan(shared), {}, outputs, control);
+  }
+  /// The same for tokens with an encoder's rows among them.
+  Rows assign(const Prompt& prompt, size_t outputs = 1, const Control& control = {}) {
+    detail::check_insets(model().info(), prompt.tokens.size(), prompt.insets);
+    const size_t shared = track_.shared_with(prompt.tokens, prompt.insets);
+    return extend(shared, std::span(prompt.tokens).subspan(shared), prompt.insets, outputs, control);
   }
 
   /// Keeps the first `size` tokens.
@@ -92,7 +98,7 @@ class Session {
   /// Writes the tokens and the model's state for them. An older file is replaced only by a complete one.
   void save(const std::filesystem::path& path) {
     catch_up(0, {});
-    detail::SessionFile::save(path, tokens(), track_.sequence, engine_.settings_);
+    detail::SessionFile::save(path, tokens(), track_.insets, track_.sequence, engine_.settings_);
   }
 
   /// Takes the place of this session's tokens and state; if it throws, nothing has changed. The file must come from the
@@ -104,13 +110,15 @@ class Session {
                    path.string(), file.tokens.size());
     }
     track_.tokens.assign(file.tokens.begin(), file.tokens.end());
+    track_.insets = std::move(file.insets);
     track_.sequence = std::move(file.sequence);
     track_.valid = track_.sequence.size();
   }
 
  private:
-  /// Keeps `kept` tokens, and appends `more`, which may be some of those.
-  Rows extend(size_t kept, std::span<const Token> more, size_t outputs, const Control& control) {
+  /// Keeps `kept` tokens, and appends `more`, which may be some of those. `insets` are those of the result.
+  Rows extend(size_t kept, std::span<const Token> more, const std::vector<Inset>& insets, size_t outputs,
+              const Control& control) {
     detail::check_tokens(model().info(), kept, more);
     if (outputs == 0 || outputs > kept + more.size()) {
       throw Error(ErrorCode::invalid_argument, "there are not {} tokens to give logits for", outputs);
@@ -119,6 +127,7 @@ class Session {
     incoming_.assign(more.begin(), more.end());
     track_.tokens.resize(kept);
     track_.tokens.insert(track_.tokens.end(), incoming_.begin(), incoming_.end());
+    track_.insets = insets;
     try {
       return catch_up(outputs, control);
     } catch (...) {

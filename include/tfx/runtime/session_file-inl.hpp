@@ -86,10 +86,16 @@ inline std::string_view checked_session(std::string_view bytes) {
   return body;
 }
 
-inline std::vector<Token> read_tokens(ByteReader& reader, const ModelInfo& info) {
+template <class T>
+std::vector<T> read_values(ByteReader& reader) {
   const std::span<const std::byte> field = read_field(reader);
-  std::vector<Token> tokens(field.size() / sizeof(Token));
-  std::ranges::copy(field.first(tokens.size() * sizeof(Token)), reinterpret_cast<std::byte*>(tokens.data()));
+  std::vector<T> values(field.size() / sizeof(T));
+  std::ranges::copy(field.first(values.size() * sizeof(T)), reinterpret_cast<std::byte*>(values.data()));
+  return values;
+}
+
+inline std::vector<Token> read_tokens(ByteReader& reader, const ModelInfo& info) {
+  std::vector<Token> tokens = read_values<Token>(reader);
   if (tokens.size() > info.context) {
     throw Error(ErrorCode::context_full, "the session's {} tokens do not fit the context of {}", tokens.size(),
                 info.context);
@@ -101,8 +107,24 @@ inline std::vector<Token> read_tokens(ByteReader& reader, const ModelInfo& info)
   return tokens;
 }
 
+inline std::vector<Inset> read_insets(ByteReader& reader, size_t width, size_t tokens) {
+  std::vector<Inset> insets;
+  for (auto left = reader.read<uint64_t>(); left > 0; --left) {
+    const auto position = reader.read<uint64_t>();
+    std::vector<float> rows = read_values<float>(reader);
+    const size_t count = rows.size() / width;
+    if (count == 0 || rows.size() % width != 0 || position > tokens || count > tokens - position ||
+        (!insets.empty() && position < insets.back().end())) {
+      throw Error(ErrorCode::bad_file, "the session has an encoder's rows that do not fit its tokens");
+    }
+    insets.push_back({position, count, std::make_shared<const std::vector<float>>(std::move(rows))});
+  }
+  return insets;
+}
+
 TFX_INLINE void SessionFile::save(const std::filesystem::path& path, std::span<const Token> tokens,
-                                  const Sequence& sequence, std::optional<uint64_t> settings) {
+                                  std::span<const Inset> insets, const Sequence& sequence,
+                                  std::optional<uint64_t> settings) {
   const auto& layers = sequence.layers();
   const ModelData& model = *sequence.model_.data_;
   WordWriter writer(path);
@@ -110,6 +132,11 @@ TFX_INLINE void SessionFile::save(const std::filesystem::path& path, std::span<c
   writer.word(session_version);
   writer.word(model.identity);
   writer.field(std::as_bytes(tokens));
+  writer.word(insets.size());
+  for (const Inset& inset : insets) {
+    writer.word(inset.position);
+    writer.field(std::as_bytes(std::span(*inset.rows).first(inset.count * model.info.width)));
+  }
   writer.word(settings.value_or(model.settings));
   const size_t position = std::ranges::all_of(layers, &Layer::can_archive) ? sequence.size() : 0;
   writer.word(position);
@@ -136,7 +163,8 @@ TFX_INLINE SessionFile SessionFile::open(const std::filesystem::path& path, cons
     if (reader.read<uint64_t>() != model.data_->identity) {
       throw Error(ErrorCode::bad_model, "the session was saved with a different model");
     }
-    SessionFile session{read_tokens(reader, model.info()), Sequence(model)};
+    SessionFile session{read_tokens(reader, model.info()), {}, Sequence(model)};
+    session.insets = read_insets(reader, model.info().width, session.tokens.size());
     Sequence& sequence = session.sequence;
     const auto& layers = sequence.layers();
     if (reader.read<uint64_t>() != settings.value_or(model.data_->settings)) return session;

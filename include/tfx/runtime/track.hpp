@@ -11,13 +11,20 @@ struct Track {
     tokens.reserve(std::min(model.info().context, reserved_tokens));
   }
 
-  size_t shared_with(std::span<const Token> other) const {
-    return static_cast<size_t>(std::ranges::mismatch(tokens, other).in1 - tokens.begin());
+  size_t shared_with(std::span<const Token> other, std::span<const Inset> other_insets) const {
+    const auto [ours, theirs] = std::ranges::mismatch(insets, other_insets, [](const Inset& a, const Inset& b) {
+      return a.position == b.position && a.count == b.count && (a.rows == b.rows || *a.rows == *b.rows);
+    });
+    return std::min({static_cast<size_t>(std::ranges::mismatch(tokens, other).in1 - tokens.begin()),
+                     ours != insets.end() ? ours->position : SIZE_MAX,
+                     theirs != other_insets.end() ? theirs->position : SIZE_MAX});
   }
 
   void rewind(size_t size) {
     tokens.resize(std::min(size, tokens.size()));
     valid = std::min(valid, size);
+    while (!insets.empty() && insets.back().position >= size) insets.pop_back();
+    if (!insets.empty()) insets.back().count = std::min(insets.back().count, size - insets.back().position);
   }
 
   /// Takes the state back far enough that the last `outputs` tokens will be computed. Returns how many tokens a layer's
@@ -34,10 +41,11 @@ struct Track {
   Work next(size_t batch, size_t outputs) {
     const bool last = pending() <= std::max(batch, outputs);
     const size_t rows = last ? pending() : std::min(batch, pending() - outputs);
-    return {&sequence, std::span(tokens).subspan(valid, rows), {}, last ? outputs : 0};
+    return {&sequence, std::span(tokens).subspan(valid, rows), {}, last ? outputs : 0, insets};
   }
 
   std::vector<Token> tokens;
+  std::vector<Inset> insets;
   Sequence sequence;
   size_t valid = 0;  ///< how much of the sequence's state belongs to `tokens`
 };

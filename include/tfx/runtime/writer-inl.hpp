@@ -17,6 +17,7 @@ TFX_INLINE Writer::Writer(const Model& model, const Prompt& prompt, const Genera
       guide_(options.constraint ? options.constraint(tokenizer_) : nullptr) {
   if (prompt.tokens.empty()) throw Error(ErrorCode::invalid_argument, "the prompt is empty");
   check_tokens(model.info(), 0, prompt.tokens);
+  check_insets(model.info(), prompt.tokens.size(), prompt.insets);
   written.prompt_tokens = prompt.tokens.size();
   if (guide_ && parser_.in_reasoning()) {
     all_but_ends_.resize(ceil_div(tokenizer_.size(), 64));

@@ -45,7 +45,7 @@ TFX_INLINE Prompt ChatTemplate::prompt(const Tokenizer& tokenizer, std::span<con
                                        const PromptOptions& options) const {
   namespace jinja = detail::jinja;
   const jinja::Template& chosen = options.tools.empty() ? *plain_ : *for_tools_;
-  const jinja::Conversation conversation(tokenizer, chosen.support);
+  jinja::Conversation conversation(tokenizer, chosen.support);
   const jinja::Value tools = conversation.tools(options.tools);
   const auto name = [](std::string_view text) { return jinja::Value(text); };
   jinja::Pairs variables{{name("messages"), conversation.messages(messages, tools)},
@@ -58,8 +58,11 @@ TFX_INLINE Prompt ChatTemplate::prompt(const Tokenizer& tokenizer, std::span<con
 
   const std::string text = detail::naming(
       "the chat template", [&] { return jinja::Interpreter(variables, jinja::local_time()).render(chosen.root); });
-  return {tokenizer.encode(text, {.add_bos = true, .control = ControlTokens::parse_unescaped}), true,
-          detail::strip_right(text).ends_with("<think>"), options.tools};
+  Prompt prompt = conversation.encode(text);
+  prompt.opens_turn = true;
+  prompt.opens_reasoning = detail::strip_right(text).ends_with("<think>");
+  prompt.tools = options.tools;
+  return prompt;
 }
 
 }  // namespace tfx

@@ -2,8 +2,11 @@
 
 // Messages and tools as a template's variables, in the shapes that transformers passes.
 
+#include <charconv>
+
 #include "tfx/text/json_value.hpp"
 #include "tfx/text/message.hpp"
+#include "tfx/text/special_tokens.hpp"
 #include "tfx/text/tokenizer.hpp"
 
 namespace tfx::detail::jinja {
@@ -39,11 +42,11 @@ class Conversation {
     return all.empty() ? Value(Null{}) : std::move(all);
   }
 
-  Value messages(std::span<const Message> messages, const Value& tools) const {
+  Value messages(std::span<const Message> messages, const Value& tools) {
     List turns;
     std::string results;
     for (const Message& message : messages) {
-      std::string content = escape(message.content);
+      std::string content = with_sentinels(message);
       if (message.role == "tool" && !support_.lists_tools && !support_.writes_calls) {
         results += fmt::format("{}<tool_response>\n{}\n</tool_response>", results.empty() ? "" : "\n", content);
         if (&message != &messages.back() && (&message + 1)->role == "tool") continue;
@@ -56,7 +59,51 @@ class Conversation {
     return turns;
   }
 
+  /// What the template made of the messages, with each attachment in the place of its sentinel.
+  Prompt encode(std::string_view text) const {
+    Prompt prompt;
+    const auto add_text = [&](std::string_view part) {
+      const EncodeOptions options{.add_bos = prompt.tokens.empty(), .control = ControlTokens::parse_unescaped};
+      std::ranges::copy(tokenizer_->encode(part, options), std::back_inserter(prompt.tokens));
+    };
+    for (size_t at = 0; (at = text.find(literal_mark, at)) != std::string_view::npos;) {
+      const std::string_view rest = text.substr(at + literal_mark.size());
+      size_t index = SIZE_MAX;
+      if (rest.starts_with(media_mark))
+        std::from_chars(rest.data() + media_mark.size(), rest.data() + rest.size(), index);
+      if (index >= media_.size()) {
+        at += literal_mark.size() + 1;
+        continue;
+      }
+      add_text(text.substr(0, std::exchange(at, 0)));
+      prompt.append(*media_[index]);
+      text = rest.substr(rest.find(';') + 1);
+    }
+    add_text(text);
+    return prompt;
+  }
+
  private:
+  /// Escaping never puts a `literal_mark` before this, so no text can forge the two.
+  static constexpr std::string_view media_mark = "\xEF\xB7\x91";
+
+  std::string with_sentinels(const Message& message) {
+    const std::string_view content = message.content;
+    std::string text;
+    size_t done = 0;
+    for (const auto& [media, offset] : message.attachments) {
+      if (offset < done || offset > content.size() || (offset < content.size() && is_continuation(content[offset]))) {
+        throw Error(ErrorCode::invalid_argument, "an attachment's offset, {}, is out of order or not at a character",
+                    offset);
+      }
+      text += fmt::format("{}{}{}{};", escape(content.substr(done, offset - done)), literal_mark, media_mark,
+                          media_.size());
+      media_.push_back(&media);
+      done = offset;
+    }
+    return text + escape(content.substr(done));
+  }
+
   using Members = std::initializer_list<std::pair<std::string_view, Value>>;
 
   static Pairs object(Members members) { return {members.begin(), members.end()}; }
@@ -121,6 +168,7 @@ class Conversation {
 
   const Tokenizer* tokenizer_;
   ToolSupport support_;
+  std::vector<const Media*> media_;
 };
 
 }  // namespace tfx::detail::jinja

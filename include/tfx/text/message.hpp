@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "tfx/core/config.hpp"
+#include "tfx/text/media.hpp"
 
 namespace tfx {
 
@@ -23,12 +23,20 @@ struct ToolCall {
   bool operator==(const ToolCall&) const = default;
 };
 
+struct Attachment {
+  Media media;
+  size_t offset = 0;  ///< the byte of the message's content that it comes before
+
+  bool operator==(const Attachment&) const = default;
+};
+
 struct Message {
   std::string role;  ///< "system", "user", "assistant" or "tool"
   std::string content;
-  std::string reasoning{};             ///< of an assistant
-  std::vector<ToolCall> tool_calls{};  ///< of an assistant
-  std::string tool_call_id{};          ///< of a tool: the call that it answers
+  std::string reasoning{};                ///< of an assistant
+  std::vector<ToolCall> tool_calls{};     ///< of an assistant
+  std::string tool_call_id{};             ///< of a tool: the call that it answers
+  std::vector<Attachment> attachments{};  ///< in order
 
   static Message tool_result(const ToolCall& call, std::string result) {
     return {.role = "tool", .content = std::move(result), .tool_call_id = call.id};
@@ -44,6 +52,12 @@ struct Prompt {
   bool opens_turn = false;
   bool opens_reasoning = false;  ///< the tokens end inside `<think>`
   std::vector<Tool> tools{};
+  std::vector<Inset> insets{};  ///< in order
+
+  void append(const Media& media) {
+    for (const Inset& inset : media.insets) insets.push_back({tokens.size() + inset.position, inset.count, inset.rows});
+    tokens.insert(tokens.end(), media.tokens.begin(), media.tokens.end());
+  }
 };
 
 }  // namespace tfx

@@ -42,6 +42,7 @@ class AttentionRun {
   /// Recomputes one row's softmax in plain loops, as only observers ask for it.
   void weights(size_t row, Rows out) const {
     require(row < pass_.q.count, "attention_weights", "there is no such row");
+    require(shape_.causal, "attention_weights", "they are given for causal attention only");
     const size_t s = segment_of(row);
     const size_t position = pass_.segments[s].position + row - pass_.segments[s].first_row;
     require_shape("attention_weights", out, shape_.heads, position + 1);
@@ -140,7 +141,7 @@ class AttentionRun {
              block-- > 0;) {  // Late blocks cost most, so they go first.
           const size_t first = block * block_tokens, tokens = std::min(block_tokens, segment.rows - first);
           const size_t begin = shape_.first_visible(segment.position + first) / tile * tile;
-          const size_t end = segment.position + first + tokens;
+          const size_t end = segment.position + (shape_.causal ? first + tokens : segment.rows);
           const Task whole{s, kv_head, first, tokens, begin, end, 1, nullptr};
           segment.rows <= block_tokens ? for_spans(whole, visit) : visit(whole);
         }

@@ -132,6 +132,7 @@ class OffloadOps final : public PlacedOps {
 
   void attend(const AttentionPass& pass) override {
     require_pass(pass);
+    require(pass.shape.causal, "attend", "a model with a device can only attend causally");
     perform(pass.q, [&] {
       if (!pass.caches[0]->device().is_cpu()) return attend_on_device(pass);
       if (sides_.stream.active()) return attend_with_lent_caches(pass);

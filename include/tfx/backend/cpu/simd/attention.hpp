@@ -189,7 +189,7 @@ inline void attend(const AttentionTask& task) {
 
     for (size_t r = 0, position = task.position; r < count; ++position) {
       const size_t first = std::clamp(shape.first_visible(position), start, start + positions) - start;
-      const size_t last = std::clamp(position + 1, start, start + positions) - start;
+      const size_t last = shape.causal ? std::clamp(position + 1, start, start + positions) - start : positions;
       for (size_t head = 0; head < group; ++head, ++r) {
         if (shape.cap > 0) activate_as<Elementwise::soft_cap>(scores[r], shape.cap);
         carries[r] = advance_softmax(scores[r], first, last, task.peaks[r], task.totals[r]);

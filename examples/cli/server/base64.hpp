@@ -1,0 +1,37 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+
+namespace cli {
+
+inline constexpr std::string_view base64_digits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+
+inline std::string to_base64(std::span<const std::byte> bytes) {
+  std::string text;
+  for (size_t first = 0; first < bytes.size(); first += 3) {
+    const size_t count = std::min<size_t>(3, bytes.size() - first);
+    uint32_t bits = 0;
+    for (size_t i = 0; i < count; ++i) bits |= std::to_integer<uint32_t>(bytes[first + i]) << (16 - 8 * i);
+    for (size_t i = 0; i < 4; ++i) text += i <= count ? base64_digits[bits >> (18 - 6 * i) & 63] : '=';
+  }
+  return text;
+}
+
+/// Line breaks and padding are skipped.
+inline std::optional<std::string> from_base64(std::string_view text) {
+  std::string bytes;
+  size_t bits = 0, count = 0;
+  for (const char letter : text) {
+    if (letter == '=' || letter == '\r' || letter == '\n') continue;
+    const size_t digit = base64_digits.find(letter);
+    if (digit == std::string_view::npos) return std::nullopt;
+    bits = bits << 6 | digit;
+    count += 6;
+    if (count >= 8) bytes += static_cast<char>(bits >> (count -= 8));
+  }
+  return bytes;
+}
+
+}  // namespace cli

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <algorithm>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "tfx/core/error.hpp"
+
+namespace tfx {
+
+/// An encoder's rows, which take the place of some tokens' embeddings. Copies share the rows.
+struct Inset {
+  size_t position = 0, count = 0;
+  /// At least `count` rows of the model's width.
+  std::shared_ptr<const std::vector<float>> rows;
+
+  size_t end() const { return position + count; }
+};
+
+/// An image or a sound as a model reads it: a stretch of a prompt. An `Encoder` makes it, for one model.
+struct Media {
+  std::vector<Token> tokens;
+  std::vector<Inset> insets;  ///< in order
+
+  /// Appends rows of `width` values. The tokens at their positions are `sentinel`, which only samplers see.
+  void add_rows(std::vector<float> rows, size_t width, Token sentinel) {
+    if (rows.empty() || width == 0 || rows.size() % width != 0) {
+      throw Error(ErrorCode::invalid_argument, "{} values are not whole rows of {}", rows.size(), width);
+    }
+    const size_t count = rows.size() / width;
+    insets.push_back({tokens.size(), count, std::make_shared<const std::vector<float>>(std::move(rows))});
+    tokens.insert(tokens.end(), count, sentinel);
+  }
+
+  bool operator==(const Media& other) const {
+    return tokens == other.tokens && std::ranges::equal(insets, other.insets, [](const Inset& a, const Inset& b) {
+             return a.position == b.position && a.count == b.count &&
+                    (a.rows == b.rows || (a.rows && b.rows && *a.rows == *b.rows));
+           });
+  }
+};
+
+}  // namespace tfx

@@ -1,0 +1,204 @@
+#include <nlohmann/json.hpp>
+#include <tfx/modality/lfm2_vision.hpp>
+#include <tfx/runtime/convert.hpp>
+#include <tfx/runtime/scheduler.hpp>
+
+#include "cli/pictures.hpp"
+#include "support/gguf_writer.hpp"
+
+using namespace test;
+using nlohmann::json;
+using tfx::Token;
+using enum tfx::ErrorCode;
+
+namespace {
+
+/// As `picture` in fixtures/make_vision.py.
+tfx::Media picture(const tfx::Lfm2Vision& vision, size_t width, size_t height) {
+  std::vector<uint8_t> pixels(3 * width * height);
+  for (size_t i = 0; i < pixels.size(); ++i) {
+    const size_t x = i / 3 % width, y = i / 3 / width;
+    pixels[i] = static_cast<uint8_t>(x * (i % 3 + 1) + y * y / 37 + x / 19 * (y / 23) * 31);
+  }
+  return vision.encode({width, height, pixels});
+}
+
+json expected() { return json::parse(read_file(data_path("vision/expected.json"))); }
+
+void check_case(const json& reference, const tfx::Model& model, const fs::path& encoder) {
+  std::map<std::string, std::vector<float>, std::less<>> stages;
+  const tfx::Observer recorder{[&](const tfx::Intermediate& value) {
+    if (value.layer.value_or(0) != 0) return;
+    std::copy_n(value.values.data, value.values.count * value.values.width,
+                std::back_inserter(stages[std::string(value.name)]));
+  }};
+  const tfx::Lfm2Vision vision(model, encoder, {.observer = &recorder});
+  std::vector<tfx::Message> messages;
+  for (const json& size : reference.at("sizes")) {
+    if (!messages.empty()) messages.push_back({"assistant", "yes"});
+    messages.push_back(
+        {.role = "user", .content = "see  this", .attachments = {{picture(vision, size[0], size[1]), 4}}});
+  }
+  const tfx::Prompt prompt = model.chat_template().prompt(model.tokenizer(), messages);
+  CHECK(prompt.tokens == reference.at("tokens").get<std::vector<Token>>());
+  for (const tfx::Inset& inset : prompt.insets) std::ranges::copy(*inset.rows, std::back_inserter(stages["rows"]));
+
+  for (const auto& [name, wanted] : reference.at("stages").get<std::map<std::string, std::vector<float>>>()) {
+    const std::vector<float>& all = stages.at(name);
+    std::vector<float> samples(wanted.size());
+    for (size_t i = 0; i < samples.size(); ++i) samples[i] = all[i * all.size() / samples.size()];
+    CAPTURE(name);
+    CHECK(worst_error(samples, wanted, 1) < 1e-2);
+  }
+  for (const size_t batch : {512U, 37U}) {
+    tfx::Session session(model, {.batch = batch});
+    CHECK(worst_error(session.assign(prompt)[0], reference.at("logits").get<std::vector<float>>(), 1) < 1e-2);
+  }
+}
+
+/// A user's encoder: a row of the same value for each number.
+struct Levels {
+  size_t width;
+
+  tfx::Media encode(const std::vector<float>& levels, const tfx::Control& /*control*/ = {}) const {
+    tfx::Media media;
+    std::vector<float> rows;
+    for (const float level : levels) rows.insert(rows.end(), width, level);
+    media.add_rows(std::move(rows), width, /*sentinel=*/0);
+    return media;
+  }
+};
+static_assert(tfx::Encoder<Levels, std::vector<float>>);
+
+}  // namespace
+
+TEST_CASE("Every stage of LFM2-VL matches transformers, from a folder and from GGUF") {
+  const TemporaryFolder folder;
+  tfx::convert(data_path("vision/model"), folder / "backbone.gguf");
+  const tfx::Model model = tfx::load(data_path("vision/model"));
+  const json cases = expected().at("cases");
+  for (const auto& [name, reference] : cases.items()) {
+    INFO(name);
+    if (reference.at("settings").empty()) {
+      check_case(reference, model, data_path("vision/model"));
+      check_case(reference, tfx::load(folder / "backbone.gguf"), data_path("vision/mmproj.gguf"));
+      continue;
+    }
+    fs::copy(data_path("vision/model"), folder / "model");
+    write_file(folder / "model/processor_config.json", json{{"image_processor", reference.at("settings")}}.dump());
+    check_case(reference, model, folder / "model");
+    fs::remove(folder / "model/processor_config.json");  // transformers 4 had a file of its own for them.
+    write_file(folder / "model/preprocessor_config.json", reference.at("settings").dump());
+    check_case(reference, model, folder / "model");
+  }
+}
+
+TEST_CASE("Images of any shape are laid out as transformers lays them out") {
+  const tfx::detail::Tiling tiling({}, 32);
+  for (const auto& layout : expected().at("layouts").get<std::vector<std::array<size_t, 6>>>()) {
+    const tfx::detail::Extent image{layout[0], layout[1]}, whole = tiling.fitted(image);
+    const auto grid = tiling.grid(image, 16).value_or(tfx::detail::Extent{1, 1});
+    CHECK(std::array{image.width, image.height, grid.width, grid.height, whole.width, whole.height} == layout);
+  }
+  CHECK(tiling.fitted({1, 65535}).area() == size_t{256} * 32 * 32);
+}
+
+TEST_CASE("Rows in a prompt survive rewinding, forking, saving and scheduling, and other rows are computed anew") {
+  const tfx::Model model = tfx::load(data_path(GENERATE("models/qwen3.gguf", "models/lfm2.gguf")));
+  const Levels encoder{model.info().width};
+  const auto prompt_with = [&](const std::vector<float>& levels) {
+    tfx::Prompt prompt{{5, 6}};
+    prompt.append(encoder.encode(levels));
+    prompt.tokens.push_back(7);
+    return prompt;
+  };
+  const auto logits = [](tfx::Session session, const tfx::Prompt& prompt) {
+    const std::span<const float> row = session.assign(prompt)[0];
+    return std::vector(row.begin(), row.end());
+  };
+  const tfx::Prompt first = prompt_with({1, -1, 2}), second = prompt_with({1, -1, -2});
+  const std::vector<float> wanted = logits(tfx::Session(model), first);
+  tfx::Session session(model, {.batch = 2}), restored(model, {});
+  session.assign(first);
+  for (const tfx::Prompt& other : {second, tfx::Prompt{first.tokens}}) {
+    CHECK(logits(session.fork(), other) == logits(tfx::Session(model), other));
+    CHECK(logits(session.fork(), other) != wanted);
+  }
+
+  const TemporaryFolder folder;
+  session.save(folder / "saved");
+  restored.restore(folder / "saved");
+  restored.set_adapters({});  // All of it is computed again.
+  CHECK(std::ranges::equal(restored.feed({}, 1)[0], wanted));
+  restored.rewind(4);
+  CHECK(std::ranges::equal(restored.feed(7), logits(tfx::Session(model), prompt_with({1, -1}))));
+
+  tfx::Scheduler scheduler(model, {.slots = 1});
+  for (const tfx::Prompt& prompt : {first, second, first}) {
+    const tfx::GenerateOptions options{
+        .max_tokens = 1, .sampling = {.stages = {tfx::stage::bias({{70, 99}})}}, .logprobs = 0};
+    CHECK(scheduler.submit(prompt, options).result().logprobs.at(0).chosen.logprob ==
+          tfx::Logprobs::of(logits(tfx::Session(model), prompt), 70, 0).chosen.logprob);
+  }
+
+  tfx::Prompt narrow{{5}};
+  narrow.append(Levels{3}.encode({1}));
+  check_fails(invalid_argument, {"width"}, [&] { session.assign(narrow); });
+}
+
+TEST_CASE("A later turn reuses an image, and text cannot stand for one") {
+  const tfx::Model model = tfx::load(data_path("vision/model"));
+  const tfx::Media image = picture({model, data_path("vision/mmproj.gguf")}, 90, 70);
+  tfx::Chat chat(model);
+  chat.reply_to({{.role = "user", .content = "<image>\uFDD0\uFDD10;", .attachments = {{image}}}}, {.max_tokens = 2})
+      .text();
+  CHECK(std::ranges::count(chat.session().tokens(), image.tokens[1]) == std::ssize(image.tokens) - 2);
+  CHECK(chat.reply("and?", {.max_tokens = 2}).reused_tokens() > image.tokens.size());
+  check_fails(invalid_argument, {"offset"},
+              [&] { chat.reply_to({{.role = "user", .content = "é", .attachments = {{image, 1}}}}); });
+}
+
+TEST_CASE("An encoder or an image that does not fit is refused") {
+  const tfx::Model model = tfx::load(data_path("vision/model"));
+  const fs::path mmproj = data_path("vision/mmproj.gguf");
+  const auto open = [](const tfx::Model& backbone, const fs::path& path) {
+    return [=] { const tfx::Lfm2Vision vision(backbone, path); };
+  };
+  check_fails(bad_model, {"mmproj.gguf", "width 40", "64"}, open(tfx::load(data_path("models/lfm2.gguf")), mmproj));
+  check_fails(bad_model, {"not an encoder"}, open(model, data_path("models/lfm2.gguf")));
+  check_fails(unsupported, {"lfm2_vl"}, open(model, data_path("hf/lfm2")));
+  check_fails(unsupported, {"an encoder"}, [&] { tfx::load(mmproj); });
+
+  const tfx::Lfm2Vision vision(model, mmproj);
+  const std::vector<uint8_t> pixels(12);
+  check_fails(invalid_argument, {"empty"}, [&] { vision.encode({}); });
+  check_fails(invalid_argument, {"12 bytes"}, [&] { vision.encode({2, 3, pixels}); });
+  check_fails(invalid_argument, {"limits"}, [&] { vision.encode({20'000, 20'000, pixels}); });
+  const std::stop_source stop;
+  stop.request_stop();
+  check_fails(cancelled, {"cancelled"}, [&] { vision.encode({2, 2, pixels}, {stop.get_token()}); });
+}
+
+#ifdef TFX_HAVE_IMAGE_LIBRARIES
+TEST_CASE("Image files decode to what Pillow shows, and cut ones are refused") {
+  size_t files = 0;
+  for (fs::path path : fs::directory_iterator(data_path("vision/files"))) {
+    if (path.extension() != ".rgb") continue;
+    const std::string shown = read_file(path), file = read_file(path.replace_extension());
+    CAPTURE(path);
+    const cli::Pixels pixels = cli::decode_image(file);
+    CHECK(pixels.width == static_cast<size_t>(shown[0]));
+    CHECK(std::ranges::equal(pixels.rgb, shown.substr(2),
+                             [](int a, char b) { return std::abs(a - static_cast<uint8_t>(b)) <= 1; }));
+    for (const size_t size : {size_t{0}, size_t{5}, size_t{30}, file.size() / 2, file.size() - 25}) {
+      check_fails(bad_file, {""}, [&] { cli::decode_image(file.substr(0, size)); });
+    }
+    ++files;
+  }
+  CHECK(files == 17);
+
+  std::string huge = read_file(data_path("vision/files/grey.jpg"));
+  huge.replace(huge.find("\xFF\xC0") + 5, 4, "\xF0\x01\xF0\x01");
+  check_fails(invalid_argument, {"61441 x 61441"}, [&] { cli::decode_image(huge); });
+}
+#endif
