@@ -119,13 +119,11 @@ struct StagedPanels {
 
  private:
   __device__ static uint4 widen(uint2 levels, uint4 scales) {
-    const auto pair = [](uint32_t word, uint32_t selector, uint32_t scale) {
-      // The half whose high byte is 0x64 is 1024 plus its low byte.
-      const __half2 level = __hsub2(as_halves(__byte_perm(word ^ 0x80808080, 0x64, selector)), as_halves(0x64806480));
-      return as_word(__hmul2(level, as_halves(scale)));
+    const auto pair = [](uint32_t word, uint32_t i, uint32_t scale) {
+      return as_word(__hmul2(bytes_as_halves(word ^ 0x80808080, i, 128), as_halves(scale)));
     };
-    return {pair(levels.x, 0x4140, scales.x), pair(levels.x, 0x4342, scales.y), pair(levels.y, 0x4140, scales.z),
-            pair(levels.y, 0x4342, scales.w)};
+    return {pair(levels.x, 0, scales.x), pair(levels.x, 1, scales.y), pair(levels.y, 0, scales.z),
+            pair(levels.y, 1, scales.w)};
   }
 };
 
