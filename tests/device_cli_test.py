@@ -37,6 +37,11 @@ class WithoutGpu(CommandTest):
         for flag, value in (("-ot", "exps"), ("-ngl", "x"), ("--vram", "0"), ("--vram", "3x"), ("--device", "tpu")):
             self.check_fails(2, "--help", "info", "-m", MOE, flag, value)
 
+    def test_an_unknown_device_is_named_wherever_it_stands(self):
+        for rules in ("a=TPU", "a=TPU,b=CPU", "b=CPU,a=TPU,c=CPU"):
+            self.check_fails(2, "rule 'a=TPU' is not", "info", "-m", MOE, "-ot", rules)
+        self.output("info", "-m", MOE, "-ot", r"ffn_(?=up)\w{1,9}=CPU")
+
     def test_text_that_looks_like_a_flag_stays_text(self):
         (self.folder / "text").write_text("-ot")
         from_file = self.output("tokenize", "-m", QWEN, "-f", self.folder / "text")
