@@ -74,6 +74,32 @@ DEVICE_TEST_CASE("A device attends with the head sizes of published models", "[q
   }
 }
 
+// The sizes give each of a large GPU's blocks several panels, and its warps several slices, the last of them partial.
+DEVICE_TEST_CASE("A device multiplies a few rows by large gated matrices in two formats", "[quick]") {
+  constexpr size_t rows = 2200, columns = 4384, distinct = 37;
+  Rig rig(*tfx::detail::supported_kernels()[0], TestType::open(), TestType::rounding);
+  const auto repeated = [&](const char* format) {
+    const tfx::Tensor some = random_weights(rig, tfx::Format::named(format), columns, distinct);
+    const auto bytes = std::make_shared<std::vector<std::byte>>(rows * some.row_bytes());
+    for (size_t i = 0; i < bytes->size(); ++i) (*bytes)[i] = some.row(0)[i % some.bytes()];
+    const tfx::Tensor all{some.format(), {columns, rows}, {bytes, bytes->data()}};
+    return std::pair(tfx::Linear{rig.matrix({all})}, some.values());
+  };
+  const auto [gate, gate_values] = repeated("Q4_0");
+  const auto [up, up_values] = repeated("Q8_0");
+  for (const size_t tokens : {1U, 3U}) {
+    const Rows x = exact_inputs(rig, tokens, columns), out = rig.rows(tokens, rows);
+    rig.ops().project_gated(x, gate, up, {}, out);
+    for (size_t i = 0; i < tokens * rows; ++i) {
+      const size_t token = i / rows, first = i % rows % distinct * columns;
+      const std::span a(&gate_values[first], columns), b(&up_values[first], columns);
+      rig.expect(out[token][i % rows], dot(a, x[token]) * dot(b, x[token]),
+                 4e-6 * std::sqrt(dot(a, a) * dot(b, b)) * dot(x[token], x[token]));
+    }
+  }
+  CHECK(rig.worst() <= 1);
+}
+
 DEVICE_TEST_CASE("Every reference model matches on every placement", "") {
   const tfx::Device device = TestType::open();
   size_t count = 0;
