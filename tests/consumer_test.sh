@@ -25,7 +25,8 @@ consume() {
   local way=$1
   shift
   cmake -S project -B "$way" -DWAY="$way" -DCMAKE_PREFIX_PATH="$work/unpacked;$dependencies" \
-    -DCMAKE_EXE_LINKER_FLAGS="-L$dependencies/lib" -DTFX_WARNINGS_AS_ERRORS=ON --no-warn-unused-cli "$@" >/dev/null
+    -DCMAKE_EXE_LINKER_FLAGS="-L$dependencies/lib -Wl,-rpath,$dependencies/lib" \
+    -DTFX_WARNINGS_AS_ERRORS=ON --no-warn-unused-cli "$@" >/dev/null
   cmake --build "$way" --parallel "$(nproc)" >/dev/null
   local text
   text=$("$way/host" "$root/tests/data/models/qwen3.gguf" hello | wc -c)
