@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Builds examples/minimal as three host projects outside the checkout, and has each generate text.
 #
-#   tests/consumer_test.sh BUILD DEPENDENCIES CLANG++
+#   tests/consumer_test.sh BUILD DEPENDENCIES "CLANG++ [FLAGS]"
 #
 # BUILD is a finished build of tfx, and DEPENDENCIES the prefix of the libraries that it used.
 set -euo pipefail
@@ -35,5 +35,5 @@ consume() {
 }
 
 consume package
-consume subdirectory -DSOURCE="$work/source" -DCMAKE_CXX_COMPILER="$clang"
+CXX=$clang consume subdirectory -DSOURCE="$work/source"
 consume fetch -DSOURCE="file://$work/source" -DTFX_FAMILIES=Qwen3

@@ -12,7 +12,6 @@
 #include "tfx/backend/cpu/simd/delta_rule.hpp"
 #include "tfx/backend/cpu/simd/product.hpp"
 
-HWY_BEFORE_NAMESPACE();
 namespace tfx::detail::HWY_NAMESPACE {
 
 inline constexpr auto products = product_kernels(Blocks{});
@@ -36,6 +35,5 @@ inline constexpr Kernels kernels{
 };
 
 }  // namespace tfx::detail::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
 
 #endif
