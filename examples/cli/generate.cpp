@@ -39,7 +39,11 @@ void stream(tfx::GenerateOptions options, const Start& start) {
 std::vector<tfx::Attachment> attach_images(const Setup& setup, const GenerateArguments& arguments) {
   std::vector<tfx::Attachment> images;
   images.reserve(arguments.images.size());
-  for (const std::string& file : arguments.images) images.push_back({setup.pictures->from_file(file)});
+  for (const std::string& file : arguments.images) {
+    const Stopwatch clock;
+    const tfx::Media& media = images.emplace_back(tfx::Attachment{setup.pictures->from_file(file)}).media;
+    fmt::print(stderr, "[image: {} tokens, encoded in {:.0f} ms]\n", media.tokens.size(), 1000 * clock.seconds());
+  }
   return images;
 }
 
