@@ -81,7 +81,8 @@ DEVICE_TEST_CASE("A device multiplies a few rows by large gated matrices in two 
   const auto repeated = [&](const char* format) {
     const tfx::Tensor some = random_weights(rig, tfx::Format::named(format), columns, distinct);
     const auto bytes = std::make_shared<std::vector<std::byte>>(rows * some.row_bytes());
-    for (size_t i = 0; i < bytes->size(); ++i) (*bytes)[i] = some.row(0)[i % some.bytes()];
+    for (size_t i = 0; i < rows; ++i)
+      std::copy_n(some.row(i % distinct), some.row_bytes(), &(*bytes)[i * some.row_bytes()]);
     const tfx::Tensor all{some.format(), {columns, rows}, {bytes, bytes->data()}};
     return std::pair(tfx::Linear{rig.matrix({all})}, some.values());
   };

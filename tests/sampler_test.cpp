@@ -71,7 +71,7 @@ TEST_CASE("Stages compose in the order given, a user's among them") {
   check_distribution(only({not_the_last, stage::top_k(3)}), {1, 4, 0, 3});
   check_distribution(only({stage::temperature(0.5F), stage::min_p(0.3F)}), {0, 16, 0, 9});
   check_distribution(only({stage::min_p(0.3F), stage::temperature(0.5F)}), {0, 16, 4, 9});
-  check_distribution(only({stage::top_k(2), stage::bias({{3, std::log(2.0F)}, {0, 9}})}), {0, 4, 0, 6});
+  check_distribution(only({stage::top_k(2), stage::bias({{3, std::log(4.0F)}, {0, 9}})}), {0, 4, 0, 12});
 }
 
 TEST_CASE("A mask acts before top-k") {

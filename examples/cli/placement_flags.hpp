@@ -7,22 +7,8 @@
 
 namespace cli {
 
-/// "a=TPU,b=CPU" reads as one rule for "a=TPU,b". No tensor's name has an equals sign, so that is a mistake.
-inline void reject_unknown_device(std::string_view pattern) {
-  for (size_t equals = pattern.find('=', 1); equals != std::string_view::npos; equals = pattern.find('=', equals + 1)) {
-    const bool looks_around = pattern[equals - 1] == '?' || pattern[equals - 1] == '<';
-    const size_t comma = pattern.find(',', equals);
-    if (looks_around || comma == std::string_view::npos) continue;
-    throw tfx::Error(tfx::ErrorCode::invalid_argument,
-                     "the placement rule '{:.200}' is not PATTERN=CPU or PATTERN=CUDA", pattern.substr(0, comma));
-  }
-}
-
 inline void add_rules(tfx::Placement& placement, std::string_view text) {
-  for (tfx::PlacementRule& rule : tfx::parse_placement_rules(text)) {
-    reject_unknown_device(rule.pattern);
-    placement.rules.push_back(std::move(rule));
-  }
+  std::ranges::copy(tfx::parse_placement_rules(text), std::back_inserter(placement.rules));
 }
 
 /// The flags that share a model between the CPU and a GPU. Rules count in the order in which they are given.

@@ -66,8 +66,8 @@ class Server {
   /// Until SIGINT or SIGTERM.
   void run() {
     const std::string& host = arguments_.host;
-    int port = arguments_.port;
-    if (port == 0 ? (port = http_.bind_to_any_port(host)) < 0 : !http_.bind_to_port(host, port)) {
+    const int port = arguments_.port == 0 ? http_.bind_to_any_port(host) : arguments_.port;
+    if (arguments_.port == 0 ? port < 0 : !http_.bind_to_port(host, port)) {
       throw tfx::Error(tfx::ErrorCode::io, "cannot listen on {}, port {}: it is in use, or not this machine's", host,
                        arguments_.port);
     }

@@ -43,9 +43,10 @@ class Resampler {
     const double reach = widening * (bicubic ? 2 : 1);
     for (size_t i = 0; i < to; ++i) {
       const double centre = (static_cast<double>(i) + 0.5) * scale;
-      Window& window = windows_.emplace_back(Window{static_cast<size_t>(std::max(0.0, centre - reach + 0.5)), {}});
+      Window& window =
+          windows_.emplace_back(Window{static_cast<size_t>(std::lround(std::max(0.0, centre - reach))), {}});
       float total = 0;
-      for (size_t j = window.first; j < std::min(from, static_cast<size_t>(centre + reach + 0.5)); ++j) {
+      for (size_t j = window.first; j < std::min(from, static_cast<size_t>(std::lround(centre + reach))); ++j) {
         const double x = std::abs(static_cast<double>(j) + 0.5 - centre) / widening;
         total += window.weights.emplace_back(bicubic ? cubic(x) : std::max(0.0, 1 - x));
       }

@@ -23,16 +23,19 @@ inline std::optional<bool> names_accelerator(std::string_view spelling) {
 
 /// Patterns may have commas and equals signs too, so a rule ends only at a device's name.
 inline void parse_rule_line(std::string_view line, std::vector<PlacementRule>& rules) {
+  const auto refuse = [](std::string_view rule) {
+    throw Error(ErrorCode::invalid_argument, "the placement rule '{:.200}' is not PATTERN=CPU or PATTERN=CUDA", rule);
+  };
   for (size_t equals = 0; !(line = without_blanks(line)).empty();) {
     equals = line.find('=', equals + 1);
-    if (equals == std::string_view::npos) {
-      throw Error(ErrorCode::invalid_argument, "the placement rule '{:.200}' is not PATTERN=CPU or PATTERN=CUDA", line);
-    }
+    if (equals == std::string_view::npos) refuse(line);
     const size_t end = std::min(line.find(',', equals), line.size());
     if (const std::optional<bool> on_device = names_accelerator(line.substr(equals + 1, end - equals - 1))) {
       rules.push_back({std::string(without_blanks(line.substr(0, equals))), *on_device});
       line.remove_prefix(std::min(end + 1, line.size()));
       equals = 0;
+    } else if (line[equals - 1] != '?' && line[equals - 1] != '<') {  // Only a lookaround puts '=' in a pattern.
+      refuse(line.substr(0, end));
     }
   }
 }

@@ -71,7 +71,7 @@ class CallReader {
   char32_t hexadecimal(size_t digits) {
     const std::string_view text = take(digits);
     uint32_t code = 0;
-    require(std::from_chars(text.data(), text.data() + digits, code, 16).ptr == text.data() + digits);
+    require(std::from_chars(text.data(), text.data() + text.size(), code, 16).ptr == text.data() + text.size());
     return code;
   }
 

@@ -36,7 +36,7 @@ class Conversation {
     for (const Tool& tool : tools) {
       const Value parameters =
           naming(fmt::format("the parameters of the tool '{}'", tool.name), [&] { return json(tool.parameters); });
-      all.push_back(function(object(
+      all.emplace_back(function(object(
           {{"name", escape(tool.name)}, {"description", escape(tool.description)}, {"parameters", parameters}})));
     }
     return all.empty() ? Value(Null{}) : std::move(all);
@@ -53,7 +53,7 @@ class Conversation {
         turns.emplace_back(object({{"role", std::string("user")}, {"content", std::exchange(results, {})}}));
         continue;
       }
-      if (turns.empty() && !support_.lists_tools && tools.is<List>()) content = instructions(tools) + content;
+      if (turns.empty() && !support_.lists_tools && tools.is<List>()) content.insert(0, instructions(tools));
       turns.push_back(turn(message, std::move(content)));
     }
     return turns;

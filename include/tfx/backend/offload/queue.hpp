@@ -29,13 +29,8 @@ struct Transfer {
 ///
 /// All rows, vectors, choices and states are device addresses, and have been checked. The structures that hold them are
 /// read before a call returns. No activation is a callback, and no output of a product overlaps its input.
-class DeviceQueue {
+class DeviceQueue : public Pinned {
  public:
-  DeviceQueue() = default;
-  DeviceQueue(const DeviceQueue&) = delete;
-  DeviceQueue& operator=(const DeviceQueue&) = delete;
-  virtual ~DeviceQueue() = default;
-
   /// Reads `from` before it returns.
   virtual void upload(std::span<const std::byte> from, std::byte* to) = 0;
   /// Writes `to` by the end of the next `receive`.

@@ -50,7 +50,7 @@ class Scanner {
 
   /// \d, \w, \s and their opposites.
   std::optional<CharSet> shorthand() {
-    const CharSet digits{{'0', '9'}}, word{{'0', '9'}, {'A', 'Z'}, {'_', '_'}, {'a', 'z'}}, blanks{{9, 13}, {' ', ' '}};
+    CharSet digits{{'0', '9'}}, word{{'0', '9'}, {'A', 'Z'}, {'_', '_'}, {'a', 'z'}}, blanks{{9, 13}, {' ', ' '}};
     if (accept("\\d")) return digits;
     if (accept("\\w")) return word;
     if (accept("\\s")) return blanks;
@@ -106,9 +106,9 @@ class Scanner {
 
   char32_t code(size_t digits) {
     uint32_t value = 0;
-    if (rest_.size() < digits ||
-        std::from_chars(rest_.data(), rest_.data() + digits, value, 16).ptr != rest_.data() + digits ||
-        value > CharSet::last_code) {
+    const std::string_view text = rest_.substr(0, digits);
+    const char* end = std::from_chars(text.data(), text.data() + text.size(), value, 16).ptr;
+    if (std::cmp_not_equal(end - text.data(), digits) || value > CharSet::last_code) {
       fail("the escape needs a code point in {} hexadecimal digits", digits);
     }
     rest_.remove_prefix(digits);
