@@ -46,7 +46,7 @@ TEST_CASE("Placement rules read as people write them") {
   CHECK(tfx::parse_placement_rules("\xEF\xBB\xBF# mine\r\n\r\n  blk\\.\\d{1,2}\\.ffn_(?=up) = cpu ,\r\n\tattn=cuda") ==
         two);
   CHECK(tfx::parse_placement_rules(" \n").empty());
-  for (const char* wrong : {"exps", "exps=TPU", "=CPU", "a=CPU,b"}) {
+  for (const char* wrong : {"exps", "exps=TPU", "=CPU", "a=CPU,b", "a=TPU,b=CPU"}) {
     check_fails(invalid_argument, {"PATTERN=CPU"}, [&] { tfx::parse_placement_rules(wrong); });
   }
 }
