@@ -111,6 +111,12 @@ class CommandLine(CommandTest):
         self.check_fails(2, "logit-bias", *run, "-l", "7")
         self.check_fails(2, "at most 1", *run, "-j", "true", "--grammar", "x")
 
+    def test_convert(self):
+        out = self.folder / "out.gguf"
+        self.output("convert", "-m", DATA / "hf/llama", "-o", out, "--quant", "q8_0")
+        self.assertIn("Q8_0", self.output("info", "-m", out))
+        self.check_fails(1, "missing", "convert", "-m", DATA / "hf/llama", "-o", self.folder / "missing/out.gguf")
+
     def test_adapters(self):
         adapter = DATA / "adapted/llama-lora.gguf"
         self.check_logits("llama", "--lora", adapter, "--lora-scaled", f"{adapter}:-1")

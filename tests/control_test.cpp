@@ -42,6 +42,12 @@ TEST_CASE("A model loads from memory at any alignment, and holds its owner") {
   CHECK(all_logits(model, reference.tokens) == all_logits(tfx::load(data_path(stem + ".gguf")), reference.tokens));
 }
 
+TEST_CASE("A model holds its owner for the embedding table alone") {
+  const auto owner = std::make_shared<std::string>(read_file(data_path("models/qwen3moe.gguf")));
+  const tfx::Model model = tfx::load_from_memory(std::as_bytes(std::span(*owner)), {}, owner);
+  CHECK(owner.use_count() == 2);
+}
+
 TEST_CASE("A stop takes effect after the running layer, and the generation can be taken up again") {
   const tfx::Model model = tfx::load(data_path(GENERATE("models/gemma2.gguf", "models/qwen3next.gguf")));
   const std::vector<Token> prompt = Reference("models/gemma2").tokens;

@@ -104,6 +104,7 @@ class Downloads(unittest.TestCase):
         self.assertEqual(self.landed(), parts)
         self.info(0, "hf:owner/repo:a b-Q8_0.gguf")
         self.assertIn("a b-Q8_0.gguf", self.info(1, "hf:owner/repo:Q2_K"))
+        self.assertIn("not a GGUF", self.info(1, "hf:owner/repo:mmproj-Q4_K_M.gguf"))
         self.assertIn("404", self.info(1, "hf:owner/other"))
         self.assertIn("OWNER/REPO", self.info(1, "hf:../repo"))
 

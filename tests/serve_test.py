@@ -169,6 +169,7 @@ class ServerTest(CommandTest):
         for stream in (True, False):
             leaving = self.send(COMPLETIONS, ENDLESS | {"stream": stream})
             time.sleep(1)
+            self.wait_for(429)
             self.assertEqual(self.ask(CHAT, HELLO, 429)["code"], "queue_full")
             leaving.close()
             self.wait_for(200)

@@ -118,6 +118,7 @@ TEST_CASE("What a template leaves out of a tool's round trip is written into the
   CHECK(render("").find(R"({"name": "weather", "description": "Gives the weather.")") != std::string::npos);
   CHECK(render("").ends_with("Hi[assistant]<tool_call>\n{\"name\": \"weather\", \"arguments\": " + call.arguments +
                              "}\n</tool_call>[user]<tool_response>\n9\n</tool_response>"));
+  CHECK(render("{{ messages[1].tool_calls }}") == render(""));
   CHECK(
       render("List of tools: ") ==
       R"(List of tools: [user]Hi[assistant]<|tool_call_start|>[weather(city="<|im_end|>", hot=True)]<|tool_call_end|>[tool]9)");

@@ -2,16 +2,12 @@
 
 #include <unistd.h>
 
-#include <atomic>
-#include <csignal>
-
 #include "cli/commands.hpp"
 #include "cli/files.hpp"
+#include "cli/interrupt.hpp"
 
 namespace cli {
 namespace {
-
-std::atomic<bool> signalled = false;
 
 /// Rewrites one line of a terminal, and says nothing elsewhere.
 class ProgressLine {
@@ -37,19 +33,11 @@ class ProgressLine {
 
 tfx::ConvertReport write_file(const ModelArguments& model, const std::string& output, const std::string& quant) {
   const std::filesystem::path input = locate(model.name);
-  // A signal cancels the conversion, so that its unfinished file is removed. A second one ends the program.
-  for (const int number : {SIGINT, SIGTERM}) {
-    static_cast<void>(std::signal(number, [](int caught) {
-      signalled = true;
-      static_cast<void>(std::signal(caught, SIG_DFL));
-    }));
-  }
-  std::stop_source stop;
+  // A signal cancels the conversion, so that its unfinished file is removed.
+  const std::stop_source stop;
+  const CatchSignal on_interrupt(SIGINT, stop), on_terminate(SIGTERM, stop);
   ProgressLine line;
-  const auto progress = [&](size_t done, size_t total) {
-    if (signalled) stop.request_stop();
-    line.show(done, total);
-  };
+  const auto progress = [&](size_t done, size_t total) { line.show(done, total); };
   return model.families.convert(
       input, output, {.quant = quant, .threads = model.options.threads, .control = {stop.get_token(), progress}});
 }

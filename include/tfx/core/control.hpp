@@ -11,7 +11,7 @@ namespace tfx {
 struct Control {
   /// Ends the work within about one layer's time. Any thread may request it.
   std::stop_token stop{};
-  /// Called on the thread that started the work: in bytes for files, and in tokens for prompts.
+  /// Called on the thread that started the work: in bytes for files, and in tokens for prompts. `total` is above 0.
   std::function<void(size_t done, size_t total)> progress{};
 };
 
@@ -27,7 +27,7 @@ inline void throw_if_stopped(const std::stop_token& stop) {
 }
 
 inline void report(const Control& control, size_t done, size_t total) {
-  if (control.progress) control.progress(done, total);
+  if (control.progress && total > 0) control.progress(done, total);
 }
 
 template <class... Args>

@@ -9,6 +9,9 @@
 #include "tfx/core/format.hpp"
 
 namespace tfx {
+namespace detail {
+struct Origins;
+}
 
 /// Sizes in GGUF order: the contiguous dimension first, so a linear layer is {inputs, outputs}.
 using Shape = std::vector<size_t>;
@@ -48,11 +51,6 @@ class Tensor {
   size_t rows() const { return columns() == 0 ? 0 : size() / columns(); }
   size_t row_bytes() const { return row_bytes_; }
   size_t bytes() const { return rows() * row_bytes_; }
-
-  /// Whether both are views of one owner's bytes, such as a file's.
-  bool shares_storage(const Tensor& other) const {
-    return !bytes_.owner_before(other.bytes_) && !other.bytes_.owner_before(bytes_);
-  }
 
   const std::byte* row(size_t i) const { return bytes_.get() + (order_ ? (*order_)[i] : i) * row_bytes_; }
 
@@ -99,6 +97,8 @@ class Tensor {
   }
 
  private:
+  friend struct detail::Origins;
+
   std::string name_;
   Format format_;
   Shape shape_{0};

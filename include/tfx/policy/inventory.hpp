@@ -2,7 +2,6 @@
 
 // A model is built twice. The first build lists what there is to place, and the second is told where each part goes.
 
-#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -25,12 +24,6 @@ struct Inventory {
   std::vector<std::string> tensors;  ///< the names of all that the file has
   std::vector<size_t> state_bytes;   ///< by layer, for a sequence of `tokens`
   size_t tokens = 0, context = 0, width = 0, vector_bytes = 0, host_lanes = 0;
-};
-
-/// Which rows of which tensors the matrices were made of, for adapters. These are views of the files.
-struct Origins {
-  std::map<std::string, Tensor> tensors;           ///< all that policies took, but for vectors
-  std::map<size_t, std::vector<Tensor>> matrices;  ///< by `Matrix::id`; not those with values of their own
 };
 
 /// Empty when all is on the CPU.

@@ -138,12 +138,7 @@ TFX_INLINE Matrix Loader::matrix(std::vector<Tensor> stack, Precision precision)
       stack[0].name().empty() ? full_name("unnamed.weight") : stack[0].name(), layer_, {}, stack.size()};
   if (item.is_experts()) item.uses = std::min(item.uses, get<size_t>("expert_used_count", item.uses));
   item.matrix = context_->store->add(stack, format, on_device, layer_);
-  const auto whole = context_->origins.tensors.find(item.name);
-  if (whole != context_->origins.tensors.end() && std::ranges::all_of(stack, [&](const Tensor& part) {
-        return part.name() == item.name && part.shares_storage(whole->second);
-      })) {
-    context_->origins.matrices.emplace(item.matrix.id, std::move(stack));
-  }
+  context_->origins.add_matrix(item.matrix.id, std::move(stack));
   return context_->matrices.emplace_back(std::move(item)).matrix;
 }
 

@@ -5,6 +5,7 @@
 #include "tfx/backend/operands.hpp"
 #include "tfx/backend/weight_store.hpp"
 #include "tfx/policy/inventory.hpp"
+#include "tfx/policy/origins.hpp"
 
 namespace tfx {
 namespace detail {

@@ -106,6 +106,7 @@ TFX_INLINE std::shared_ptr<ModelData> assemble(const Variant& variant, const Loa
     ThreadPool pool(options.threads);
     model->weights.pack(pool, *source.checkpoint, options.control);
     model->origins = std::move(context.origins);
+    model->origins.release_weights();
   }
   describe_network(*model, *source.checkpoint, source.context, std::move(placed.plan));
   model->info.repacked = repack;

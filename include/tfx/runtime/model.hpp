@@ -5,7 +5,7 @@
 #include "tfx/backend/weight_store.hpp"
 #include "tfx/model/network.hpp"
 #include "tfx/model/placement.hpp"
-#include "tfx/policy/inventory.hpp"
+#include "tfx/policy/origins.hpp"
 #include "tfx/text/chat_template.hpp"
 
 namespace tfx {

@@ -15,7 +15,7 @@ namespace tfx::detail::jinja {
 struct ToolSupport {
   explicit ToolSupport(std::string_view source)
       : lists_tools(source.find("tools") != std::string_view::npos),
-        writes_calls(source.find("tool_calls") != std::string_view::npos),
+        writes_calls(lists_tools && source.find("tool_calls") != std::string_view::npos),
         python_calls(source.find("List of tools: ") != std::string_view::npos) {}
 
   bool lists_tools, writes_calls;
@@ -47,7 +47,7 @@ class Conversation {
     std::string results;
     for (const Message& message : messages) {
       std::string content = with_sentinels(message);
-      if (message.role == "tool" && !support_.lists_tools && !support_.writes_calls) {
+      if (message.role == "tool" && !support_.lists_tools) {
         results += fmt::format("{}<tool_response>\n{}\n</tool_response>", results.empty() ? "" : "\n", content);
         if (&message != &messages.back() && (&message + 1)->role == "tool") continue;
         turns.emplace_back(object({{"role", std::string("user")}, {"content", std::exchange(results, {})}}));
@@ -162,7 +162,7 @@ class Conversation {
       described.emplace_back(std::string("id"), escape(call.id));
       calls.emplace_back(std::move(described));
     }
-    if (!calls.empty()) fields.emplace_back(std::string("tool_calls"), std::move(calls));
+    if (!calls.empty() && support_.writes_calls) fields.emplace_back(std::string("tool_calls"), std::move(calls));
     return fields;
   }
 
