@@ -10,7 +10,7 @@ set(TFX_CONDA_PREFIX ${PROJECT_SOURCE_DIR}/build/conda CACHE PATH "Where the con
 function(tfx_make_conda_environment ready)
   set(packages
       libhwy=1.4 fmt=12 libboost-headers pcre2 nlohmann_json=3.12 libutf8proc catch2=3 benchmark cli11=2 libcurl
-      cpp-httplib libpng libjpeg-turbo)
+      cpp-httplib libpng libjpeg-turbo libsndfile)
   set(stamp ${TFX_CONDA_PREFIX}/tfx-packages.txt)
   if(EXISTS ${stamp})
     file(READ ${stamp} installed)
