@@ -1,5 +1,6 @@
-foreach(name constraints policies)
-  add_executable(tfx-bench-${name} ${name}.cpp)
+foreach(name audio-decoder constraints policies)
+  string(REPLACE - _ source ${name}.cpp)
+  add_executable(tfx-bench-${name} ${source})
   target_link_libraries(tfx-bench-${name} PRIVATE tfx::compiled)
   tfx_add_warnings(tfx-bench-${name})
 endforeach()

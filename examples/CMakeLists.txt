@@ -20,16 +20,30 @@ else()
   message(STATUS "Without libpng and libjpeg-turbo, the programs read no images")
 endif()
 
+add_library(tfx_sound_file STATIC cli/sound_file.cpp)
+target_include_directories(tfx_sound_file PUBLIC .)
+target_link_libraries(tfx_sound_file PUBLIC tfx::compiled)
+tfx_add_warnings(tfx_sound_file)
+find_path(TFX_SNDFILE_INCLUDE_DIR sndfile.h)
+find_library(TFX_SNDFILE_LIBRARY sndfile)
+if(TFX_SNDFILE_INCLUDE_DIR AND TFX_SNDFILE_LIBRARY)
+  target_include_directories(tfx_sound_file SYSTEM PRIVATE ${TFX_SNDFILE_INCLUDE_DIR})
+  target_link_libraries(tfx_sound_file PRIVATE ${TFX_SNDFILE_LIBRARY})
+  target_compile_definitions(tfx_sound_file PUBLIC TFX_HAVE_SNDFILE)
+else()
+  message(STATUS "Without libsndfile, the programs read and write no sound")
+endif()
+
 # The commands, as a library, so that a program with families of its own can offer them too.
 add_library(tfx_cli STATIC
   cli/arguments.cpp cli/bench.cpp cli/convert.cpp cli/devices.cpp cli/files.cpp cli/generate.cpp cli/http.cpp
-  cli/hub.cpp cli/inspect.cpp cli/perplexity.cpp cli/pictures.cpp cli/setup.cpp
+  cli/hub.cpp cli/inspect.cpp cli/perplexity.cpp cli/encoders.cpp cli/setup.cpp cli/speak.cpp
   cli/server/answer.cpp cli/server/requests.cpp cli/server/serve.cpp)
 target_compile_options(tfx_cli PRIVATE $<$<CONFIG:Release>:-O1>)  # Their time goes into the library.
 target_include_directories(tfx_cli PUBLIC .)
 target_link_libraries(tfx_cli PUBLIC tfx::compiled
                       PRIVATE CLI11::CLI11 CURL::libcurl httplib::httplib nlohmann_json::nlohmann_json)
-target_link_libraries(tfx_cli PRIVATE tfx_image_file $<TARGET_NAME_IF_EXISTS:tfx::cuda>)
+target_link_libraries(tfx_cli PRIVATE tfx_image_file tfx_sound_file $<TARGET_NAME_IF_EXISTS:tfx::cuda>)
 tfx_add_warnings(tfx_cli)
 
 tfx_add_example(tfx_command cli/main.cpp)

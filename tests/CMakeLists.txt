@@ -24,6 +24,12 @@ tfx_add_tests(tfx-tests core
   tool_test.cpp)
 tfx_add_tests(tfx-vision-tests vision vision_test.cpp)
 target_link_libraries(tfx-vision-tests PRIVATE $<TARGET_NAME_IF_EXISTS:tfx_image_file>)
+tfx_add_tests(tfx-audio-tests audio audio_test.cpp)
+target_link_libraries(tfx-audio-tests PRIVATE $<TARGET_NAME_IF_EXISTS:tfx_sound_file>)
+# These models have tables of the published lengths, which are mostly zeros.
+file(ARCHIVE_EXTRACT INPUT ${CMAKE_CURRENT_SOURCE_DIR}/data/audio/models.tar.xz DESTINATION ${PROJECT_BINARY_DIR}/audio)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS data/audio/models.tar.xz)
+target_compile_definitions(tfx-audio-tests PRIVATE TFX_AUDIO_MODELS="${PROJECT_BINARY_DIR}/audio")
 tfx_add_tests(tfx-device-tests device device_test.cpp placement_test.cpp)
 target_link_libraries(tfx-device-tests PRIVATE $<TARGET_NAME_IF_EXISTS:tfx::cuda>)
 

@@ -4,8 +4,9 @@ import json
 import math
 import struct
 import unittest
+import wave
 
-from commands import BIN, DATA, QWEN, CommandTest, rows
+from commands import AUDIO, BIN, DATA, QWEN, CommandTest, rows, tfx
 
 
 class CommandLine(CommandTest):
@@ -122,6 +123,26 @@ class CommandLine(CommandTest):
         self.check_logits("llama", "--lora", adapter, "--lora-scaled", f"{adapter}:-1")
         with self.assertRaises(AssertionError):
             self.check_logits("llama", "--lora", adapter)
+
+    def test_speech_goes_to_a_file_for_each_answer(self):
+        flags = ("-n", 18, "-l", "7-inf", "--temp", 0, "--audio-temp", 0)
+        alone, first, second = (self.folder / name for name in ("alone.wav", "chat.wav", "chat-2.wav"))
+        result = tfx("run", "-m", AUDIO / "model", "-p", "hello", *flags, "--speak", alone)
+        if "no sound files" in result.stderr:
+            self.skipTest("built without libsndfile")
+        both = self.output("chat", "-m", AUDIO / "model", *flags, "--speak", first, input="hello\nagain\n")
+        self.assertTrue(both.startswith(result.stdout) and both != result.stdout)
+        self.assertEqual(alone.read_bytes(), first.read_bytes())
+        for path in (first, second):
+            with wave.open(str(path)) as sound:
+                self.assertEqual((sound.getnchannels(), sound.getframerate(), sound.getnframes() % 1920), (1, 24000, 0))
+                self.assertGreater(sound.getnframes(), 0)
+
+        gguf = ("run", "-m", AUDIO / "tiny.gguf", "-p", "hello", *flags, "--speak", alone)
+        self.check_fails(1, "--model-vocoder", *gguf)
+        self.check_fails(2, "excludes", *gguf, "-j", "{}")
+        self.assertEqual(self.output(*gguf, "-mv", AUDIO / "vocoder-tiny.gguf", "--audio-decoder", AUDIO / "mimi"), result.stdout)
+        self.assertNotEqual(alone.read_bytes(), first.read_bytes())
 
     def test_examples(self):
         self.assertGreater(len(self.output(QWEN, "hello", program="tfx-minimal")), 0)

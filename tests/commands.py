@@ -10,6 +10,7 @@ from pathlib import Path
 
 BIN = Path(os.environ["TFX_BIN"])
 DATA = Path(__file__).parent / "data"
+AUDIO = BIN.parent / "audio"  # CMake unpacks these models.
 QWEN = DATA / "models/qwen3.gguf"
 
 

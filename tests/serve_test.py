@@ -9,7 +9,7 @@ import unittest
 from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
 
-from commands import BIN, DATA, QWEN, CommandTest, tfx
+from commands import AUDIO, BIN, DATA, QWEN, CommandTest, tfx
 
 CHAT, COMPLETIONS, EMBEDDINGS = "/v1/chat/completions", "/v1/completions", "/v1/embeddings"
 HELLO = {"messages": [{"role": "user", "content": "hello"}], "temperature": 0, "max_tokens": 12}
@@ -128,6 +128,26 @@ class ServerTest(CommandTest):
         self.assertEqual(self.choice(**request(inline))["message"]["content"] + "\n", text)
         self.assertIn("nothing is fetched", self.ask(CHAT, request(file.as_uri()), 400)["message"])
         self.assertIn("cut or damaged", self.ask(CHAT, request(inline[:-80]), 400)["message"])
+
+    def test_sounds_are_alike_in_run_chat_and_serve(self):
+        model, file = AUDIO / "model", DATA / "audio/files/44100-2-PCM_16.flac"
+        flags = ("--temp", 0, "-n", 12, "-l", "7-inf")
+        if "no sound files" in tfx("run", "-m", model, *flags, "--audio", file).stderr:
+            self.skipTest("built without libsndfile")
+        text = self.output("run", "-m", model, *flags, "--audio", file)
+        gguf = ("-m", AUDIO / "tiny.gguf", "--mmproj", AUDIO / "mmproj-tiny.gguf", "-sys", "Perform ASR.")
+        self.assertEqual(text, self.output("chat", *gguf, *flags, input=f"/audio {file}\n\n"))
+        self.check_fails(1, "serve_test.py: the sound is not WAV", "run", "-m", model, "--audio", __file__)
+        self.check_fails(1, "need 'lfm2'", "run", *gguf, "--image", file)
+
+        def request(data):
+            parts = [{"type": "input_audio", "input_audio": {"data": base64.b64encode(data).decode(), "format": "flac"}}]
+            messages = [{"role": "system", "content": "Perform ASR."}, {"role": "user", "content": parts}]
+            return HELLO | {"messages": messages, "logit_bias": {"7": -100}}
+
+        self.start(model=model)
+        self.assertEqual(self.choice(**request(file.read_bytes()))["message"]["content"] + "\n", text)
+        self.assertIn("damaged", self.ask(CHAT, request(file.read_bytes()[:-80]), 400)["message"])
 
     def test_bad_requests_are_named(self):
         self.start("--max-body", 20000)

@@ -3,8 +3,8 @@
 #include <tfx/runtime/convert.hpp>
 #include <tfx/runtime/scheduler.hpp>
 
-#include "cli/pictures.hpp"
-#include "support/gguf_writer.hpp"
+#include "cli/image_file.hpp"
+#include "support/stages.hpp"
 
 using namespace test;
 using nlohmann::json;
@@ -26,13 +26,8 @@ tfx::Media picture(const tfx::Lfm2Vision& vision, size_t width, size_t height) {
 json expected() { return json::parse(read_file(data_path("vision/expected.json"))); }
 
 void check_case(const json& reference, const tfx::Model& model, const fs::path& encoder) {
-  std::map<std::string, std::vector<float>, std::less<>> stages;
-  const tfx::Observer recorder{[&](const tfx::Intermediate& value) {
-    if (value.layer.value_or(0) != 0) return;
-    std::copy_n(value.values.data, value.values.count * value.values.width,
-                std::back_inserter(stages[std::string(value.name)]));
-  }};
-  const tfx::Lfm2Vision vision(model, encoder, {.observer = &recorder});
+  Stages stages;
+  const tfx::Lfm2Vision vision(model, encoder, {.observer = &stages.recorder});
   std::vector<tfx::Message> messages;
   for (const json& size : reference.at("sizes")) {
     if (!messages.empty()) messages.push_back({"assistant", "yes"});
@@ -41,15 +36,9 @@ void check_case(const json& reference, const tfx::Model& model, const fs::path& 
   }
   const tfx::Prompt prompt = model.chat_template().prompt(model.tokenizer(), messages);
   CHECK(prompt.tokens == reference.at("tokens").get<std::vector<Token>>());
-  for (const tfx::Inset& inset : prompt.insets) std::ranges::copy(*inset.rows, std::back_inserter(stages["rows"]));
-
-  for (const auto& [name, wanted] : reference.at("stages").get<std::map<std::string, std::vector<float>>>()) {
-    const std::vector<float>& all = stages.at(name);
-    std::vector<float> samples(wanted.size());
-    for (size_t i = 0; i < samples.size(); ++i) samples[i] = all[i * all.size() / samples.size()];
-    CAPTURE(name);
-    CHECK(worst_error(samples, wanted, 1) < 1e-2);
-  }
+  for (const tfx::Inset& inset : prompt.insets)
+    std::ranges::copy(*inset.rows, std::back_inserter(stages.values["rows"]));
+  stages.check(reference.at("stages"));
   for (const size_t batch : {512U, 37U}) {
     tfx::Session session(model, {.batch = batch});
     CHECK(worst_error(session.assign(prompt)[0], reference.at("logits").get<std::vector<float>>(), 1) < 1e-2);

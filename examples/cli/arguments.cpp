@@ -141,6 +141,33 @@ void add_serving(CLI::App& command, ServeArguments& arguments) {
       ->check(CLI::IsMember({"mean", "cls", "last"}));
 }
 
+/// After the options that speaking excludes.
+void add_media(CLI::App& command, GenerateArguments& arguments) {
+  const auto attach = [&](Medium medium) {
+    return [&arguments, medium](const std::string& file) {
+      return !arguments.attachments.emplace_back(medium, file).second.empty();
+    };
+  };
+  add_repeated(command, "--image", "A PNG or JPEG file, which comes before the text", attach(Medium::image));
+  add_repeated(command, "--audio", "A WAV or FLAC file, which comes before the text", attach(Medium::sound));
+  SpeechArguments& speech = arguments.speech;
+  CLI::Option* speak =
+      command.add_option("--speak", speech.output, "Answer in speech too, and write it to this WAV file");
+  for (const char* name : {"--raw", "--stop", "--grammar", "--grammar-file", "--json-schema", "--json-schema-file",
+                           "--lookup", "--model-draft", "--drop-turns-for"}) {
+    if (CLI::Option* other = command.get_option_no_throw(name)) speak->excludes(other);
+  }
+  command.add_option("--model-vocoder", speech.vocoder, "vocoder-*.gguf, unless the model is a folder")->needs(speak);
+  command.add_option("--audio-decoder", speech.decoder, "Mimi or the detokenizer, in place of the model's own")
+      ->needs(speak);
+  command.add_option("--audio-temp", speech.temperature, "As --temp, for speech")
+      ->check(CLI::NonNegativeNumber)
+      ->capture_default_str();
+  command.add_option("--audio-top-k", speech.top_k, "As --top-k, for speech")
+      ->check(at_least(0))
+      ->capture_default_str();
+}
+
 void add_generation(CLI::App& command, GenerateArguments& arguments) {
   tfx::Sampling& sampling = arguments.options.sampling;
   const CLI::Range probability(0.0, 1.0), or_minus_one(int64_t{-1}, INT64_MAX, "COUNT");
@@ -175,12 +202,12 @@ void add_generation(CLI::App& command, GenerateArguments& arguments) {
   command.add_option("--chat-template-kwargs", arguments.chat.variables, "A JSON object of variables for the template");
 }
 
-/// Text given directly or in a file; one of the two.
-void add_text(CLI::App& command, TextOrFile& given) {
+/// Text given directly or in a file.
+void add_text(CLI::App& command, TextOrFile& given, bool required = true) {
   CLI::App& source = *command.add_option_group("Text");
   source.add_option("-p,--prompt", given.text, "The text itself");
   source.add_option("-f,--file", given.file, "A file that holds it; - is stdin");
-  source.require_option(1);
+  source.require_option(required ? 1 : 0, 1);
 }
 
 void add_bench(CLI::App& command, BenchArguments& arguments) {
@@ -212,9 +239,10 @@ void add_perplexity(CLI::App& command, PerplexityArguments& arguments) {
 /// `App::parse` takes it.
 std::vector<std::string> spell_out(CLI::App& app, std::span<char*> given) {
   const std::map<std::string_view, const char*> long_names{
-      {"-ngl", "--n-gpu-layers"},  {"-ot", "--override-tensor"}, {"-cmoe", "--cpu-moe"},     {"-dev", "--device"},
-      {"-sys", "--system-prompt"}, {"-md", "--model-draft"},     {"-ctk", "--cache-type-k"}, {"-ctv", "--cache-type-v"},
-      {"-np", "--parallel"},       {"-jf", "--json-schema-file"}};
+      {"-ngl", "--n-gpu-layers"},    {"-ot", "--override-tensor"}, {"-cmoe", "--cpu-moe"},
+      {"-dev", "--device"},          {"-sys", "--system-prompt"},  {"-md", "--model-draft"},
+      {"-ctk", "--cache-type-k"},    {"-ctv", "--cache-type-v"},   {"-np", "--parallel"},
+      {"-jf", "--json-schema-file"}, {"-mv", "--model-vocoder"}};
   std::vector<std::string> words;
   const auto is_value = [&] {
     return !words.empty() && std::ranges::any_of(app.get_subcommands({}), [&](const CLI::App* command) {
@@ -235,9 +263,12 @@ int parse_and_run(int argc, char** argv, const Families& families) {
 
   GenerateArguments generation;
   CLI::App& run_command = add_model_command(app, "run", "Stream an answer", model);
-  add_text(run_command, generation.prompt);
+  add_text(run_command, generation.prompt, false);
   run_command.add_flag("--raw", generation.raw, "Continue the text, without the chat template");
-  run_command.callback([&] { run(model, generation); });
+  run_command.callback([&] {
+    if (!generation.prompt.given() && generation.attachments.empty()) throw CLI::RequiredError("--prompt or --file");
+    run(model, generation);
+  });
 
   CLI::App& chat_command = add_model_command(app, "chat", "Hold a conversation", model);
   chat_command
@@ -254,12 +285,12 @@ int parse_and_run(int argc, char** argv, const Families& families) {
   for (CLI::App* command : {&run_command, &chat_command, &serve_command}) {
     add_generation(*command, generation);
     add_adapters(*command, model);
-    command->add_option("--mmproj", generation.encoder, "The image encoder, unless the model's folder holds it");
+    command->add_option("--mmproj", generation.encoder,
+                        "The encoder of images or sounds, unless the model's folder holds it");
     if (command == &serve_command) continue;
-    add_repeated(*command, "--image", "A PNG or JPEG file, which comes before the text",
-                 [&](const std::string& file) { return !generation.images.emplace_back(file).empty(); });
     add_constraints(*command, generation);
     add_speculation(*command, generation);
+    add_media(*command, generation);
   }
 
   CLI::App& template_command = *app.add_subcommand("template", "Print a rendered chat template, exactly");

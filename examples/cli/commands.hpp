@@ -4,8 +4,8 @@
 
 #include "cli/cli.hpp"
 #include "cli/devices.hpp"
+#include "cli/encoders.hpp"
 #include "cli/hub.hpp"
-#include "cli/pictures.hpp"
 
 namespace cli {
 
@@ -46,10 +46,17 @@ struct TextOrFile {
   std::string read() const;
 };
 
+struct SpeechArguments {
+  std::string output, vocoder, decoder;
+  float temperature = 1;
+  size_t top_k = 4;
+};
+
 struct GenerateArguments {
   TextOrFile prompt, grammar, schema;
   std::string template_file, draft_model, encoder;
-  std::vector<std::string> images;
+  std::vector<std::pair<Medium, std::string>> attachments;  ///< files
+  SpeechArguments speech;
   std::vector<tfx::Candidates::Entry> biases;
   tfx::ChatOptions chat;
   tfx::GenerateOptions options;
@@ -63,7 +70,7 @@ struct Setup {
   tfx::ChatOptions chat;
   tfx::GenerateOptions generate;
   tfx::Model model;
-  std::shared_ptr<Pictures> pictures;
+  std::shared_ptr<Encoders> encoders;
 };
 
 struct ServeArguments {

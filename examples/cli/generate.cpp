@@ -7,6 +7,7 @@
 #include "cli/commands.hpp"
 #include "cli/files.hpp"
 #include "cli/interrupt.hpp"
+#include "cli/speak.hpp"
 
 namespace cli {
 namespace {
@@ -36,16 +37,38 @@ void stream(tfx::GenerateOptions options, const Start& start) {
   }
 }
 
-std::vector<tfx::Attachment> attach_images(const Setup& setup, const GenerateArguments& arguments) {
-  std::vector<tfx::Attachment> images;
-  images.reserve(arguments.images.size());
-  for (const std::string& file : arguments.images) {
+std::vector<tfx::Attachment> encode_attachments(const Setup& setup, const GenerateArguments& arguments) {
+  std::vector<tfx::Attachment> attachments;
+  attachments.reserve(arguments.attachments.size());
+  for (const auto& [medium, file] : arguments.attachments) {
     const Stopwatch clock;
-    const tfx::Media& media = images.emplace_back(tfx::Attachment{setup.pictures->from_file(file)}).media;
-    fmt::print(stderr, "[image: {} tokens, encoded in {:.0f} ms]\n", media.tokens.size(), 1000 * clock.seconds());
+    const tfx::Media& media = attachments.emplace_back(tfx::Attachment{setup.encoders->from_file(medium, file)}).media;
+    fmt::print(stderr, "[{}: {} tokens, encoded in {:.0f} ms]\n", medium == Medium::image ? "image" : "sound",
+               media.tokens.size(), 1000 * clock.seconds());
   }
-  return images;
+  return attachments;
 }
+
+/// A chat whose answers are printed, and with `--speak` also spoken.
+class Conversation {
+ public:
+  Conversation(const ModelArguments& model, const Setup& setup, const GenerateArguments& arguments)
+      : chat_(setup.model, setup.chat),
+        opening_(chat_.messages()),
+        speak_(arguments.speech.output.empty() ? nullptr : open_voice(model, setup, arguments.speech)) {}
+
+  void reply(const tfx::Message& turn, const tfx::GenerateOptions& options) {
+    if (speak_) return speak_(chat_.messages(), turn, options.control);
+    stream(options, [&](const auto& watched) { return chat_.reply_to({turn}, watched); });
+  }
+
+  void clear() { chat_.messages() = opening_; }
+
+ private:
+  tfx::Chat chat_;
+  std::vector<tfx::Message> opening_;
+  SpokenReply speak_;
+};
 
 /// One message; a backslash at the end of a line continues it.
 std::optional<std::string> read_message() {
@@ -63,19 +86,22 @@ std::optional<std::string> read_message() {
 
 void run(const ModelArguments& model_arguments, const GenerateArguments& arguments) {
   const std::string prompt = arguments.prompt.read();
-  const Setup setup(model_arguments, arguments);
+  Setup setup(model_arguments, arguments);
   const tfx::Model& model = setup.model;
-  const tfx::Message message{.role = "user", .content = prompt, .attachments = attach_images(setup, arguments)};
-  if (!arguments.raw && (model.has_chat_template() || !setup.chat.chat_template.empty())) {
-    tfx::Chat conversation(model, setup.chat);
-    return stream(setup.generate, [&](const auto& options) { return conversation.reply_to({message}, options); });
+  const tfx::Message message{.role = "user", .content = prompt, .attachments = encode_attachments(setup, arguments)};
+  if (setup.chat.system.empty() && !arguments.prompt.given() && arguments.attachments.back().first == Medium::sound) {
+    setup.chat.system = "Perform ASR.";
+  }
+  if (!arguments.speech.output.empty() ||
+      (!arguments.raw && (model.has_chat_template() || !setup.chat.chat_template.empty()))) {
+    return Conversation(model_arguments, setup, arguments).reply(message, setup.generate);
   }
   if (!arguments.raw) fmt::print(stderr, "[the model has no chat template, so it continues the text]\n");
   // Whoever skips the template writes its control tokens by hand.
   const auto control = arguments.raw ? tfx::ControlTokens::parse : tfx::ControlTokens::as_text;
   tfx::Prompt raw{
       model.tokenizer().encode(message.attachments.empty() ? prompt : "", {.add_bos = true, .control = control})};
-  for (const tfx::Attachment& image : message.attachments) raw.append(image.media);
+  for (const tfx::Attachment& attachment : message.attachments) raw.append(attachment.media);
   if (!message.attachments.empty()) raw.append({model.tokenizer().encode(prompt, {.control = control}), {}});
   tfx::Session session(model, setup.chat.session);
   stream(setup.generate, [&](const auto& options) { return tfx::Generation(session, raw, options); });
@@ -83,32 +109,32 @@ void run(const ModelArguments& model_arguments, const GenerateArguments& argumen
 
 void chat(const ModelArguments& model, const GenerateArguments& arguments) {
   Setup setup(model, arguments);
-  tfx::Chat conversation(setup.model, setup.chat);
-  const std::vector<tfx::Message> opening = conversation.messages();
-  std::vector<tfx::Attachment> images = attach_images(setup, arguments);
+  Conversation conversation(model, setup, arguments);
+  std::vector<tfx::Attachment> attachments = encode_attachments(setup, arguments);
   const bool interactive = ::isatty(STDIN_FILENO) != 0;
   if (interactive) {
     fmt::print(stderr,
-               "/image FILE adds a picture, /clear starts over and /exit leaves.\nCtrl-C stops an answer. End a line "
-               "with \\ to continue it.\n");
+               "/image FILE and /audio FILE add to the next message, which may be empty. /clear starts over.\n"
+               "/exit leaves, and Ctrl-C stops an answer. End a line with \\ to continue it.\n");
   }
   while (true) {
     if (interactive) fmt::print(stderr, "\n> ");
     const std::optional<std::string> message = read_message();
     if (!message || message == "/exit") return;
-    if (message == "/clear") conversation.messages() = opening, images.clear();
-    if (message == "/clear" || message->empty()) continue;
+    if (message == "/clear") conversation.clear(), attachments.clear();
+    if (message == "/clear" || (message->empty() && attachments.empty())) continue;
     try {
       const std::stop_source stop;
       const CatchSignal guard(SIGINT, stop);
       setup.generate.control.stop = stop.get_token();
-      if (constexpr std::string_view command = "/image "; message->starts_with(command)) {
-        images.push_back({setup.pictures->from_file(message->substr(command.size()), setup.generate.control)});
+      if (const bool image = message->starts_with("/image "); image || message->starts_with("/audio ")) {
+        const std::string file = message->substr(message->find(' ') + 1);
+        attachments.push_back(
+            {setup.encoders->from_file(image ? Medium::image : Medium::sound, file, setup.generate.control)});
         continue;
       }
-      const tfx::Message turn{.role = "user", .content = *message, .attachments = images};
-      stream(setup.generate, [&](const auto& options) { return conversation.reply_to({turn}, options); });
-      images.clear();
+      conversation.reply({.role = "user", .content = *message, .attachments = attachments}, setup.generate);
+      attachments.clear();
     } catch (const tfx::Error& error) {
       if (!interactive) throw;
       const bool full = error.code() == tfx::ErrorCode::context_full;

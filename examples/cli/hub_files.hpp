@@ -35,10 +35,12 @@ inline std::string gguf_stem(const std::string& path) {
 
 /// The config, the tokenizer and the safetensors; nothing if the repository is not such a model.
 inline HubFiles folder_files(HubFiles files) {
-  constexpr std::array wanted{
-      "config.json",           "generation_config.json",  "tokenizer.json",      "tokenizer_config.json",
-      "tokenizer.model",       "special_tokens_map.json", "chat_template.jinja", "model.safetensors.index.json",
-      "processor_config.json", "preprocessor_config.json"};
+  constexpr std::array wanted{"config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json",
+                              "tokenizer.model", "special_tokens_map.json", "chat_template.jinja",
+                              "model.safetensors.index.json", "processor_config.json", "preprocessor_config.json",
+                              // LFM2-Audio's decoders
+                              "tokenizer-e351c8d8-checkpoint125.safetensors", "audio_detokenizer/config.json",
+                              "audio_detokenizer/model.safetensors"};
   const auto is_weights = [](const HubFile& file) {
     return file.path.starts_with("model") && file.path.ends_with(".safetensors") &&
            file.path.find('/') == std::string::npos;

@@ -1,8 +1,8 @@
 // PNG and JPEG, through libpng and libjpeg-turbo.
 
-#include <tfx/modality/image.hpp>
+#include "cli/image_file.hpp"
 
-#include "cli/pictures.hpp"
+#include <tfx/modality/image.hpp>
 
 #ifdef TFX_HAVE_IMAGE_LIBRARIES
 #include <png.h>

@@ -10,6 +10,7 @@ namespace {
 tfx::ChatOptions chat_options(const GenerateArguments& arguments) {
   tfx::ChatOptions chat = arguments.chat;
   if (!arguments.template_file.empty()) chat.chat_template = read_text(arguments.template_file);
+  if (chat.system.empty() && !arguments.speech.output.empty()) chat.system = "Respond with interleaved text and audio.";
   return chat;
 }
 
@@ -36,8 +37,8 @@ tfx::SessionOptions ModelArguments::session(const tfx::Model& model) const {
 Setup::Setup(const ModelArguments& model_arguments, const GenerateArguments& arguments)
     : chat(chat_options(arguments)), generate(generate_options(arguments)), model(model_arguments.load()) {
   chat.session = model_arguments.session(model);
-  pictures = std::make_shared<Pictures>(model, model_arguments.name, arguments.encoder,
-                                        model_arguments.options.quantize, chat.session.pool);
+  encoders = std::make_shared<Encoders>(model, model_arguments.name, arguments.encoder,
+                                        tfx::ModalityOptions{model_arguments.options.quantize, chat.session.pool});
   for (const auto& [token, amount] : arguments.biases) {
     if (std::cmp_less(token, model.info().vocabulary)) continue;
     throw tfx::Error(tfx::ErrorCode::invalid_argument, "--logit-bias: there is no token {}", token);

@@ -98,21 +98,24 @@ std::string read_schema(const Field& format) {
   return to_text(format["json_schema"]["schema"].json());
 }
 
-/// Adds to `images`, the count of the request's.
-tfx::Media read_image(const Served& served, const Field& url, size_t& images) {
-  constexpr size_t most_images = 32;
+/// Adds to `files`, the count of the request's.
+tfx::Media read_media(const Served& served, const Field& part, size_t& files) {
+  constexpr size_t most_files = 32;
+  const bool image = part["type"].text() == "image_url";
+  part["type"].require(image || part["type"].text() == "input_audio", "must be text, image_url or input_audio");
+  const Field field = image ? part["image_url"]["url"] : part["input_audio"]["data"];
+  field.require(++files <= most_files, fmt::format("is more than {} images and sounds", most_files));
+
   constexpr std::string_view mark = ";base64,";
-  url.require(++images <= most_images, fmt::format("is more than {} images", most_images));
-  const std::string text = url.text();
-  const size_t start = text.find(mark);
-  url.require(text.starts_with("data:") && start != std::string::npos,
-              "must be a data: URL in base64; nothing is fetched");
-  const std::optional<std::string> bytes = from_base64(std::string_view(text).substr(start + mark.size()));
-  url.require(bytes.has_value(), "is not valid base64");
-  return served.pictures->from_bytes(*bytes, served.options.control);
+  const std::string text = field.text();
+  const bool is_url = text.starts_with("data:") && text.find(mark) != std::string::npos;
+  field.require(is_url || !image, "must be a data: URL in base64; nothing is fetched");
+  const auto bytes = from_base64(std::string_view(text).substr(is_url ? text.find(mark) + mark.size() : 0));
+  field.require(bytes.has_value(), "is not valid base64");
+  return served.encoders->from_bytes(image ? Medium::image : Medium::sound, *bytes, served.options.control);
 }
 
-tfx::Message read_message(const Served& served, const Field& field, size_t& images) {
+tfx::Message read_message(const Served& served, const Field& field, size_t& files) {
   const Field content = field["content"];
   tfx::Message message{.role = field["role"].text(),
                        .content = content.is_text() ? content.text() : "",
@@ -121,11 +124,10 @@ tfx::Message read_message(const Served& served, const Field& field, size_t& imag
   bool after_text = false;
   for (const Field& part : content.is_text() ? std::vector<Field>{} : content.items()) {
     const bool is_text = part["type"].text() == "text";
-    part["type"].require(is_text || part["type"].text() == "image_url", "must be text or image_url");
     if (is_text) {
       message.content += (after_text ? "\n" : "") + part["text"].text();
     } else {
-      message.attachments.push_back({read_image(served, part["image_url"]["url"], images), message.content.size()});
+      message.attachments.push_back({read_media(served, part, files), message.content.size()});
     }
     after_text = is_text;
   }
@@ -176,8 +178,8 @@ GenerationRequest read_chat_request(const Served& served, const Field& body) {
   if (!body["parallel_tool_calls"].flag(true)) request.most_calls = 1;
 
   std::vector<tfx::Message> messages;
-  for (size_t images = 0; const Field& message : body["messages"].items())
-    messages.push_back(read_message(served, message, images));
+  for (size_t files = 0; const Field& message : body["messages"].items())
+    messages.push_back(read_message(served, message, files));
   body["messages"].require(!messages.empty(), "needs at least one message");
   if (!served.chat.system.empty() && messages[0].role != "system") {
     messages.insert(messages.begin(), {"system", served.chat.system});

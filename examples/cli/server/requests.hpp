@@ -4,7 +4,7 @@
 
 #include <tfx/tfx.hpp>
 
-#include "cli/pictures.hpp"
+#include "cli/encoders.hpp"
 #include "cli/server/json.hpp"
 
 namespace cli {
@@ -16,7 +16,7 @@ struct Served {
   std::optional<tfx::ChatTemplate> chat_template;  ///< in place of the model's
   tfx::ChatOptions chat;
   tfx::GenerateOptions options;
-  std::shared_ptr<Pictures> pictures;
+  std::shared_ptr<Encoders> encoders;
 };
 
 struct GenerationRequest {

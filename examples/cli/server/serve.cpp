@@ -185,7 +185,7 @@ void serve(const ModelArguments& model, const GenerateArguments& defaults, const
   const Setup setup(model, defaults);
   setup.model.tokenizer();  // Without one, no request could succeed.
   const std::filesystem::path path = std::filesystem::path(model.name).lexically_normal();
-  Served served{setup.model, arguments.alias, {}, setup.chat, setup.generate, setup.pictures};
+  Served served{setup.model, arguments.alias, {}, setup.chat, setup.generate, setup.encoders};
   if (served.name.empty()) served.name = (path.has_filename() ? path : path.parent_path()).filename();
   if (!setup.chat.chat_template.empty()) served.chat_template.emplace(setup.chat.chat_template);
   Server(std::move(served), arguments).run();

@@ -47,11 +47,22 @@ struct Lfm2VlMapping : Lfm2Mapping {
   }
 };
 
+/// The language model of an LFM2-Audio folder.
+struct Lfm2AudioMapping : Lfm2Mapping {
+  static void import(Checkpoint& checkpoint) {
+    hf::lift_config(checkpoint, "lfm");
+    for (const char* other : {"conformer.*", "audio_*", "depth*"}) checkpoint.erase(other);
+    checkpoint.rename({{"lfm.*", "model.*"}});
+    Lfm2Mapping::import(checkpoint);
+  }
+};
+
 using Lfm2Mixer = OneOf<ShortConv, Attention<Rope<Halves>, QkNorm<RmsNorm>, SlidingWindow>>;
+using Lfm2Block = Block<RmsNorm, Lfm2Mixer, GatedFfn<Silu>, Sequential>;
 
 /// Some files state the FFN's width from before its adjustment, so the tensors tell it.
-using Lfm2 =
-    Family<"lfm2", Block<RmsNorm, Lfm2Mixer, GatedFfn<Silu>, Sequential>, FinalNorm<"token_embd_norm">,
-           Ignore<"feed_forward_length">, HuggingFace<Lfm2Mapping, "lfm2">, HuggingFace<Lfm2VlMapping, "lfm2_vl">>;
+using Lfm2 = Family<"lfm2", Lfm2Block, FinalNorm<"token_embd_norm">, Ignore<"feed_forward_length">,
+                    HuggingFace<Lfm2Mapping, "lfm2">, HuggingFace<Lfm2VlMapping, "lfm2_vl">,
+                    HuggingFace<Lfm2AudioMapping, "lfm2_audio", "Lfm2AudioForConditionalGeneration">>;
 
 }  // namespace tfx

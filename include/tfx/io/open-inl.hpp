@@ -55,6 +55,12 @@ inline Checkpoint open_hf_folder(const std::filesystem::path& folder) {
   return checkpoint;
 }
 
+TFX_INLINE Checkpoint open_safetensors(const std::filesystem::path& path) {
+  Checkpoint checkpoint;
+  add_safetensors_file(path, checkpoint);
+  return checkpoint;
+}
+
 }  // namespace detail
 
 TFX_INLINE Checkpoint open_checkpoint(const std::filesystem::path& path) {

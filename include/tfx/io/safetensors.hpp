@@ -7,10 +7,10 @@
 
 namespace tfx::detail {
 
-/// Masks and tables that old checkpoints saved beside their weights. The model computes them, whatever they hold.
+/// Masks, tables and counters that checkpoints save beside their weights. The model computes them, whatever they hold.
 inline bool is_saved_buffer(std::string_view name) {
   return name.ends_with(".inv_freq") || name.ends_with(".masked_bias") || name.ends_with(".attn.bias") ||
-         name.ends_with(".attention.bias");
+         name.ends_with(".attention.bias") || name.ends_with(".num_batches_tracked") || name == "codebook_offsets";
 }
 
 inline void add_safetensors_file(const std::filesystem::path& path, Checkpoint& checkpoint) {

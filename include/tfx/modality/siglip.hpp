@@ -1,8 +1,7 @@
 #pragma once
 
 #include "tfx/modality/image.hpp"
-#include "tfx/model/stages.hpp"
-#include "tfx/policy/policies.hpp"
+#include "tfx/modality/module.hpp"
 
 namespace tfx::detail {
 
@@ -11,26 +10,18 @@ class Siglip {
  public:
   using Layer = Block<LayerNorm, Attention<NoPosition, Bidirectional>, Mlp<GeluTanh>, Sequential>;
 
-  explicit Siglip(LoadContext& context) : Siglip(Loader(context)) {
-    for (size_t i = 0, count = Loader(context).layer_count(); i < count; ++i) {
-      network_.layers.push_back(std::make_unique<BlockLayer<Layer>>(Loader(context, i)));
-    }
-  }
+  explicit Siglip(LoadContext& context) : Siglip(Loader(context)) { layers_ = Stack::of<Layer>(context); }
 
   size_t patch_side() const { return patch_side_; }
 
   /// `patches` has a row of pixels for each point of `grid`, and the result a row of the model's width.
-  Rows forward(StepFrame& frame, Rows patches, Extent grid, const std::stop_token& stop) const {
-    Step step(frame);
-    const Rows x = step.scratch(patches.count, network_.width);
+  Rows forward(Runner& runner, Rows patches, Extent grid, const std::stop_token& stop) const {
+    Step step(runner.frame());
+    const Rows x = step.scratch(patches.count, embed_.weight.rows);
     std::ranges::copy(resized(positions_, x.width, {table_side_, table_side_}, grid, false), x.data);
     step.ops().project(patches, embed_, onto(x));
     step.observe("embedding", x);
-
-    // No layer sees another's keys, and all have one shape, so they take turns with one cache.
-    const std::unique_ptr<LayerState> cache = network_.layers[0]->make_state();
-    const std::vector<LayerState*> states(network_.layers.size(), cache.get());
-    network_.run_layers(frame, x, 0, states.size(), states, stop);
+    layers_.forward_whole(runner, x, stop);
     norm_.forward(step, x, x);
     return x;
   }
@@ -42,15 +33,13 @@ class Siglip {
         embed_(loader.linear("patch_embd", patch_side_ * patch_side_ * Image::channels, loader.width(),
                              Loader::Precision::stored)),
         positions_(loader.vector("position_embd", {loader.width(), table_side_ * table_side_})),
-        norm_(loader, NormSite{"output_norm", loader.width()}) {
-    network_.width = loader.width();
-  }
+        norm_(loader, NormSite{"output_norm", loader.width()}) {}
 
   size_t patch_side_, table_side_;
   Linear embed_;
   Vector positions_;
   LayerNorm norm_;
-  Network network_;
+  Stack layers_;
 };
 
 }  // namespace tfx::detail

@@ -2,9 +2,8 @@
 
 // An LFM2-VL encoder's keys and tensors, from either container, in the names that the policies read.
 
-#include "tfx/family/import.hpp"
-#include "tfx/io/open.hpp"
 #include "tfx/modality/image.hpp"
+#include "tfx/modality/import.hpp"
 
 namespace tfx::detail {
 
@@ -44,10 +43,7 @@ inline void import_vision_folder(Checkpoint& checkpoint) {
 }
 
 inline void import_vision_gguf(Checkpoint& checkpoint) {
-  const auto type = checkpoint.metadata.find<std::string>("clip.projector_type");
-  if (!type) throw Error(ErrorCode::bad_model, "this is not an encoder: it has no key 'clip.projector_type'");
-  if (type != "lfm2")
-    throw Error(ErrorCode::unsupported, "the projector type '{}' is not supported, only 'lfm2'", *type);
+  require_projector(checkpoint, "lfm2", "images");
   checkpoint.rename({{"v.post_ln", "output_norm"}, {"v.*", "*"}});
   // From a convolution's [channel][pixel] back to [pixel][channel].
   checkpoint.edit("patch_embd.weight", [](const Tensor& kernel) {
@@ -71,8 +67,7 @@ inline void import_vision_gguf(Checkpoint& checkpoint) {
 inline Checkpoint open_vision(const std::filesystem::path& path) {
   Checkpoint checkpoint = open_checkpoint(path);
   checkpoint.metadata.set("general.architecture", "clip.vision");
-  std::error_code ignored;
-  std::filesystem::is_directory(path, ignored) ? import_vision_folder(checkpoint) : import_vision_gguf(checkpoint);
+  is_folder(path) ? import_vision_folder(checkpoint) : import_vision_gguf(checkpoint);
   checkpoint.rename(
       {{"blk.#.ln1", "blk.#.attn_norm"}, {"blk.#.ln2", "blk.#.ffn_norm"}, {"blk.#.attn_out", "blk.#.attn_output"}});
   return checkpoint;

@@ -15,8 +15,12 @@ template <class Activation>
 class Mlp {
  public:
   explicit Mlp(const Loader& loader)
-      : up_(loader.linear("ffn_up", loader.width(), loader.size("feed_forward_length", loader.extent("ffn_down", 0)))),
-        down_(loader.linear("ffn_down", up_.weight.rows, loader.width())) {}
+      : Mlp(loader, "", loader.size("feed_forward_length", loader.extent("ffn_down", 0))) {}
+
+  /// From the tensors whose names end in `suffix`.
+  Mlp(const Loader& loader, std::string_view suffix, size_t hidden)
+      : up_(loader.linear(fmt::format("ffn_up{}", suffix), loader.width(), hidden)),
+        down_(loader.linear(fmt::format("ffn_down{}", suffix), hidden, loader.width())) {}
 
   void forward(Step& step, Input in, Output out) const {
     const Rows hidden = step.scratch(in.rows.count, up_.weight.rows);

@@ -56,13 +56,17 @@ class Session {
 
   /// The same for each of the last `outputs` tokens.
   Rows feed(std::span<const Token> tokens, size_t outputs, const Control& control = {}) {
-    const size_t before = track_.tokens.size();
-    try {
-      return extend(before, tokens, track_.insets, outputs, control);
-    } catch (...) {
-      rewind(before);
-      throw;
-    }
+    return append(tokens, track_.insets, {outputs}, control);
+  }
+
+  /// The same for tokens with an encoder's rows among them, and one row of output. With `hidden_state`, that is the
+  /// final norm's in place of logits.
+  Rows feed_media(const Media& media, bool hidden_state = false, const Control& control = {}) {
+    detail::check_insets(model().info(), media.tokens.size(), media.insets);
+    std::vector<Inset> insets = track_.insets;
+    for (const Inset& inset : media.insets)
+      insets.push_back({tokens().size() + inset.position, inset.count, inset.rows});
+    return append(media.tokens, insets, {1, hidden_state}, control);
   }
 
   /// Makes these the session's tokens. Only what follows the part that they share with the old ones is computed.
@@ -70,13 +74,13 @@ class Session {
   std::span<const float> assign(std::span<const Token> tokens) { return assign(tokens, 1)[0]; }
   Rows assign(std::span<const Token> tokens, size_t outputs, const Control& control = {}) {
     const size_t shared = track_.shared_with(tokens, {});
-    return extend(shared, tokens.subspan(shared), {}, outputs, control);
+    return extend(shared, tokens.subspan(shared), {}, {outputs}, control);
   }
   /// The same for tokens with an encoder's rows among them.
   Rows assign(const Prompt& prompt, size_t outputs = 1, const Control& control = {}) {
     detail::check_insets(model().info(), prompt.tokens.size(), prompt.insets);
     const size_t shared = track_.shared_with(prompt.tokens, prompt.insets);
-    return extend(shared, std::span(prompt.tokens).subspan(shared), prompt.insets, outputs, control);
+    return extend(shared, std::span(prompt.tokens).subspan(shared), prompt.insets, {outputs}, control);
   }
 
   /// Keeps the first `size` tokens.
@@ -84,7 +88,7 @@ class Session {
 
   /// Marks the present as a likely place to rewind to, which is then cheap for recurrent layers too.
   void checkpoint(const Control& control = {}) {
-    catch_up(0, control);
+    catch_up({0}, control);
     track_.sequence.checkpoint();
   }
 
@@ -97,7 +101,7 @@ class Session {
 
   /// Writes the tokens and the model's state for them. An older file is replaced only by a complete one.
   void save(const std::filesystem::path& path) {
-    catch_up(0, {});
+    catch_up({0}, {});
     detail::SessionFile::save(path, tokens(), track_.insets, track_.sequence, engine_.settings_);
   }
 
@@ -116,12 +120,27 @@ class Session {
   }
 
  private:
+  struct Outputs {
+    size_t count;
+    bool hidden_states = false;
+  };
+
+  Rows append(std::span<const Token> more, const std::vector<Inset>& insets, Outputs outputs, const Control& control) {
+    const size_t before = track_.tokens.size();
+    try {
+      return extend(before, more, insets, outputs, control);
+    } catch (...) {
+      rewind(before);
+      throw;
+    }
+  }
+
   /// Keeps `kept` tokens, and appends `more`, which may be some of those. `insets` are those of the result.
-  Rows extend(size_t kept, std::span<const Token> more, const std::vector<Inset>& insets, size_t outputs,
+  Rows extend(size_t kept, std::span<const Token> more, const std::vector<Inset>& insets, Outputs outputs,
               const Control& control) {
     detail::check_tokens(model().info(), kept, more);
-    if (outputs == 0 || outputs > kept + more.size()) {
-      throw Error(ErrorCode::invalid_argument, "there are not {} tokens to give logits for", outputs);
+    if (outputs.count == 0 || outputs.count > kept + more.size()) {
+      throw Error(ErrorCode::invalid_argument, "there are not {} tokens to give logits for", outputs.count);
     }
     track_.valid = std::min(track_.valid, kept);
     incoming_.assign(more.begin(), more.end());
@@ -136,12 +155,16 @@ class Session {
     }
   }
 
-  Rows catch_up(size_t outputs, const Control& control) {
+  Rows catch_up(Outputs wanted, const Control& control) {
+    const size_t outputs = wanted.count;
     if (const size_t replayed = track_.resume(outputs); replayed > 0) {
       detail::note(options_.log, LogLevel::info, "computing {} tokens again, as a layer cannot rewind", replayed);
     }
     if (outputs > 0) reused_ = track_.valid;
-    const StepOptions step{.observer = options_.observer, .profile = options_.profile, .stop = control.stop};
+    const StepOptions step{.hidden_states = wanted.hidden_states,
+                           .observer = options_.observer,
+                           .profile = options_.profile,
+                           .stop = control.stop};
     Rows logits;
     for (const size_t total = track_.pending(); track_.pending() > 0;) {
       const Work work = track_.next(options_.batch, outputs);

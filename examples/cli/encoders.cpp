@@ -1,0 +1,66 @@
+#include "cli/encoders.hpp"
+
+#include <tfx/modality/lfm2_audio.hpp>
+#include <tfx/modality/lfm2_vision.hpp>
+
+#include "cli/files.hpp"
+#include "cli/hub.hpp"
+#include "cli/image_file.hpp"
+#include "cli/sound_file.hpp"
+
+namespace cli {
+
+Encoders::Encoders(tfx::Model model, std::string model_name, const std::string& encoder, tfx::ModalityOptions options)
+    : model_(std::move(model)), model_name_(std::move(model_name)), options_(std::move(options)) {
+  if (encoder.empty()) return;
+  path_ = locate(encoder);
+  const tfx::Metadata keys = tfx::open_checkpoint(path_).metadata;
+  open(keys.contains("clip.audio.block_count") || keys.contains("config.encoder.d_model") ? Medium::sound
+                                                                                          : Medium::image);
+}
+
+Encoders::Encoder& Encoders::open(Medium medium) {
+  Encoder& encoder = encoders_[medium];
+  if (encoder.encode) return encoder;
+  const std::filesystem::path path = path_.empty() ? locate(model_name_) : path_;
+  if (path_.empty() && !std::filesystem::is_directory(path)) {
+    throw tfx::Error(tfx::ErrorCode::unsupported, "images and sounds need an encoder: give --mmproj");
+  }
+  if (medium == Medium::image) {
+    encoder.encode = [eye = tfx::Lfm2Vision(model_, path, options_)](std::string_view bytes,
+                                                                     const tfx::Control& control) {
+      const Pixels pixels = decode_image(bytes);
+      return eye.encode({pixels.width, pixels.height, pixels.rgb}, control);
+    };
+  } else {
+    encoder.encode = [ear = tfx::Lfm2Audio(model_, path, options_)](std::string_view bytes,
+                                                                    const tfx::Control& control) {
+      const Recording recording = decode_sound(bytes);
+      return ear.encode({recording.samples, recording.sample_rate}, control);
+    };
+  }
+  return encoder;
+}
+
+tfx::Media Encoders::from_bytes(Medium medium, std::string_view bytes, const tfx::Control& control) {
+  constexpr size_t remembered = 8;  // A client sends a conversation's files again with each turn.
+  const std::scoped_lock turn(mutex_);
+  auto& [encode, recent] = open(medium);
+  for (const auto& [known, media] : recent) {
+    if (known == bytes) return media;
+  }
+  recent.emplace_front(bytes, encode(bytes, control));
+  if (recent.size() > remembered) recent.pop_back();
+  return recent.front().second;
+}
+
+tfx::Media Encoders::from_file(Medium medium, const std::string& path, const tfx::Control& control) {
+  const std::string bytes = read_bytes(path);
+  try {
+    return from_bytes(medium, bytes, control);
+  } catch (const tfx::Error& error) {
+    throw tfx::Error(error.code(), "{}: {}", path, error.what());
+  }
+}
+
+}  // namespace cli
