@@ -167,7 +167,7 @@ class GgufParser {
   size_t elements_left_ = max_elements;
 };
 
-inline Metadata add_gguf_file(const std::filesystem::path& path, Checkpoint& checkpoint) {
+TFX_INLINE Metadata add_gguf_file(const std::filesystem::path& path, Checkpoint& checkpoint) {
   return naming(path.string(), [&] {
     const std::shared_ptr<const Pages> file = checkpoint.map(path);
     return GgufParser({file->data(), file->size()}, file).parse(checkpoint.tensors);

@@ -8,6 +8,8 @@ namespace tfx::detail {
 Checkpoint open_gguf(const std::filesystem::path& path);
 /// The same for a file in memory. Its tensors hold `owner`.
 Checkpoint open_gguf(std::span<const std::byte> bytes, const std::shared_ptr<const void>& owner);
+/// Maps one file, be it a part or the whole. Returns its keys, and adds its tensors to `checkpoint`.
+Metadata add_gguf_file(const std::filesystem::path& path, Checkpoint& checkpoint);
 
 }  // namespace tfx::detail
 
