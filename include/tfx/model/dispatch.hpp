@@ -71,17 +71,21 @@ struct VariantOf<Family<name, Composition, Options...>> {
 
     using First = mp::mp_list<typename SlotOf<Embed, TokenEmbedding, Options...>::type,
                               typename SlotOf<InputPosition, NoPosition, Options...>::type>;
-    network.entrance =
-        settle<First>(global, override, [&]<class T>(std::type_identity<T>) -> std::unique_ptr<const Entrance> {
-          return std::make_unique<mp::mp_rename<T, EntranceOf>>(global);
-        });
-    for (size_t i = 0, count = global.layer_count(); i < count; ++i) {
+    if (context.first_layer == 0) {
+      network.entrance =
+          settle<First>(global, override, [&]<class T>(std::type_identity<T>) -> std::unique_ptr<const Entrance> {
+            return std::make_unique<mp::mp_rename<T, EntranceOf>>(global);
+          });
+    }
+    const size_t count = global.layer_count();
+    for (size_t i = context.first_layer; i < std::min(count, context.end_layer); ++i) {
       const Loader loader(context, i);
       network.layers.push_back(
           settle<Composition>(loader, override, [&]<class T>(std::type_identity<T>) -> std::unique_ptr<const Layer> {
             return std::make_unique<BlockLayer<T>>(loader);
           }));
     }
+    if (context.end_layer < count) return network;
     using Last = mp::mp_list<typename NormOf<Composition>::type, typename SlotOf<Head, LinearHead, Options...>::type>;
     network.exit = settle<Last>(global, override, [&]<class T>(std::type_identity<T>) -> std::unique_ptr<const Exit> {
       return std::make_unique<mp::mp_rename<T, ExitOf>>(global);

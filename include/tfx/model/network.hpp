@@ -38,6 +38,7 @@ struct Exit : Pinned {
   virtual void logits(Step& step, Rows x, Rows out) const = 0;
 };
 
+/// A rank of a pipeline has a run of the layers, and an end of the model only if that run reaches it.
 struct Network {
   size_t width = 0, vocabulary = 0;
   std::unique_ptr<const Entrance> entrance;

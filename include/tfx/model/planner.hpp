@@ -18,7 +18,10 @@ class Planner {
   };
 
   Planner(const Inventory& inventory, const Placement& placement)
-      : inventory_(&inventory), placement_(&placement), layers_(inventory.state_bytes.size()) {
+      : inventory_(&inventory),
+        placement_(&placement),
+        layers_(inventory.state_bytes.size()),
+        with_head_(layers_ + (inventory.has_head ? 1 : 0)) {
     ruled_.resize(inventory.matrices.size() + layers_);
     for (const PlacementRule& rule : placement.rules) {
       const Pattern pattern(rule.pattern, 0, ErrorCode::invalid_argument, "the placement rule");
@@ -36,7 +39,7 @@ class Planner {
   }
 
   Extent as_asked() const {
-    return {std::min(placement_->layers, layers_ + 1), placement_->cpu_moe ? 0 : layers_, true};
+    return {std::min(placement_->layers, with_head_), placement_->cpu_moe ? 0 : layers_, true};
   }
 
   /// The most that fits: a layer's other weights before any experts, since every token reads them.
@@ -76,7 +79,7 @@ class Planner {
     }
     for (size_t layer = 0; layer < layers_; ++layer) {
       const size_t part = inventory_->matrices.size() + layer, bytes = inventory_->state_bytes[layer];
-      const bool resident = extent && ruled_[part].value_or(among_last(layer, extent->layers, layers_ + 1));
+      const bool resident = extent && ruled_[part].value_or(among_last(layer, extent->layers, with_head_));
       plan.parts.push_back({name_of(part), resident ? 0 : bytes, resident ? bytes : 0});
       (resident ? plan.on_device : plan.on_host).state += bytes;
       placed.assignment.states.push_back(resident);
@@ -106,13 +109,14 @@ class Planner {
   /// The parts are the matrices and then the states.
   std::string name_of(size_t part) const {
     const size_t matrices = inventory_->matrices.size();
-    return part < matrices ? inventory_->matrices[part].name : fmt::format("blk.{}.state", part - matrices);
+    return part < matrices ? inventory_->matrices[part].name
+                           : fmt::format("blk.{}.state", inventory_->first_layer + part - matrices);
   }
 
   size_t resident_count(size_t part, const Extent& extent) const {
     const Inventory::Item& item = inventory_->matrices[part];
-    const size_t layer = item.layer.value_or(layers_);
-    const bool layer_resident = among_last(layer, extent.layers, layers_ + 1);
+    const size_t layer = item.layer.value_or(with_head_ - 1);
+    const bool layer_resident = among_last(layer, extent.layers, with_head_);
     if (ruled_[part].value_or(layer_resident &&
                               (!item.is_experts() || among_last(layer, extent.expert_layers, layers_)))) {
       return item.matrix.count;
@@ -136,7 +140,7 @@ class Planner {
 
   const Inventory* inventory_;
   const Placement* placement_;
-  size_t layers_;
+  size_t layers_, with_head_;
   std::vector<std::optional<bool>> ruled_;  // by part: what the first rule that matches says
   std::vector<std::string> unmatched_;
 };

@@ -42,7 +42,7 @@ TFX_INLINE size_t Loader::vocabulary_size() const {
 
 TFX_INLINE Device Loader::state_device() const {
   const std::vector<bool>& states = context_->assignment.states;
-  return layer_ && !states.empty() && states[*layer_] ? context_->store->device() : Device{};
+  return layer_ && !states.empty() && states[*own_layer()] ? context_->store->device() : Device{};
 }
 
 TFX_INLINE size_t Loader::size(std::string_view key, std::optional<size_t> fallback) const {
@@ -135,9 +135,9 @@ TFX_INLINE Matrix Loader::matrix(std::vector<Tensor> stack, Precision precision)
   const std::vector<size_t>& assigned = context_->assignment.matrices;
   const size_t on_device = assigned.empty() ? 0 : assigned.at(context_->matrices.size());
   detail::Inventory::Item item{
-      stack[0].name().empty() ? full_name("unnamed.weight") : stack[0].name(), layer_, {}, stack.size()};
+      stack[0].name().empty() ? full_name("unnamed.weight") : stack[0].name(), own_layer(), {}, stack.size()};
   if (item.is_experts()) item.uses = std::min(item.uses, get<size_t>("expert_used_count", item.uses));
-  item.matrix = context_->store->add(stack, format, on_device, layer_);
+  item.matrix = context_->store->add(stack, format, on_device, own_layer());
   context_->origins.add_matrix(item.matrix.id, std::move(stack));
   return context_->matrices.emplace_back(std::move(item)).matrix;
 }

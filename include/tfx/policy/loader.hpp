@@ -20,6 +20,8 @@ struct LoadContext {
   std::function<Tensor(const std::string& name, const Shape& shape)> generate{};
   WeightStore* store = nullptr;
   Assignment assignment{};
+  /// The layers to build. The embedding goes with the model's first, and the head with its last.
+  size_t first_layer = 0, end_layer = SIZE_MAX;
 
   // What the policies have taken.
   std::set<std::string, std::less<>> claimed{};
@@ -105,6 +107,8 @@ class Loader {
  private:
   std::string full_key(std::string_view key) const { return context_->checkpoint->key(key); }
   std::string full_name(std::string_view name) const;
+  /// Among the layers that are being built, by which placement counts.
+  std::optional<size_t> own_layer() const { return layer_ ? std::optional(*layer_ - context_->first_layer) : layer_; }
   const Checkpoint::Tensors::value_type* find_tensor(std::string_view name) const;
 
   detail::LoadContext* context_;
