@@ -10,6 +10,7 @@ struct AdapterBase : Pinned {
   virtual std::unique_ptr<Ops> wrap(Ops& inner, StepFrame& frame, float scale) const = 0;
 
   uint64_t identity = 0;
+  std::unique_ptr<Remote> remote;  ///< on rank 0 of a pipeline
 };
 
 }  // namespace detail

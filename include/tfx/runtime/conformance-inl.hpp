@@ -77,7 +77,7 @@ class ConformanceRun {
     while (sequence.size() < tokens_.size()) {
       if (below(2) == 0) sequence.checkpoint();
       const size_t first = sequence.size(), count = std::min(1 + below(24), tokens_.size() - first);
-      const size_t last_layer = below(engine_.model().info().layers.size());
+      const size_t last_layer = below(engine_.model().info().ranks[0].end_layer);
       std::stop_source stop;
       const Observer stopper{[&](const Intermediate& value) {
         if (value.layer == last_layer) stop.request_stop();
@@ -181,7 +181,9 @@ TFX_INLINE Conformance check_conformance(const Model& model, uint64_t seed) {
                       {"cancelled and resumed", run.cancelled()},
                       {"forked", run.forked()},
                       {"saved and restored", run.restored()}}};
-  if (model.info().layers.size() > 1) result.checks.push_back({"split by layers", run.split_by_layers()});
+  if (model.info().layers.size() > 1 && model.info().ranks.size() == 1) {
+    result.checks.push_back({"split by layers", run.split_by_layers()});
+  }
   return result;
 }
 

@@ -54,6 +54,12 @@ TFX_INLINE Engine::Engine(Model model, std::shared_ptr<ThreadPool> pool, std::ve
       sum.add(word);
     settings_ = sum.value();
   }
+  if (const auto& downstream = model_.data_->downstream) {
+    std::vector<detail::RemoteAdapter> theirs;
+    theirs.reserve(adapters_.size());
+    for (const Adapter& adapter : adapters_) theirs.push_back({adapter.data_->remote.get(), adapter.scale_});
+    later_ = downstream->make_engine(theirs);
+  }
 }
 
 /// Returns the number of rows.
@@ -68,6 +74,7 @@ TFX_INLINE size_t Engine::check(std::span<const Work> batch, size_t index, size_
           "its sequence is in the step twice");
   require(work.tokens.empty() != work.embeddings.empty(), "it needs either tokens or embeddings");
   require(work.tokens.empty() || first == 0, "tokens can only enter at layer 0");
+  require(work.tokens.empty() || model_.data_->network.entrance, "tokens can only enter a pipeline on rank 0");
   require(work.embeddings.size() % info.width == 0, "its embeddings are not whole rows");
   const size_t rows = work.tokens.size() + work.embeddings.size() / info.width;
   require(work.outputs <= rows, "it asks for more outputs than it has rows");
@@ -120,16 +127,17 @@ TFX_INLINE Rows Engine::run(std::span<const Work> batch, size_t end, const StepO
 
   Step step(frame);
   if (placed_ != nullptr) placed_->begin_step(segments.back().first_row + segments.back().rows, end);
-  Rows x = enter(step, batch, first == 0);
+  Rows x = enter(step, batch, first == 0 && network.entrance);
   if (placed_ != nullptr) placed_->hide();
   for_slots([&](Sequence::Slot& slot, size_t i) {
     states[i] = slot.state.get();
     slot.damaged = true;
   });
   x = network.run_layers(frame, x, first, end, states, options.stop);
-  if (end == network.layers.size() && options.hidden_states) {
+  const bool leaves = end == network.layers.size() && network.exit;
+  if (leaves && options.hidden_states) {
     network.exit->normalize(step, x);
-  } else if (end == network.layers.size()) {
+  } else if (leaves) {
     const Rows hidden = std::exchange(x, step.scratch(x.count, network.vocabulary));
     network.exit->logits(step, hidden, x);
   }
@@ -141,8 +149,8 @@ TFX_INLINE Rows Engine::run(std::span<const Work> batch, size_t end, const StepO
   return x;
 }
 
-TFX_INLINE Rows Engine::step(std::span<const Work> batch, const StepOptions& options) {
-  const size_t first = options.first_layer, end = std::min(options.end_layer, model_.info().layers.size());
+TFX_INLINE Rows Engine::step_here(std::span<const Work> batch, const StepOptions& options) {
+  const size_t first = options.first_layer, end = std::min(options.end_layer, model_.data_->network.layers.size());
   if (first >= end) {
     throw Error(ErrorCode::invalid_argument, "the step has no layers: it starts at {} and ends at {}", first, end);
   }
@@ -168,6 +176,38 @@ TFX_INLINE Rows Engine::step(std::span<const Work> batch, const StepOptions& opt
     if (placed_ != nullptr) placed_->abandon_step();
     throw;
   }
+}
+
+TFX_INLINE void Engine::send_on(std::span<const Work> batch, const StepOptions& options) {
+  if (options.first_layer != 0 || options.end_layer < model_.info().layers.size()) {
+    throw Error(ErrorCode::unsupported, "a step of a pipeline runs all the layers");
+  }
+  for (size_t i = 0; i < batch.size(); ++i) check(batch, i, 0, model_.data_->network.layers.size());
+  later_->start(batch, options, [&](std::span<const Work> piece) { return step_here(piece, options); });
+}
+
+TFX_INLINE void Engine::start(std::span<const Work> batch, const StepOptions& options) {
+  if (under_way_ == (later_ ? model_.info().ranks.size() : 1)) {
+    throw Error(ErrorCode::invalid_argument, "a step is under way for each rank; finish one first");
+  }
+  if (later_) {
+    send_on(batch, options);
+  } else {
+    result_ = step_here(batch, options);
+  }
+  ++under_way_;
+}
+
+TFX_INLINE Rows Engine::finish() {
+  if (under_way_ == 0) throw Error(ErrorCode::invalid_argument, "no step is under way");
+  --under_way_;
+  return later_ ? later_->finish() : result_;
+}
+
+TFX_INLINE Rows Engine::step(std::span<const Work> batch, const StepOptions& options) {
+  if (under_way_ > 0) throw Error(ErrorCode::invalid_argument, "another step is under way; finish it first");
+  start(batch, options);
+  return finish();
 }
 
 }  // namespace tfx

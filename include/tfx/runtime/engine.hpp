@@ -18,7 +18,7 @@ struct Work {
 
 struct StepOptions {
   /// Runs layers [first_layer, end_layer). A step that starts past layer 0 takes, as embeddings, the rows that the
-  /// layers before it returned. One that stops short returns the residual stream.
+  /// layers before it returned. One that stops short returns the residual stream. A pipeline runs them all.
   size_t first_layer = 0, end_layer = SIZE_MAX;
   /// Returns the final norm's output in place of logits.
   bool hidden_states = false;
@@ -53,12 +53,19 @@ class Engine {
   Rows step(std::span<const Work> batch, const StepOptions& options = {});
   Rows step(const Work& work, const StepOptions& options = {}) { return step({&work, 1}, options); }
 
+  /// `step` in two halves, to keep the ranks of a pipeline busy: a step for each of `ModelInfo::ranks` may be under
+  /// way. `finish` ends the oldest, even if it throws. Its rows are valid until the next `start`.
+  void start(std::span<const Work> batch, const StepOptions& options = {});
+  Rows finish();
+
  private:
   friend class Session;
 
   size_t check(std::span<const Work> batch, size_t index, size_t first, size_t end) const;
   Rows enter(Step& step, std::span<const Work> batch, bool from_start) const;
   Rows run(std::span<const Work> batch, size_t end, const StepOptions& options);
+  Rows step_here(std::span<const Work> batch, const StepOptions& options);
+  void send_on(std::span<const Work> batch, const StepOptions& options);
 
   Model model_;
   std::vector<Adapter> adapters_;
@@ -67,6 +74,9 @@ class Engine {
   std::vector<std::unique_ptr<Ops>> ops_;  // the backend's, and around those each adapter's
   detail::PlacedOps* placed_ = nullptr;    // the backend's again, if the model has a device
   detail::Arena scratch_;
+  std::unique_ptr<detail::RemoteEngine> later_;  // on rank 0 of a pipeline
+  size_t under_way_ = 0;
+  Rows result_;  // without a pipeline, of the step that is under way
 };
 
 }  // namespace tfx

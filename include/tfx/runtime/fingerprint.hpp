@@ -8,18 +8,29 @@
 
 namespace tfx::detail {
 
-/// Of the tensors as the files have them: names, formats, shapes, and the start of the first, middle and last rows.
-/// Session files store the result: it can never change.
-inline uint64_t identity_of(const Checkpoint& checkpoint) {
+/// The start of a tensor's first, middle and last rows, each filled up to whole words.
+inline std::vector<std::byte> samples_of(const Tensor& tensor) {
   constexpr size_t sample_bytes = 256;
+  std::vector<std::byte> samples;
+  for (const size_t row : {size_t{0}, tensor.rows() / 2, tensor.rows() - 1}) {
+    samples.insert(samples.end(), tensor.row(row), tensor.row(row) + std::min(sample_bytes, tensor.row_bytes()));
+    samples.resize(round_up(samples.size(), sizeof(uint64_t)));
+  }
+  return samples;
+}
+
+/// By name, for tensors whose bytes are on another machine.
+using Samples = std::map<std::string, std::vector<std::byte>>;
+
+/// Of the tensors as the files have them: names, formats, shapes and samples.
+/// Session files store the result: it can never change.
+inline uint64_t identity_of(const Checkpoint& checkpoint, const Samples& absent = {}) {
   Checksum sum;
   for (const auto& [name, tensor] : checkpoint.tensors) {
     sum.add(name);
     sum.add(tensor.format().gguf_id());
     for (const size_t extent : tensor.shape()) sum.add(extent);
-    for (const size_t row : {size_t{0}, tensor.rows() / 2, tensor.rows() - 1}) {
-      sum.add({tensor.row(row), std::min(sample_bytes, tensor.row_bytes())});
-    }
+    sum.add(absent.contains(name) ? absent.at(name) : samples_of(tensor));
   }
   return sum.value();
 }
@@ -30,7 +41,7 @@ inline uint64_t settings_of(const ModelData& model, const LoadContext& built) {
   Checksum sum;
   sum.add(state_revision);
   sum.add(built.quantized_cache ? 1U : 0U);
-  sum.add(model.network.entrance->composition());
+  if (model.network.entrance) sum.add(model.network.entrance->composition());
   for (const auto& layer : model.network.layers) sum.add(layer->composition());
   for (const Inventory::Item& item : built.matrices) sum.add(item.matrix.format.gguf_id());
   for (const std::vector<float>& values : model.weights.vectors()) sum.add(std::as_bytes(std::span(values)));

@@ -51,8 +51,8 @@ inline void describe_network(ModelData& model, const Checkpoint& checkpoint, siz
   info.width = model.network.width;
   info.vocabulary = model.network.vocabulary;
   info.context = context;
-  info.input = model.network.entrance->composition();
-  info.output = model.network.exit->composition();
+  if (model.network.entrance) info.input = model.network.entrance->composition();
+  if (model.network.exit) info.output = model.network.exit->composition();
   const auto pooling = checkpoint.metadata.find<int64_t>(checkpoint.key("pooling_type"));
   info.pooling = pooling == 2 ? Pooling::first : pooling == 3 ? Pooling::last : Pooling::mean;
   info.simd = model.weights.kernels().target;
@@ -60,6 +60,7 @@ inline void describe_network(ModelData& model, const Checkpoint& checkpoint, siz
   info.plan = std::move(plan);
   info.state_bytes = model.network.state_bytes(context);
   for (const auto& layer : model.network.layers) info.layers.push_back(layer->composition());
+  info.ranks = {{0, info.layers.size(), info.weight_bytes, info.plan.device}};
 }
 
 inline Inventory take_inventory(const ModelData& model, LoadContext& built, const LoadOptions& options) {
@@ -72,7 +73,9 @@ inline Inventory take_inventory(const ModelData& model, LoadContext& built, cons
                       .context = built.context,
                       .width = model.network.width,
                       .vector_bytes = model.weights.vector_bytes(),
-                      .host_lanes = model.weights.kernels().lanes};
+                      .host_lanes = model.weights.kernels().lanes,
+                      .first_layer = built.first_layer,
+                      .has_head = model.network.exit != nullptr};
   for (const auto& layer : model.network.layers) inventory.state_bytes.push_back(layer->state_bytes(inventory.tokens));
   return inventory;
 }
@@ -84,7 +87,8 @@ TFX_INLINE std::shared_ptr<ModelData> assemble(const Variant& variant, const Loa
   LoadContext context = source;
   context.store = &model->weights;
   model->network = variant.build(context, override);
-  require_all_claimed(context);
+  if (model->network.entrance && model->network.exit) require_all_claimed(context);
+  const uint64_t settings = settings_of(*model, context);
 
   const Inventory inventory = take_inventory(*model, context, options);
   Placed placed = place(inventory, options.placement);
@@ -102,7 +106,6 @@ TFX_INLINE std::shared_ptr<ModelData> assemble(const Variant& variant, const Loa
     context.store = &model->weights;
     context.assignment = std::move(placed.assignment);
     model->network = variant.build(context, override);
-    model->settings = settings_of(*model, context);
     ThreadPool pool(options.threads);
     model->weights.pack(pool, *source.checkpoint, options.control);
     model->origins = std::move(context.origins);
@@ -110,10 +113,11 @@ TFX_INLINE std::shared_ptr<ModelData> assemble(const Variant& variant, const Loa
   }
   describe_network(*model, *source.checkpoint, source.context, std::move(placed.plan));
   model->info.repacked = repack;
+  model->settings = settings;
   return model;
 }
 
-inline void load_text(ModelData& model, const Metadata& metadata, const std::string& path) {
+inline void read_text(ModelData& model, const Metadata& metadata, const std::string& path) {
   model.tokenizer.make([&] { return naming(path, [&] { return Tokenizer(metadata); }); });
   model.has_chat_template = metadata.contains("tokenizer.chat_template");
   model.chat_template.make([&] {
@@ -149,43 +153,54 @@ inline void log_outcome(const ModelData& model, const LoadOptions& options) {
   }
 }
 
+TFX_INLINE void load_text(ModelData& model, const Metadata& metadata, const std::string& name,
+                          const LoadOptions& options) {
+  throw_if_stopped(options.control.stop);
+  read_text(model, metadata, name);
+  log_outcome(model, options);
+}
+
+TFX_INLINE Recognized recognize(Checkpoint& checkpoint, const LoadOptions& options, std::span<const Variant> variants) {
+  throw_if_stopped(options.control.stop);
+  if (checkpoint.metadata.contains("adapter.type"))
+    throw Error(ErrorCode::bad_model, "this is an adapter, not a model");
+  if (checkpoint.metadata.find<std::string>("general.architecture") == "clip") {
+    throw Error(ErrorCode::unsupported, "this is an encoder (mmproj), which goes beside a language model");
+  }
+  std::map<std::string, ModelInfo::Tally> formats;
+  for (const auto& [key, tensor] : checkpoint.tensors) {
+    ModelInfo::Tally& tally = formats[std::string(tensor.format().name())];
+    tally = {tally.tensors + 1, tally.weights + tensor.size(), tally.bytes + tensor.bytes()};
+  }
+  const Variant& variant = dispatch(checkpoint, variants);
+  if (checkpoint.metadata.find<bool>(checkpoint.key("attention.causal")) == false) {
+    throw Error(ErrorCode::unsupported, "this is an encoder, not a causal language model");
+  }
+  if (options.quantize && !options.quantize->can_encode()) {
+    throw Error(ErrorCode::unsupported, "tfx reads {} but cannot quantise to it", options.quantize->name());
+  }
+  return {&variant,
+          {&checkpoint, options.quantize, context_for(checkpoint, options), options.quantized_cache},
+          std::move(formats)};
+}
+
 TFX_INLINE std::shared_ptr<ModelData> load_model(const std::filesystem::path& path, const LoadOptions& options,
                                                  std::span<const Variant> variants, bool fill) {
+  if (options.pipeline) return options.pipeline->load(path, options, variants, fill);
   return load_model(open_checkpoint(path), path.string(), options, variants, fill);
 }
 
 TFX_INLINE std::shared_ptr<ModelData> load_model(Checkpoint checkpoint, const std::string& name,
                                                  const LoadOptions& options, std::span<const Variant> variants,
                                                  bool fill) {
-  if (options.quantize && !options.quantize->can_encode()) {
-    throw Error(ErrorCode::unsupported, "tfx reads {} but cannot quantise to it", options.quantize->name());
-  }
+  if (options.pipeline) throw Error(ErrorCode::unsupported, "a pipeline loads from files");
   return naming(name, [&] {
-    throw_if_stopped(options.control.stop);
-    if (checkpoint.metadata.contains("adapter.type"))
-      throw Error(ErrorCode::bad_model, "this is an adapter, not a model");
-    if (checkpoint.metadata.find<std::string>("general.architecture") == "clip") {
-      throw Error(ErrorCode::unsupported, "this is an encoder (mmproj), which goes beside a language model");
-    }
-    std::map<std::string, ModelInfo::Tally> formats;
-    for (const auto& [key, tensor] : checkpoint.tensors) {
-      ModelInfo::Tally& tally = formats[std::string(tensor.format().name())];
-      tally = {tally.tensors + 1, tally.weights + tensor.size(), tally.bytes + tensor.bytes()};
-    }
     const uint64_t identity = fill ? identity_of(checkpoint) : 0;
-    const Variant& variant = dispatch(checkpoint, variants);
-    if (checkpoint.metadata.find<bool>(checkpoint.key("attention.causal")) == false) {
-      throw Error(ErrorCode::unsupported, "this is an encoder, not a causal language model");
-    }
-
-    const LoadContext source{&checkpoint, options.quantize, context_for(checkpoint, options), options.quantized_cache};
-    std::shared_ptr<ModelData> model = assemble(variant, source, {}, options, fill);
+    Recognized found = recognize(checkpoint, options, variants);
+    std::shared_ptr<ModelData> model = assemble(*found.variant, found.source, {}, options, fill);
     model->identity = identity;
-    model->info.formats = std::move(formats);
-    if (!fill) return model;
-    throw_if_stopped(options.control.stop);
-    load_text(*model, checkpoint.metadata, name);
-    log_outcome(*model, options);
+    model->info.formats = std::move(found.formats);
+    if (fill) load_text(*model, checkpoint.metadata, name, options);
     return model;
   });
 }

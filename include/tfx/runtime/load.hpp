@@ -8,6 +8,13 @@
 
 namespace tfx {
 
+namespace detail {
+struct PipelineLoader;
+}
+
+/// Processes that share a model, each with a range of its layers. `mpi::pipeline` makes one.
+using Pipeline = std::shared_ptr<const detail::PipelineLoader>;
+
 struct LoadOptions {
   /// Quantises the matrices that the file holds in floats. The head keeps at least 6 bits.
   std::optional<Format> quantize{};
@@ -26,6 +33,8 @@ struct LoadOptions {
   /// A stop fails the load with `ErrorCode::cancelled`.
   Control control{};
   Log log{};
+  /// Makes the load collective: every rank must take part, and keeps only its own layers.
+  Pipeline pipeline{};
 };
 
 /// The SIMD targets that `LoadOptions::simd` accepts on this machine, best first.
@@ -39,6 +48,23 @@ std::shared_ptr<ModelData> load_model(const std::filesystem::path& path, const L
 /// `name` is for messages.
 std::shared_ptr<ModelData> load_model(Checkpoint checkpoint, const std::string& name, const LoadOptions& options,
                                       std::span<const Variant> variants, bool fill);
+
+struct PipelineLoader : Pinned {
+  /// In the place of `load_model`.
+  virtual std::shared_ptr<ModelData> load(const std::filesystem::path& path, const LoadOptions& options,
+                                          std::span<const Variant> variants, bool fill) const = 0;
+};
+
+/// A model whose family has been found, and its view put in that family's terms.
+struct Recognized {
+  const Variant* variant;
+  LoadContext source;
+  std::map<std::string, ModelInfo::Tally> formats;
+};
+
+Recognized recognize(Checkpoint& checkpoint, const LoadOptions& options, std::span<const Variant> variants);
+/// The last step of a load: reads the tokenizer and the chat template, and logs the outcome.
+void load_text(ModelData& model, const Metadata& metadata, const std::string& name, const LoadOptions& options);
 
 /// Builds a network to check and place it; with `fill`, builds it again in that place and reads its weights.
 std::shared_ptr<ModelData> assemble(const Variant& variant, const LoadContext& source, const ChoiceOverride& override,

@@ -23,7 +23,7 @@ class Lora final : public AdapterBase {
       const std::string target = name.substr(0, name.rfind('.'));
       const auto b = unread.extract(target + ".lora_b");
       if (b.empty()) throw Error(ErrorCode::bad_model, "the tensor '{}.lora_b' is missing", target);
-      add(target, a, b.mapped());
+      if (!model_->elsewhere.contains(target)) add(target, a, b.mapped());
       unread.erase(name);
     }
     if (!unread.empty()) {
@@ -31,6 +31,7 @@ class Lora final : public AdapterBase {
     }
     ThreadPool pool(1);
     weights_.pack(pool, file);
+    if (model_->downstream) remote = model_->downstream->load_adapter(file);
   }
 
   std::unique_ptr<Ops> wrap(Ops& inner, StepFrame& frame, float scale) const override {
@@ -104,11 +105,14 @@ class Lora final : public AdapterBase {
   float alpha_ = 0;
 };
 
+TFX_INLINE Adapter make_adapter(const Model& model, Checkpoint file) {
+  return {model, std::make_shared<Lora>(model, std::move(file))};
+}
+
 }  // namespace detail
 
 TFX_INLINE Adapter load_adapter(const Model& model, const std::filesystem::path& path) {
-  return detail::naming(path.string(),
-                        [&] { return Adapter(model, std::make_shared<detail::Lora>(model, open_checkpoint(path))); });
+  return detail::naming(path.string(), [&] { return detail::make_adapter(model, open_checkpoint(path)); });
 }
 
 }  // namespace tfx

@@ -10,6 +10,10 @@ namespace tfx {
 /// sessions that are to use it. Throws if any of its tensors does not fit the model.
 Adapter load_adapter(const Model& model, const std::filesystem::path& path);
 
+namespace detail {
+Adapter make_adapter(const Model& model, Checkpoint file);
+}
+
 }  // namespace tfx
 
 #ifndef TFX_COMPILED

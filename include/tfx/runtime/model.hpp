@@ -1,11 +1,13 @@
 #pragma once
 
 #include <filesystem>
+#include <set>
 
 #include "tfx/backend/weight_store.hpp"
 #include "tfx/model/network.hpp"
 #include "tfx/model/placement.hpp"
 #include "tfx/policy/origins.hpp"
+#include "tfx/runtime/downstream.hpp"
 #include "tfx/text/chat_template.hpp"
 
 namespace tfx {
@@ -19,6 +21,13 @@ struct ModelInfo {
     size_t tensors = 0, weights = 0, bytes = 0;
   };
 
+  /// A process, and the layers [first_layer, end_layer) that it holds.
+  struct Rank {
+    size_t first_layer = 0, end_layer = 0;
+    size_t weight_bytes = 0;
+    std::string device;  ///< its name; empty for the CPU alone
+  };
+
   std::string name, architecture;
   size_t width = 0, vocabulary = 0;
   size_t context = 0;                    ///< the longest sequence
@@ -26,11 +35,12 @@ struct ModelInfo {
   std::vector<std::string> layers;       ///< each layer's composition
   std::map<std::string, Tally> formats;  ///< the file's tensors, by format
   std::string simd;
-  bool repacked = true;     ///< otherwise the weights are read from the mapping as they are needed
-  size_t weight_bytes = 0;  ///< in memory, apart from the rows of the embedding table that are in use
-  size_t state_bytes = 0;   ///< of one sequence that fills the context; it grows to this with use
-  Plan plan;
+  bool repacked = true;             ///< otherwise the weights are read from the mapping as they are needed
+  size_t weight_bytes = 0;          ///< in memory, apart from the rows of the embedding table that are in use
+  size_t state_bytes = 0;           ///< of one sequence that fills the context; it grows to this with use
+  Plan plan;                        ///< of this process
   Pooling pooling = Pooling::mean;  ///< unless the file names another
+  std::vector<Rank> ranks;          ///< one, unless the model runs as a pipeline
 };
 
 namespace detail {
@@ -61,7 +71,10 @@ class Deferred {
   Error error_{ErrorCode::bad_model, "the model has no text"};
 };
 
+class Follower;
 class Lora;
+class Relay;
+class Ring;
 struct SessionFile;
 
 struct ModelData {
@@ -76,6 +89,12 @@ struct ModelData {
   Deferred<ChatTemplate> chat_template;
   bool has_chat_template = false;
   uint64_t identity = 0, settings = 0;  ///< see fingerprint.hpp
+
+  // In a pipeline.
+  std::shared_ptr<Downstream> downstream;  ///< on rank 0
+  std::shared_ptr<Ring> upstream;          ///< on the others
+  size_t step_threads = 0;                 ///< on the others
+  std::set<std::string> elsewhere;         ///< the matrices that only other ranks hold
 };
 
 }  // namespace detail
@@ -97,7 +116,9 @@ class Model {
   const ChatTemplate& chat_template() const { return data_->chat_template.get(); }
 
   /// The memory that one sequence of this many tokens takes.
-  size_t state_bytes(size_t tokens) const { return data_->network.state_bytes(tokens); }
+  size_t state_bytes(size_t tokens) const {
+    return data_->network.state_bytes(tokens) + (data_->downstream ? data_->downstream->state_bytes(tokens) : 0);
+  }
 
   /// Whether both are copies of one loaded model.
   bool operator==(const Model&) const = default;
@@ -105,6 +126,7 @@ class Model {
  private:
   friend class Engine;
   friend class Sequence;
+  friend class detail::Follower;
   friend class detail::Lora;
   friend struct detail::SessionFile;
 

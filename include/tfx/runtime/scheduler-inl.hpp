@@ -14,6 +14,7 @@ class Batcher {
   Batcher(const Model& model, const SchedulerOptions& options)
       : options_(checked(options, model)),
         engine_(model, options_.session.pool, options_.session.adapters),
+        spare_(model.info().ranks.size()),
         thread_([this](const std::stop_token& stop) { serve(stop); }) {}
   Batcher(const Batcher&) = delete;
   Batcher& operator=(const Batcher&) = delete;
@@ -44,7 +45,17 @@ class Batcher {
     size_t reused = 0;
 
     bool decoding() const { return track.valid >= job->prompt.tokens.size(); }
+    /// Otherwise its logits are still to come.
+    bool ready() const { return track.pending() > 0; }
   };
+
+  /// A job's part in a step that has started. The slot is the job's for as long as the job is not over.
+  struct Rider {
+    std::shared_ptr<JobState> job;
+    Slot* slot;
+    bool wants_logits;
+  };
+  using Flight = std::vector<Rider>;
 
   static SchedulerOptions checked(SchedulerOptions options, const Model& model) {
     if (options.slots == 0 || options.chunk == 0) {
@@ -57,16 +68,31 @@ class Batcher {
 
   void serve(const std::stop_token& stop) {
     while (!stop.stop_requested()) {
-      try {
-        retire();
-        while (const std::shared_ptr<JobState> job = next_job(stop)) {
-          job->advance([&](Writer& writer, const Control& /*control*/) { writer.written.reused_tokens = seat(job); });
-        }
-        if (!running_.empty()) step(stop);
-      } catch (...) {
-        for (const Slot* slot : stepping_) slot->job->advance([](auto&...) { throw; });
+      retire();
+      while (const std::shared_ptr<JobState> job = next_job(stop)) {
+        job->advance([&](Writer& writer, const Control& /*control*/) { writer.written.reused_tokens = seat(job); });
       }
-      stepping_.clear();
+      if (!spare_.empty() && std::ranges::any_of(running_, &Slot::ready)) {
+        if (attempt(spare_.front(), [&](Flight& flight) { start(flight, stop); })) {
+          flights_.splice(flights_.end(), spare_, spare_.begin());
+        }
+      } else if (!flights_.empty()) {
+        spare_.splice(spare_.end(), flights_, flights_.begin());
+        attempt(spare_.back(), [&](Flight& flight) { finish(flight); });
+      }
+    }
+  }
+
+  /// What `half` of a step throws fails all the jobs in that step.
+  template <class Half>
+  static bool attempt(Flight& flight, const Half& half) {
+    try {
+      half(flight);
+      return true;
+    } catch (...) {
+      for (const Rider& rider : flight) rider.job->advance([](auto&...) { throw; });
+      flight.clear();
+      return false;
     }
   }
 
@@ -83,7 +109,7 @@ class Batcher {
   std::shared_ptr<JobState> next_job(const std::stop_token& stop) {
     std::unique_lock lock(mutex_);
     jobs_.remove_if([](const auto& job) { return job->over(); });
-    if (running_.empty()) arrived_.wait(lock, stop, [&] { return !jobs_.empty(); });
+    if (running_.empty() && flights_.empty()) arrived_.wait(lock, stop, [&] { return !jobs_.empty(); });
     const auto waiting = std::ranges::find_if(
         jobs_, [&](const auto& job) { return std::ranges::count(running_, job, &Slot::job) == 0; });
     return waiting != jobs_.end() && running_.size() < options_.slots ? *waiting : nullptr;
@@ -111,35 +137,48 @@ class Batcher {
     return slot->reused = track.valid;
   }
 
-  void step(const std::stop_token& stop) {
-    size_t budget = options_.session.batch;
-    if (std::ranges::any_of(running_, &Slot::decoding)) budget = std::min(budget, options_.chunk);
+  /// Those that decode are dealt over as many steps as there are ranks, so that each rank always has one to work on.
+  void start(Flight& flight, const std::stop_token& stop) {
+    const auto decoding = static_cast<size_t>(std::ranges::count_if(running_, &Slot::decoding));
+    size_t seats = ceil_div(decoding, engine_.model().info().ranks.size());
+    size_t budget = decoding > 0 ? std::min(options_.session.batch, options_.chunk) : options_.session.batch;
     batch_.clear();
     for (Slot& slot : running_) {
-      if (!slot.decoding() && budget == 0) continue;
-      stepping_.push_back(&slot);
-      batch_.push_back(slot.track.next(budget, 1));
-      if (!slot.decoding()) budget -= batch_.back().tokens.size();
+      size_t& room = slot.decoding() ? seats : budget;
+      if (!slot.ready() || room == 0) continue;
+      const Work work = slot.track.next(room, 1);
+      flight.push_back({slot.job, &slot, work.outputs > 0});
+      batch_.push_back(work);
+      room -= work.tokens.size();
     }
     // A step is given up only if nobody else needs it.
-    const Rows logits = engine_.step(batch_, {.observer = options_.session.observer,
-                                              .profile = options_.session.profile,
-                                              .stop = batch_.size() == 1 ? stepping_[0]->job->stop_token() : stop});
-    for (size_t i = 0, row = 0; i < batch_.size(); row += batch_[i++].outputs) {
-      Slot& slot = *stepping_[i];
-      Track& track = slot.track;
+    engine_.start(batch_, {.observer = options_.session.observer,
+                           .profile = options_.session.profile,
+                           .stop = flight.size() == 1 ? flight[0].job->stop_token() : stop});
+    for (size_t i = 0; i < flight.size(); ++i) {
+      Slot& slot = *flight[i].slot;
       const bool prefilled = !slot.decoding();
-      track.valid += batch_[i].tokens.size();
-      slot.job->advance([&](Writer& writer, const Control& control) {
-        if (prefilled) {
-          track.sequence.checkpoint();
-          report(control, track.valid - slot.reused, track.tokens.size() - slot.reused);
-        }
-        if (batch_[i].outputs == 0) return;
-        const Token token = writer.write(logits[row], track.tokens);
-        if (!writer.ended()) track.tokens.push_back(token);
+      slot.track.valid += batch_[i].tokens.size();
+      if (!prefilled) continue;
+      slot.job->advance([&](Writer& /*writer*/, const Control& control) {
+        slot.track.sequence.checkpoint();
+        report(control, slot.track.valid - slot.reused, slot.track.tokens.size() - slot.reused);
       });
     }
+  }
+
+  void finish(Flight& flight) {
+    const Rows logits = engine_.finish();
+    for (size_t row = 0; const Rider& rider : flight) {
+      if (!rider.wants_logits) continue;
+      rider.job->advance([&](Writer& writer, const Control& /*control*/) {
+        std::vector<Token>& tokens = rider.slot->track.tokens;
+        const Token token = writer.write(logits[row], tokens);
+        if (!writer.ended()) tokens.push_back(token);
+      });
+      ++row;
+    }
+    flight.clear();
   }
 
   const SchedulerOptions options_;
@@ -150,8 +189,8 @@ class Batcher {
 
   // The thread's own.
   Engine engine_;
-  std::list<Slot> running_, idle_;  // each in the order of entry
-  std::vector<Slot*> stepping_;
+  std::list<Slot> running_, idle_;     // each in the order of entry
+  std::list<Flight> flights_, spare_;  // the steps under way, oldest first; together, one for each rank
   std::vector<Work> batch_;
   std::jthread thread_;
 };

@@ -7,7 +7,10 @@ namespace tfx {
 /// What a model remembers of one sequence: every layer's state. A copy is an independent fork.
 class Sequence {
  public:
-  explicit Sequence(Model model) : model_(std::move(model)), slots_(layers().size()) { clear(); }
+  explicit Sequence(Model model) : model_(std::move(model)), slots_(layers().size()) {
+    clear();
+    if (const auto& downstream = model_.data_->downstream) later_.state = downstream->make_sequence();
+  }
 
   const Model& model() const { return model_; }
 
@@ -17,18 +20,19 @@ class Sequence {
   /// Goes back to `position` or, where a layer cannot, to the latest checkpoint before it or to the start.
   /// Returns the new size; feed the tokens from there on again.
   size_t rewind(size_t position) {
-    position = std::min(position, size());
-    while (!go_back_to(position)) {
-      std::erase_if(checkpoints_, [&](const Checkpoint& kept) { return kept.position >= position; });
-      position = checkpoints_.empty() ? 0 : checkpoints_.back().position;
+    position = rewind_here(position);
+    while (later_.state) {
+      const size_t reached = later_.state->rewind(position);
+      if (reached == position) break;
+      position = rewind_here(reached);
     }
-    std::erase_if(checkpoints_, [&](const Checkpoint& kept) { return kept.position > position; });
     return position;
   }
 
   /// Copies the states of the layers that cannot rewind, so that `rewind` can return here. At most four
   /// checkpoints are kept. A model whose layers all rewind keeps none.
   void checkpoint() {
+    if (later_.state) later_.state->checkpoint();
     if (std::ranges::all_of(layers(), &detail::Layer::can_rewind)) return;
     Checkpoint fresh{size(), std::vector<std::shared_ptr<const detail::LayerState>>(slots_.size())};
     if (!checkpoints_.empty() && checkpoints_.back().position == fresh.position) return;
@@ -48,23 +52,31 @@ class Sequence {
     checkpoints_.clear();
     for (Slot& slot : slots_) slot.size = 0, slot.damaged = true;
     go_back_to(0);
+    if (later_.state) later_.state->rewind(0);
   }
 
  private:
   friend class Engine;
+  friend class detail::Follower;
+  friend class detail::Relay;
   friend struct detail::SessionFile;
 
   static constexpr size_t max_checkpoints = 4;
 
-  struct Slot {
-    Slot() = default;
-    Slot(const Slot& other) : state(other.state->clone()), size(other.size), damaged(other.damaged) {}
-    Slot(Slot&&) = default;
-    Slot& operator=(const Slot& other) { return *this = Slot(other); }
-    Slot& operator=(Slot&&) = default;
-    ~Slot() = default;
+  /// Its copy has a clone of the state.
+  template <class State>
+  struct Held {
+    Held() = default;
+    Held(const Held& other) : state(other.state ? other.state->clone() : nullptr) {}
+    Held(Held&&) noexcept = default;
+    Held& operator=(const Held& other) { return *this = Held(other); }
+    Held& operator=(Held&&) noexcept = default;
+    ~Held() = default;
 
-    std::unique_ptr<detail::LayerState> state;
+    std::unique_ptr<State> state;
+  };
+
+  struct Slot : Held<detail::LayerState> {
     size_t size = 0;
     bool damaged = false;  // a step failed after it may have changed the state
   };
@@ -75,6 +87,30 @@ class Sequence {
   };
 
   const std::vector<std::unique_ptr<const detail::Layer>>& layers() const { return model_.data_->network.layers; }
+
+  bool can_archive() const { return std::ranges::all_of(layers(), &detail::Layer::can_archive); }
+  void save_layers(Archive& archive) const {
+    for (size_t i = 0; i < slots_.size(); ++i) layers()[i]->archive(*slots_[i].state, archive);
+  }
+  /// Into a fresh sequence.
+  void restore_layers(Archive& archive) {
+    Archive::require(can_archive());
+    for (size_t i = 0; i < slots_.size(); ++i) {
+      layers()[i]->archive(*slots_[i].state, archive);
+      slots_[i].size = archive.position();
+    }
+  }
+
+  /// In this process's layers.
+  size_t rewind_here(size_t position) {
+    position = std::min(position, size());
+    while (!go_back_to(position)) {
+      std::erase_if(checkpoints_, [&](const Checkpoint& kept) { return kept.position >= position; });
+      position = checkpoints_.empty() ? 0 : checkpoints_.back().position;
+    }
+    std::erase_if(checkpoints_, [&](const Checkpoint& kept) { return kept.position > position; });
+    return position;
+  }
 
   bool go_back_to(size_t position) {
     const auto kept = std::ranges::find(checkpoints_, position, &Checkpoint::position);
@@ -97,6 +133,7 @@ class Sequence {
   Model model_;
   std::vector<Slot> slots_;
   std::vector<Checkpoint> checkpoints_;  // oldest first
+  Held<detail::RemoteSequence> later_;   // on rank 0 of a pipeline
 };
 
 }  // namespace tfx

@@ -138,13 +138,18 @@ TFX_INLINE void SessionFile::save(const std::filesystem::path& path, std::span<c
     writer.field(std::as_bytes(std::span(*inset.rows).first(inset.count * model.info.width)));
   }
   writer.word(settings.value_or(model.settings));
-  const size_t position = std::ranges::all_of(layers, &Layer::can_archive) ? sequence.size() : 0;
+  RemoteSequence* const remote = sequence.later_.state.get();
+  const auto later = remote != nullptr && sequence.can_archive() ? remote->save() : std::nullopt;
+  const size_t position = sequence.can_archive() && (remote == nullptr || later) ? sequence.size() : 0;
   writer.word(position);
   if (position > 0) {
     SavingArchive current(writer, position);
-    for (size_t i = 0; i < layers.size(); ++i) layers[i]->archive(*sequence.slots_[i].state, current);
-    writer.word(sequence.checkpoints_.size());
-    for (const Sequence::Checkpoint& checkpoint : sequence.checkpoints_) {
+    sequence.save_layers(current);
+    if (later) writer.padded(*later);
+    // Each rank of a pipeline has checkpoints of its own, which a file has no place for.
+    const auto checkpoints = std::span(sequence.checkpoints_).first(later ? 0 : sequence.checkpoints_.size());
+    writer.word(checkpoints.size());
+    for (const Sequence::Checkpoint& checkpoint : checkpoints) {
       writer.word(checkpoint.position);
       SavingArchive earlier(writer, checkpoint.position);
       for (size_t i = 0; i < layers.size(); ++i) {
@@ -170,12 +175,12 @@ TFX_INLINE SessionFile SessionFile::open(const std::filesystem::path& path, cons
     if (reader.read<uint64_t>() != settings.value_or(model.data_->settings)) return session;
     try {
       const auto position = reader.read<uint64_t>();
-      Archive::require(position > 0 && position <= session.tokens.size() &&
-                       std::ranges::all_of(layers, &Layer::can_archive));
+      Archive::require(position > 0 && position <= session.tokens.size());
       RestoringArchive current(reader, position);
-      for (size_t i = 0; i < layers.size(); ++i) {
-        layers[i]->archive(*sequence.slots_[i].state, current);
-        sequence.slots_[i].size = position;
+      sequence.restore_layers(current);
+      if (sequence.later_.state) {
+        sequence.later_.state->restore(position, std::as_bytes(std::span(reader.take(reader.remaining()))));
+        return session;
       }
       const auto checkpoints = reader.read<uint64_t>();
       Archive::require(checkpoints <= Sequence::max_checkpoints);
