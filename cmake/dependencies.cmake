@@ -6,12 +6,14 @@
 include(FetchContent)
 set(TFX_CONDA_PREFIX ${PROJECT_SOURCE_DIR}/build/conda CACHE PATH "Where the conda-forge environment goes")
 
-# Makes the environment unless it is already there, and sets `ready`.
-function(tfx_make_conda_environment ready)
-  set(packages
-      libhwy=1.4 fmt=12 libboost-headers pcre2 nlohmann_json=3.12 libutf8proc catch2=3 benchmark cli11=2 libcurl
-      cpp-httplib libpng libjpeg-turbo libsndfile)
-  set(stamp ${TFX_CONDA_PREFIX}/tfx-packages.txt)
+set(tfx_conda_packages
+    libhwy=1.4 fmt=12 libboost-headers pcre2 nlohmann_json=3.12 libutf8proc catch2=3 benchmark cli11=2 libcurl
+    cpp-httplib libpng libjpeg-turbo libsndfile)
+
+# Makes an environment of the packages that follow unless it is already there, and sets `ready`.
+function(tfx_make_conda_environment ready prefix)
+  set(packages ${ARGN})
+  set(stamp ${prefix}/tfx-packages.txt)
   if(EXISTS ${stamp})
     file(READ ${stamp} installed)
   endif()
@@ -20,13 +22,13 @@ function(tfx_make_conda_environment ready)
     if(NOT TFX_CONDA)
       return()
     endif()
-    message(STATUS "Installing dependencies from conda-forge into ${TFX_CONDA_PREFIX}")
+    message(STATUS "Installing dependencies from conda-forge into ${prefix}")
     set(verb create)
-    if(EXISTS ${TFX_CONDA_PREFIX}/conda-meta)
+    if(EXISTS ${prefix}/conda-meta)
       set(verb install)
     endif()
     execute_process(
-      COMMAND ${TFX_CONDA} ${verb} --yes --quiet --prefix ${TFX_CONDA_PREFIX} --override-channels -c conda-forge ${packages}
+      COMMAND ${TFX_CONDA} ${verb} --yes --quiet --prefix ${prefix} --override-channels -c conda-forge ${packages}
       RESULT_VARIABLE failed)
     if(failed)
       message(WARNING "${TFX_CONDA} could not install the dependencies")
@@ -116,7 +118,7 @@ if(PROJECT_IS_TOP_LEVEL AND TFX_FETCH_DEPENDENCIES)
   # The environment's include folder holds all its packages, and would shadow any found elsewhere. So it is all or none.
   add_subdirectory(cmake/probe)
   if(TFX_NEEDS_CONDA)
-    tfx_make_conda_environment(tfx_conda_ready)
+    tfx_make_conda_environment(tfx_conda_ready ${TFX_CONDA_PREFIX} ${tfx_conda_packages})
   endif()
   if(tfx_conda_ready)
     list(PREPEND CMAKE_PREFIX_PATH ${TFX_CONDA_PREFIX})
