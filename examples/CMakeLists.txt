@@ -32,6 +32,13 @@ target_link_libraries(tfx_cli PUBLIC tfx::compiled
 target_link_libraries(tfx_cli PRIVATE tfx_image_file $<TARGET_NAME_IF_EXISTS:tfx::cuda>)
 tfx_add_warnings(tfx_cli)
 
+# Apart, so that MPI's flags reach no other file of the command.
+add_library(tfx_cli_ranks STATIC cli/ranks.cpp)
+target_include_directories(tfx_cli_ranks PRIVATE .)
+target_link_libraries(tfx_cli_ranks PRIVATE tfx::compiled $<TARGET_NAME_IF_EXISTS:tfx::mpi>)
+tfx_add_warnings(tfx_cli_ranks)
+target_link_libraries(tfx_cli PRIVATE tfx_cli_ranks)
+
 tfx_add_example(tfx_command cli/main.cpp)
 target_link_libraries(tfx_command PRIVATE tfx_cli)
 set_target_properties(tfx_command PROPERTIES OUTPUT_NAME tfx)
@@ -50,6 +57,11 @@ endif()
 if(TFX_CUDA)
   tfx_add_example(tfx-gpu gpu/main.cpp)
   target_link_libraries(tfx-gpu PRIVATE tfx::cuda)
+endif()
+
+if(TFX_MPI)
+  tfx_add_example(tfx-pipeline pipeline/main.cpp)
+  target_link_libraries(tfx-pipeline PRIVATE tfx::mpi)
 endif()
 
 tfx_add_example(tfx-minimal minimal/main.cpp minimal/answer.cpp)

@@ -46,3 +46,15 @@ if(Python3_FOUND AND TFX_BUILD_EXAMPLES)
 else()
   message(STATUS "Without Python and the examples, the command line is not tested")
 endif()
+
+if(TFX_MPI AND Python3_FOUND AND TFX_BUILD_EXAMPLES)
+  add_executable(tfx-mpi-tests EXCLUDE_FROM_ALL mpi_api_test.cpp support/allocations.cpp)
+  target_include_directories(tfx-mpi-tests PRIVATE .)
+  target_link_libraries(tfx-mpi-tests PRIVATE tfx::mpi)
+  target_compile_options(tfx-mpi-tests PRIVATE -O0)  # It runs for seconds, and would compile for many more.
+  tfx_add_warnings(tfx-mpi-tests)
+  add_dependencies(tfx-mpi-tests tfx_command tfx-gpt2 tfx-pipeline)
+  add_test(NAME mpi_test COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/mpi_test.py)
+  set_tests_properties(mpi_test PROPERTIES
+    ENVIRONMENT "TFX_BIN=$<TARGET_FILE_DIR:tfx_command>;TFX_MPIRUN=${MPIEXEC_EXECUTABLE}")
+endif()

@@ -227,7 +227,7 @@ std::vector<std::string> spell_out(CLI::App& app, std::span<char*> given) {
   return {words.rbegin(), words.rend()};
 }
 
-int parse_and_run(int argc, char** argv, const Families& families) {
+int parse_and_run(int argc, char** argv, const Families& families, Ranks& ranks) {
   CLI::App app("Runs language models.");
   app.require_subcommand(1);
   app.set_version_flag("--version", std::string(tfx::version));
@@ -269,7 +269,8 @@ int parse_and_run(int argc, char** argv, const Families& families) {
   template_command.add_option("--now", now, "The time that strftime_now reports, such as 2026-01-31T09:30:00");
   template_command.callback([&] { render_template(generation.template_file, context_file, now); });
 
-  add_model_command(app, "info", "Describe a model", model).callback([&] { info(model); });
+  CLI::App& info_command = add_model_command(app, "info", "Describe a model", model);
+  info_command.callback([&] { info(model); });
 
   CLI::App& tokenize_command = *app.add_subcommand("tokenize", "Print a text's token ids");
   TextOrFile text;
@@ -312,6 +313,20 @@ int parse_and_run(int argc, char** argv, const Families& families) {
     perplexity(model, scoring);
   });
 
+  // Between the parsing and the command: only rank 0 goes on to that.
+  RankArguments rank_arguments;
+  for (CLI::App* command : app.get_subcommands({})) {
+    if (command->get_option_no_throw("--device") != nullptr) add_ranks(*command, rank_arguments);
+  }
+  app.parse_complete_callback([&] {
+    if (!rank_arguments.enabled) return;
+    ranks.start(rank_arguments);
+    model.ranks = &ranks;
+    if (ranks.leads()) return;
+    info_command.parsed() ? void(model.inspect()) : ranks.follow(model.load());
+    throw Ranks::Dismissed{};
+  });
+
   try {
     app.name(std::filesystem::path(argv[0]).filename());
     app.parse(spell_out(app, {argv + 1, argv + argc}));
@@ -325,12 +340,15 @@ int parse_and_run(int argc, char** argv, const Families& families) {
 }  // namespace
 
 int main(int argc, char** argv, const Families& families) {
+  Ranks ranks;
   try {
-    return parse_and_run(argc, argv, families);
+    return parse_and_run(argc, argv, families, ranks);
+  } catch (const Ranks::Dismissed&) {
+    return 0;
   } catch (const std::bad_alloc&) {
     fmt::print(stderr, "error: out of memory\n");
   } catch (const std::exception& error) {
-    fmt::print(stderr, "error: {}\n", error.what());
+    if (ranks.leads()) fmt::print(stderr, "error: {}\n", error.what());
   }
   return 1;
 }

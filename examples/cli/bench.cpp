@@ -75,16 +75,29 @@ class Bench {
     }
   }
 
+  /// Each sequence gets every nth token. In a pipeline they go as one group for each rank, and as in a scheduler a
+  /// group's next step waits for the logits of its last.
+  void decode(std::span<const tfx::Token> tokens, const tfx::StepOptions& options) {
+    const size_t count = sequences_.size(), groups = std::min(count, engine_.model().info().ranks.size());
+    std::vector<tfx::Work> work;
+    for (size_t first = 0; first < tokens.size(); first += count) {
+      for (size_t group = 0; group < groups; ++group) {
+        if (first > 0) engine_.finish();
+        work.clear();
+        for (size_t s = group; s < count; s += groups) work.push_back({&sequences_[s], tokens.subspan(first + s, 1)});
+        engine_.start(work, options);
+      }
+    }
+    for (size_t group = 0; group < groups && !tokens.empty(); ++group) engine_.finish();
+  }
+
   /// Returns the seconds taken, and leaves the sequences at the test's depth.
   double run(const Test& test, const tfx::StepOptions& options) {
     const std::vector<tfx::Token> tokens = random_tokens(test.generated * test.sequences);
-    std::vector<tfx::Work> work(test.sequences);
+    for (tfx::Sequence& sequence : sequences_) sequence.rewind(test.depth);  // Waits for a pipeline to make its copies.
     const Stopwatch clock;
     prefill(test.prompt, options);
-    for (size_t step = 0; step < test.generated; ++step) {
-      for (size_t s = 0; s < work.size(); ++s) work[s] = {&sequences_[s], {&tokens[step * work.size() + s], 1}};
-      engine_.step(work, options);
-    }
+    decode(tokens, options);
     const double seconds = clock.seconds();
     for (tfx::Sequence& sequence : sequences_) sequence.rewind(test.depth);
     set_depth(test.depth);  // A window may have moved on too far to rewind.
@@ -129,17 +142,12 @@ void print_profile(const Result& result) {
 
 nlohmann::ordered_json to_json(const Result& result, const ModelArguments& model, const tfx::ModelInfo& info,
                                size_t threads) {
-  nlohmann::ordered_json row{{"model_filename", model.name},
-                             {"simd", info.simd},
-                             {"n_threads", threads},
-                             {"n_batch", info.plan.batch},
-                             {"gpu_info", info.plan.device},
-                             {"n_prompt", result.test.prompt},
-                             {"n_gen", result.test.generated},
-                             {"n_depth", result.test.depth},
-                             {"n_parallel", result.test.sequences},
-                             {"avg_ts", result.mean()},
-                             {"stddev_ts", result.deviation()},
+  nlohmann::ordered_json row{{"model_filename", model.name},   {"simd", info.simd},
+                             {"n_threads", threads},           {"n_batch", info.plan.batch},
+                             {"n_ranks", info.ranks.size()},   {"gpu_info", info.plan.device},
+                             {"n_prompt", result.test.prompt}, {"n_gen", result.test.generated},
+                             {"n_depth", result.test.depth},   {"n_parallel", result.test.sequences},
+                             {"avg_ts", result.mean()},        {"stddev_ts", result.deviation()},
                              {"samples_ts", result.rates}};
   for (const auto& [policy, time] : result.profile.times) row["profile"][policy] = time.count() / result.seconds;
   return row;

@@ -6,6 +6,7 @@
 #include "cli/devices.hpp"
 #include "cli/hub.hpp"
 #include "cli/pictures.hpp"
+#include "cli/ranks.hpp"
 
 namespace cli {
 
@@ -15,27 +16,11 @@ struct ModelArguments {
   tfx::LoadOptions options{};
   std::string device{};
   std::vector<std::pair<std::string, float>> adapters{};  ///< each file and its scale
+  Ranks* ranks = nullptr;                                 ///< with `--mpi`; then every rank must load or inspect, once
 
-  tfx::Model load() const {
-    const tfx::LoadOptions placed = with_device();
-    tfx::Model model = families.load(locate(name), placed);
-    report_placement(placed.placement, model.info().plan);
-    return model;
-  }
-  tfx::ModelInfo inspect() const {
-    const tfx::LoadOptions placed = with_device();
-    tfx::ModelInfo info = families.inspect(locate(name), placed);
-    report_placement(placed.placement, info.plan);
-    return info;
-  }
+  tfx::Model load() const;
+  tfx::ModelInfo inspect() const;
   tfx::SessionOptions session(const tfx::Model& model) const;
-
- private:
-  tfx::LoadOptions with_device() const {
-    tfx::LoadOptions placed = options;
-    placed.placement = cli::with_device(options.placement, device);
-    return placed;
-  }
 };
 
 struct TextOrFile {

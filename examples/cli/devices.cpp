@@ -100,4 +100,9 @@ void print_plan(const tfx::Plan& plan) {
   }
 }
 
+std::string describe_rank(const tfx::ModelInfo::Rank& rank) {
+  return fmt::format("layers {}-{}, {} of weights, on {}", rank.first_layer, rank.end_layer - 1,
+                     format_bytes(rank.weight_bytes), rank.device.empty() ? "the CPU" : rank.device);
+}
+
 }  // namespace cli

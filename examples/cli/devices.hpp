@@ -14,4 +14,7 @@ void report_placement(const tfx::Placement& placement, const tfx::Plan& plan);
 /// For `info`: which part is where, and the bytes on each device.
 void print_plan(const tfx::Plan& plan);
 
+/// "layers 8-15, 510 MB of weights on the CPU"
+std::string describe_rank(const tfx::ModelInfo::Rank& rank);
+
 }  // namespace cli

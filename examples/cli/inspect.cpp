@@ -61,6 +61,9 @@ void info(const ModelArguments& model) {
                           model.options.threads != 0 ? model.options.threads : tfx::default_thread_count(),
                           info.repacked ? "repacked in memory" : "read from the mapped file"));
   print_plan(info.plan);
+  for (size_t rank = 0; model.ranks != nullptr && rank < info.ranks.size(); ++rank) {
+    print_field(fmt::format("rank {}", rank), describe_rank(info.ranks[rank]));
+  }
 }
 
 void tokenize(const ModelArguments& model, const std::string& text) {

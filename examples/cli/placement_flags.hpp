@@ -11,6 +11,17 @@ inline void add_rules(tfx::Placement& placement, std::string_view text) {
   std::ranges::copy(tfx::parse_placement_rules(text), std::back_inserter(placement.rules));
 }
 
+inline CLI::Option* add_size(CLI::App& command, const char* name, size_t& target, const char* description) {
+  const std::map<std::string, double> units{{"b", 1},        {"kb", 1e3},    {"mb", 1e6},   {"gb", 1e9},
+                                            {"k", 0x1p10},   {"m", 0x1p20},  {"g", 0x1p30}, {"kib", 0x1p10},
+                                            {"mib", 0x1p20}, {"gib", 0x1p30}};
+  return command
+      .add_option_function<double>(
+          name, [&target](double bytes) { target = static_cast<size_t>(bytes); }, description)
+      ->transform(CLI::AsNumberWithUnit(units).description("SIZE"))
+      ->check(CLI::Range(1.0, 1e18, ""));
+}
+
 /// The flags that share a model between the CPU and a GPU. Rules count in the order in which they are given.
 inline void add_placement(CLI::App& command, ModelArguments& model) {
   tfx::Placement& placement = model.options.placement;
@@ -57,16 +68,8 @@ inline void add_placement(CLI::App& command, ModelArguments& model) {
       },
       "A file of such rules, one on each line");
 
-  const std::map<std::string, double> units{{"b", 1},        {"kb", 1e3},    {"mb", 1e6},   {"gb", 1e9},
-                                            {"k", 0x1p10},   {"m", 0x1p20},  {"g", 0x1p30}, {"kib", 0x1p10},
-                                            {"mib", 0x1p20}, {"gib", 0x1p30}};
-  command
-      .add_option_function<double>(
-          "--vram", [&](double bytes) { placement.memory = static_cast<size_t>(bytes); },
-          "The GPU memory to stay within: bytes, or with a unit such as 7.5G")
-      ->group("Placement")
-      ->transform(CLI::AsNumberWithUnit(units).description("SIZE"))
-      ->check(CLI::Range(1.0, 1e18, ""));
+  add_size(command, "--vram", placement.memory, "The GPU memory to stay within: bytes, or with a unit such as 7.5G")
+      ->group("Placement");
   command
       .add_option_function<size_t>(
           "--stream-threshold", [&](size_t tokens) { placement.stream_threshold = tokens == 0 ? SIZE_MAX : tokens; },
@@ -74,6 +77,24 @@ inline void add_placement(CLI::App& command, ModelArguments& model) {
       ->group("Placement")
       ->check(count)
       ->default_str(std::to_string(placement.stream_threshold));
+}
+
+/// The flags that share a model among the processes that `mpirun` starts.
+inline void add_ranks(CLI::App& command, RankArguments& ranks) {
+  CLI::Option* mpi = command.add_flag("--mpi", ranks.enabled, "Run as one rank of a pipeline")->group("MPI");
+  const auto tunes_it = [&](CLI::Option* option) { return option->group("MPI")->needs(mpi); };
+  const CLI::Range positive(int64_t{1}, int64_t{UINT32_MAX}, "POSITIVE");
+  tunes_it(
+      command.add_option("--mpi-layers", ranks.layers, "How many each rank takes; the default follows free memory"))
+      ->delimiter(',')
+      ->check(positive);
+  tunes_it(add_size(command, "--mpi-memory", ranks.memory, "What counts as this rank's free memory, such as 200G"));
+  tunes_it(
+      command.add_option("--mpi-chunk", ranks.chunk, "Tokens that travel together; the default is a quarter of -b"))
+      ->check(positive);
+  tunes_it(command.add_option("--mpi-timeout", ranks.timeout, "Seconds without a sign of life until a rank is lost"))
+      ->check(CLI::Range(1.0, 1e9, ""))
+      ->capture_default_str();
 }
 
 }  // namespace cli

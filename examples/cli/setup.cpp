@@ -22,7 +22,40 @@ tfx::GenerateOptions generate_options(const GenerateArguments& arguments) {
   return options;
 }
 
+/// Where the model is on this machine, and the options with this machine's device.
+std::pair<std::filesystem::path, tfx::LoadOptions> resolve(const ModelArguments& model) {
+  std::filesystem::path path;
+  tfx::LoadOptions options = model.options;
+  const auto prepare = [&] {
+    options.placement = with_device(options.placement, model.device);
+    path = locate(model.name);
+  };
+  if (model.ranks == nullptr) {
+    prepare();
+  } else {
+    options.pipeline = model.ranks->join(prepare);
+  }
+  return {path, options};
+}
+
 }  // namespace
+
+tfx::Model ModelArguments::load() const {
+  const auto [path, placed] = resolve(*this);
+  tfx::Model model = families.load(path, placed);
+  report_placement(placed.placement, model.info().plan);
+  for (size_t rank = 0; ranks != nullptr && ranks->leads() && rank < model.info().ranks.size(); ++rank) {
+    fmt::print(stderr, "[rank {}: {}]\n", rank, describe_rank(model.info().ranks[rank]));
+  }
+  return model;
+}
+
+tfx::ModelInfo ModelArguments::inspect() const {
+  const auto [path, placed] = resolve(*this);
+  tfx::ModelInfo info = families.inspect(path, placed);
+  report_placement(placed.placement, info.plan);
+  return info;
+}
 
 std::string TextOrFile::read() const { return file.empty() ? text.value_or("") : read_text(file); }
 
@@ -45,6 +78,7 @@ Setup::Setup(const ModelArguments& model_arguments, const GenerateArguments& arg
   if (arguments.draft_model.empty()) return;
   ModelArguments draft = model_arguments;
   draft.name = arguments.draft_model;
+  draft.ranks = nullptr;  // It is small, and runs on this rank alone.
   generate.drafter = tfx::DraftModel(draft.load(), model, {.pool = chat.session.pool});
 }
 
