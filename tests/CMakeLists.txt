@@ -1,3 +1,8 @@
+option(TFX_FUZZ "Build the libFuzzer targets; the preset fuzz has the flags that they need" OFF)
+if(TFX_FUZZ)
+  add_subdirectory(fuzz)
+endif()
+
 set(TFX_SHARED_DATA ${PROJECT_SOURCE_DIR}/../shared/reference CACHE PATH
     "Third-party vocabularies and templates. The tests that need them are skipped if they are not there.")
 

@@ -3,29 +3,17 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 #include <cstring>
-#include <fstream>
-#include <sstream>
 #include <tfx/tfx.hpp>
 
+#include "support/files.hpp"
+
 namespace test {
-
-namespace fs = std::filesystem;
-
-inline fs::path data_path(std::string_view name) { return fs::path(TFX_TEST_DATA) / name; }
 
 /// Skips the test if the third-party data is not there.
 inline fs::path shared_data(std::string_view name) {
   fs::path path = fs::path(TFX_SHARED_DATA) / name;
   if (!fs::exists(path)) SKIP("third-party data is missing: " << path);
   return path;
-}
-
-inline std::string read_file(const fs::path& path) {
-  std::ifstream in(path, std::ios::binary);
-  REQUIRE(in);
-  std::ostringstream bytes;
-  bytes << in.rdbuf();
-  return bytes.str();
 }
 
 inline std::vector<float> read_floats(const fs::path& path) {
@@ -35,31 +23,10 @@ inline std::vector<float> read_floats(const fs::path& path) {
   return values;
 }
 
-inline void write_file(const fs::path& path, std::string_view bytes) { std::ofstream(path, std::ios::binary) << bytes; }
-
 inline std::vector<tfx::Token> parse_tokens(const std::string& text) {
   std::istringstream in(text);
   return {std::istream_iterator<tfx::Token>(in), {}};
 }
-
-/// Its name has a space and a letter outside ASCII, as users' folders do.
-class TemporaryFolder {
- public:
-  TemporaryFolder() {
-    std::string name = (fs::temp_directory_path() / "tfx tést XXXXXX").string();
-    REQUIRE(::mkdtemp(name.data()) != nullptr);
-    path_ = name;
-  }
-  TemporaryFolder(const TemporaryFolder&) = delete;
-  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
-  ~TemporaryFolder() { fs::remove_all(path_); }
-
-  const fs::path& path() const { return path_; }
-  fs::path operator/(std::string_view name) const { return path_ / name; }
-
- private:
-  fs::path path_;
-};
 
 /// The logits of every position, fed `chunk` tokens at a time.
 inline std::vector<float> all_logits(tfx::Session session, std::span<const tfx::Token> tokens, size_t chunk) {

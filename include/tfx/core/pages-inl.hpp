@@ -5,6 +5,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#ifdef TFX_FENCE_MEMORY
+#include <sanitizer/asan_interface.h>
+#endif
+
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
@@ -15,22 +19,49 @@
 
 namespace tfx::detail {
 
-inline std::span<std::byte> adopt_anonymous(void* address, size_t size) {
+#ifdef TFX_FENCE_MEMORY
+inline void forbid_bytes(const std::byte* first, size_t count) { __asan_poison_memory_region(first, count); }
+inline void allow_bytes(const std::byte* first, size_t count) { __asan_unpoison_memory_region(first, count); }
+#else
+inline void forbid_bytes(const std::byte* /*first*/, size_t /*count*/) {}
+inline void allow_bytes(const std::byte* /*first*/, size_t /*count*/) {}
+#endif
+
+inline void* checked_anonymous(void* address, size_t size) {
   if (address == MAP_FAILED) throw Error(ErrorCode::out_of_memory, "cannot allocate {} bytes", size);
 #ifdef MADV_HUGEPAGE
   // Streaming from huge pages is faster. Small ranges would waste too much of their last one.
   if (size >= (size_t{8} << 20)) ::madvise(address, size, MADV_HUGEPAGE);
 #endif
-  return {static_cast<std::byte*>(address), size};
+  return address;
+}
+
+TFX_INLINE void Pages::adopt(void* address, size_t size) {
+  bytes_ = {static_cast<std::byte*>(address), size};
+  forbid_bytes(data() + size, fence_bytes);
+}
+
+TFX_INLINE void Pages::fence(size_t begin, size_t end) {
+  allow_bytes(data() + begin, end - begin);
+  forbid_bytes(data() + end, fence_bytes);
+  fenced_ = std::max(fenced_, end + fence_bytes);
+}
+
+TFX_INLINE void Pages::lift_fences() {
+  allow_bytes(data(), std::exchange(fenced_, 0));
+  allow_bytes(data() + size(), fence_bytes);
 }
 
 TFX_INLINE Pages::Pages(size_t size) {
   if (size == 0) return;
-  bytes_ = adopt_anonymous(::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), size);
+  void* address = ::mmap(nullptr, size + fence_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  adopt(checked_anonymous(address, size), size);
 }
 
 TFX_INLINE Pages::~Pages() {
-  if (!bytes_.empty()) ::munmap(data(), size());
+  if (bytes_.empty()) return;
+  lift_fences();
+  ::munmap(data(), size() + fence_bytes);
 }
 
 TFX_INLINE Pages Pages::map_file(const std::filesystem::path& path) {
@@ -44,20 +75,22 @@ TFX_INLINE Pages Pages::map_file(const std::filesystem::path& path) {
   struct stat status{};
   const bool regular = ::fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode);
   const size_t size = regular ? static_cast<size_t>(status.st_size) : 0;
-  void* address = size == 0 ? nullptr : ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+  void* address = size == 0 ? nullptr : ::mmap(nullptr, size + fence_bytes, PROT_READ, MAP_PRIVATE, descriptor, 0);
   const int mapping_error = errno;
   ::close(descriptor);
   if (!regular) throw Error(ErrorCode::io, "{}: not a regular file", path.string());
   if (address == MAP_FAILED) throw failure(mapping_error);
   Pages pages;
-  pages.bytes_ = {static_cast<std::byte*>(address), size};
+  if (size > 0) pages.adopt(address, size);
   return pages;
 }
 
 TFX_INLINE void Pages::grow(size_t size) {
 #ifdef MREMAP_MAYMOVE
   if (!bytes_.empty()) {
-    bytes_ = adopt_anonymous(::mremap(data(), bytes_.size(), size, MREMAP_MAYMOVE), size);
+    lift_fences();
+    void* address = ::mremap(data(), bytes_.size() + fence_bytes, size + fence_bytes, MREMAP_MAYMOVE);
+    adopt(checked_anonymous(address, size), size);
     return;
   }
 #endif

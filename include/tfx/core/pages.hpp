@@ -8,6 +8,14 @@
 
 namespace tfx::detail {
 
+/// AddressSanitizer does not see the bounds of mapped memory. In a whole build with TFX_FENCE_MEMORY, this many bytes
+/// that it guards follow each range of pages and each piece of an arena.
+#ifdef TFX_FENCE_MEMORY
+inline constexpr size_t fence_bytes = 64;
+#else
+inline constexpr size_t fence_bytes = 0;
+#endif
+
 /// An owned range of virtual memory: zeroed pages that become resident when first touched, or a read-only file.
 class Pages {
  public:
@@ -15,9 +23,10 @@ class Pages {
   explicit Pages(size_t size);
   static Pages map_file(const std::filesystem::path& path);
 
-  Pages(Pages&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
+  Pages(Pages&& other) noexcept { *this = std::move(other); }
   Pages& operator=(Pages&& other) noexcept {
     std::swap(bytes_, other.bytes_);
+    std::swap(fenced_, other.fenced_);
     return *this;
   }
   ~Pages();
@@ -31,8 +40,15 @@ class Pages {
   /// For files: takes the part of [begin, end) that lies in this mapping out of resident memory. It stays readable.
   void evict(const std::byte* begin, const std::byte* end) const;
 
+  /// Opens the bytes [begin, end) to AddressSanitizer, and guards the `fence_bytes` behind them.
+  void fence(size_t begin, size_t end);
+
  private:
+  void adopt(void* address, size_t size);
+  void lift_fences();
+
   std::span<std::byte> bytes_;
+  size_t fenced_ = 0;  // no fence of `fence` lies past this byte
 };
 
 }  // namespace tfx::detail
