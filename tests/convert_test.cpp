@@ -1,7 +1,7 @@
 #include <sys/resource.h>
 
 #include <csignal>
-#include <tfx/io/json_file.hpp>
+#include <nlohmann/json.hpp>
 #include <tfx/runtime/convert.hpp>
 
 #include "gpt2/gpt2.hpp"

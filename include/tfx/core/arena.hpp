@@ -5,6 +5,7 @@
 #include <type_traits>
 #include <vector>
 
+#include "tfx/core/error.hpp"
 #include "tfx/core/pages.hpp"
 
 namespace tfx::detail {
@@ -41,7 +42,7 @@ class Arena {
 
   template <class T>
     requires std::is_trivially_destructible_v<T>
-  std::span<T> take(size_t count) {
+  std::span<T> take(size_t count) try {
     // NOLINTNEXTLINE(bugprone-sizeof-expression): T may be a pointer
     const size_t bytes = round_up(count * sizeof(T), alignment) + fence_bytes;
     if (top_.used > 0 && top_.used + bytes > slabs_[top_.slab].size()) top_ = {top_.slab + 1, 0};
@@ -52,6 +53,8 @@ class Arena {
     if constexpr (fence_bytes > 0) slab.fence(top_.used, top_.used + bytes - fence_bytes);
     top_.used += bytes;
     return {first, count};
+  } catch (const std::bad_alloc&) {
+    throw_out_of_memory();
   }
 
   Mark mark() const { return top_; }

@@ -42,9 +42,20 @@ class Error : public std::runtime_error {
 
 namespace detail {
 
+/// Made in advance, because there may be no memory for a message. Copying it takes none.
+inline const Error no_memory_left(ErrorCode::out_of_memory, "out of memory");
+
+/// What a public function does with `std::bad_alloc`.
+[[noreturn]] inline void throw_out_of_memory() { throw Error(no_memory_left); }
+
+/// `throw;`, for a handler that may have caught `std::bad_alloc`.
+[[noreturn]] inline void rethrow() try { throw; } catch (const std::bad_alloc&) {
+  throw_out_of_memory();
+}
+
 /// Calls `body`; any failure leaves as an `Error` whose message starts with `subject`.
 template <class Body>
-decltype(auto) naming(std::string_view subject, const Body& body) {
+decltype(auto) naming(std::string_view subject, const Body& body) try {
   try {
     return body();
   } catch (const Error& error) {
@@ -53,6 +64,8 @@ decltype(auto) naming(std::string_view subject, const Body& body) {
   } catch (const std::bad_alloc&) {
     throw Error(ErrorCode::out_of_memory, "{}: out of memory", subject);
   }
+} catch (const std::bad_alloc&) {
+  throw_out_of_memory();
 }
 
 }  // namespace detail

@@ -33,6 +33,7 @@ class Pattern {
     int status = 0;
     PCRE2_SIZE offset = 0;
     code_.reset(pcre2_compile_8(pcre_bytes(source), source.size(), options, &status, &offset, nullptr));
+    if (status == PCRE2_ERROR_HEAP_FAILED) throw std::bad_alloc();
     if (!code_) throw Error(code, "{} is invalid: {}", error_.what(), pcre_message(status));
     pcre2_jit_compile_8(code_.get(), PCRE2_JIT_COMPLETE);  // Where it fails, the interpreter runs.
   }
@@ -43,6 +44,7 @@ class Pattern {
     const PcreOwned<pcre2_match_data_8> match(pcre2_match_data_create_8(1, nullptr), pcre2_match_data_free_8);
     if (!match) throw std::bad_alloc();
     const int status = pcre2_match_8(get(), pcre_bytes(text), text.size(), 0, 0, match.get(), nullptr);
+    if (status == PCRE2_ERROR_NOMEMORY) throw std::bad_alloc();
     if (status >= 0 || status == PCRE2_ERROR_NOMATCH) return status >= 0;
     throw Error(error_.code(), "{} fails on '{}': {}", error_.what(), text, pcre_message(status));
   }

@@ -120,11 +120,13 @@ class ThreadPool::Impl {  // NOLINT(clang-analyzer-optin.performance.Padding): t
   std::vector<std::thread> threads_;
 };
 
-TFX_INLINE ThreadPool::ThreadPool(size_t threads) {
+TFX_INLINE ThreadPool::ThreadPool(size_t threads) try {
   if (threads > max_threads) {
     throw Error(ErrorCode::invalid_argument, "{} threads are more than the limit of {}", threads, max_threads);
   }
   impl_ = std::make_unique<Impl>(threads == 0 ? std::min(default_thread_count(), max_threads) : threads);
+} catch (const std::bad_alloc&) {
+  detail::throw_out_of_memory();
 }
 
 TFX_INLINE ThreadPool::~ThreadPool() = default;

@@ -3,6 +3,7 @@
 #include <numbers>
 
 #include "tfx/family/import.hpp"
+#include "tfx/io/layers.hpp"
 
 namespace tfx {
 namespace detail {
@@ -71,7 +72,7 @@ TFX_INLINE size_t size(const Checkpoint& checkpoint, std::string_view name, std:
   std::optional<size_t> value = checkpoint.config<size_t>(name);
   if (!value) value = fallback;
   if (!value) throw Error(ErrorCode::bad_model, "config.json lacks '{}'", name);
-  if (*value == 0 || *value > size_t{1} << 24) {
+  if (*value == 0 || *value > (name == "num_hidden_layers" ? detail::max_layers : size_t{1} << 24)) {
     throw Error(ErrorCode::bad_model, "'{}' in config.json cannot be {}", name, *value);
   }
   return *value;

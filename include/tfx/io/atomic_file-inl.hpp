@@ -10,7 +10,7 @@
 
 namespace tfx {
 
-TFX_INLINE AtomicFile::AtomicFile(const std::filesystem::path& path) : path_(path) {
+TFX_INLINE AtomicFile::AtomicFile(const std::filesystem::path& path) try : path_(path) {
   namespace fs = std::filesystem;
   std::error_code ignored;  // Opening the file reports the same.
   const fs::file_status old = fs::status(path, ignored);
@@ -19,13 +19,18 @@ TFX_INLINE AtomicFile::AtomicFile(const std::filesystem::path& path) : path_(pat
     if (!file_) fail();
     return;
   }
-  if (fs::exists(old)) path_ = fs::canonical(path);
+  constexpr int max_links = 40;  // as the system has it; the last one's target need not exist yet
+  for (int links = 0; links < max_links && fs::is_symlink(path_, ignored); ++links) {
+    path_ = path_.parent_path() / fs::read_symlink(path_, ignored);
+  }
   for (size_t attempt = 0; !file_; ++attempt) {  // Another thread may be writing the same path.
     temporary_ = fmt::format("{}.{}-{}.tmp", path_.string(), ::getpid(), attempt);
     file_.reset(std::fopen(temporary_.c_str(), "wbxe"));
     if (!file_ && errno != EEXIST) fail();
   }
   if (fs::exists(old)) fs::permissions(temporary_, old.permissions(), ignored);
+} catch (const std::bad_alloc&) {
+  detail::throw_out_of_memory();
 }
 
 TFX_INLINE AtomicFile::~AtomicFile() {
@@ -38,13 +43,14 @@ TFX_INLINE void AtomicFile::write_bytes(std::span<const std::byte> bytes) {
 
 TFX_INLINE void AtomicFile::commit() {
   if (std::fflush(file_.get()) != 0) fail();
+  if (std::ferror(file_.get()) != 0) throw Error(ErrorCode::io, "{}: an earlier write failed", path_.native());
   if (temporary_.empty()) return;
   if (::fsync(::fileno(file_.get())) != 0 || std::rename(temporary_.c_str(), path_.c_str()) != 0) fail();
   temporary_.clear();
 }
 
 TFX_INLINE void AtomicFile::fail() const {
-  throw Error(ErrorCode::io, "{}: cannot write: {}", path_.string(), std::generic_category().message(errno));
+  throw Error(ErrorCode::io, "{}: cannot write: {}", path_.native(), std::generic_category().message(errno));
 }
 
 }  // namespace tfx

@@ -4,6 +4,8 @@
 
 #include "tfx/io/byte_reader.hpp"
 #include "tfx/io/gguf.hpp"
+#include "tfx/io/impostors.hpp"
+#include "tfx/io/tensor_extents.hpp"
 
 namespace tfx::detail {
 
@@ -40,8 +42,7 @@ class GgufParser {
   void check_signature() {
     const std::string_view bytes = as_text(file_);
     if (!bytes.starts_with("GGUF")) {
-      reject_impostors(bytes);
-      for (const std::string_view magic : {"lmgg", "fmgg", "tjgg"}) {
+      for (const std::string_view magic : {"lmgg", "fmgg", "tjgg", "algg"}) {
         if (bytes.starts_with(magic)) {
           throw Error(ErrorCode::unsupported, "this GGML file predates GGUF; convert it again");
         }
@@ -49,7 +50,7 @@ class GgufParser {
       if (bytes.size() > 9 && bytes.substr(8, 2) == "{\"") {
         throw Error(ErrorCode::bad_file, "this is a safetensors file, not GGUF; give its folder, with config.json");
       }
-      throw Error(ErrorCode::bad_file, "not a GGUF file");
+      refuse_as("GGUF", bytes);
     }
     in_.take(4);
     const auto file_version = in_.read<uint32_t>();
@@ -134,7 +135,7 @@ class GgufParser {
     };
     if (alignment == 0) throw Error(ErrorCode::bad_file, "the key 'general.alignment' is 0");
     std::vector<Entry> entries;
-    size_t data_bytes = 0;
+    std::vector<TensorExtent> extents;
     for (size_t i = 0; i < tensor_count; ++i) {
       const std::string_view name = text();
       const auto rank = in_.read<uint32_t>();
@@ -148,11 +149,11 @@ class GgufParser {
       }
       const auto offset = in_.read<uint64_t>();
       if (offset >> 60 != 0) throw Error(ErrorCode::bad_file, "the tensor '{}' has an impossible offset", name);
-      data_bytes = std::max(data_bytes, offset + checked_bytes(name, *format, shape));
+      extents.push_back({name, offset, offset + checked_bytes(name, *format, shape)});
       entries.push_back({name, *format, std::move(shape), offset});
     }
     const size_t data_start = round_up(in_.offset(), alignment);
-    if (!entries.empty()) require_size(file_.size(), data_start + data_bytes);
+    check_extents(std::move(extents), data_start, file_.size());
     for (Entry& entry : entries) {
       Tensor tensor(entry.format, std::move(entry.shape), {owner_, file_.data() + data_start + entry.offset});
       if (!tensors.emplace(entry.name, std::move(tensor)).second) {
@@ -174,13 +175,20 @@ inline Metadata add_gguf_file(const std::filesystem::path& path, Checkpoint& che
   });
 }
 
-/// What the names of a split model's parts share, given part `index` of `count`.
+/// What the names of a split model's parts share, given part `index` of `count`. The others may lie beside a symbolic
+/// link to it, or beside its target.
 inline std::string split_stem(const std::filesystem::path& path, size_t index, size_t count) {
   const std::string ending = fmt::format("-{:05}-of-{:05}.gguf", index + 1, count);
-  std::error_code no_target;
-  for (const std::string& name : {path.string(), std::filesystem::canonical(path, no_target).string()}) {
-    if (name.ends_with(ending)) return name.substr(0, name.size() - ending.size());
+  std::error_code absent;
+  std::optional<std::string> lone;
+  for (const std::string& name : {path.string(), std::filesystem::canonical(path, absent).string()}) {
+    if (!name.ends_with(ending)) continue;
+    std::string stem = name.substr(0, name.size() - ending.size());
+    const std::string other = fmt::format("{}-{:05}-of-{:05}.gguf", stem, index == 0 ? 2 : 1, count);
+    if (std::filesystem::exists(other, absent)) return stem;
+    if (!lone) lone = std::move(stem);
   }
+  if (lone) return *lone;
   throw Error(ErrorCode::bad_file, "this is part {} of {}; to find the others its name must end in '{}'", index + 1,
               count, ending);
 }

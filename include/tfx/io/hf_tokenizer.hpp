@@ -2,6 +2,8 @@
 
 // Gathers a Hugging Face folder's tokenizer, special tokens and chat template under the GGUF keys.
 
+#include <charconv>
+
 #include "tfx/io/sentencepiece_model.hpp"
 #include "tfx/io/tokenizer_json.hpp"
 
@@ -17,7 +19,9 @@ class HfTokenizerReader {
   void read() {
     const bool has_json = if_json("tokenizer.json", [&](const nlohmann::json& json) {
       TokenizerJson(tokens_, *metadata_).read(json);
-      for (const nlohmann::json& added : member(json, "added_tokens")) add_token(added.at("id").get<size_t>(), added);
+      for (const nlohmann::json& added : member(json, "added_tokens")) {
+        add_token(integer_of<size_t>(added.at("id"), "a token's id"), added);
+      }
     });
     if (!has_json) {
       const auto path = folder_ / "tokenizer.model";
@@ -71,8 +75,13 @@ class HfTokenizerReader {
 
   void read_config(const nlohmann::json& json, bool has_json) {
     if (!has_json) {
-      for (const auto& [id, added] : member(json, "added_tokens_decoder").items()) {
-        add_token(nlohmann::json::parse(id).get<size_t>(), added);
+      for (const auto& [name, added] : member(json, "added_tokens_decoder").items()) {
+        size_t id = 0;
+        if (const char* end = name.data() + name.size();
+            std::from_chars(name.data(), end, id) != std::from_chars_result{end, {}}) {
+          throw Error(ErrorCode::bad_file, "a token's id cannot be '{}'", name);
+        }
+        add_token(id, added);
       }
     }
     read_roles(json);
@@ -92,7 +101,9 @@ class HfTokenizerReader {
   void read_end_tokens() {
     auto ends = metadata_->find<std::vector<int64_t>>("config.eos_token_id").value_or(std::vector<int64_t>{});
     if_json("generation_config.json", [&](const nlohmann::json& json) {
-      for (const nlohmann::json& id : member(json, "eos_token_id")) ends.push_back(id.get<int64_t>());
+      for (const nlohmann::json& id : member(json, "eos_token_id")) {
+        ends.push_back(integer_of<Token>(id, "'eos_token_id'"));
+      }
     });
     metadata_->set("tokenizer.tfx.end_token_ids", std::move(ends));
   }

@@ -1,42 +1,20 @@
 #pragma once
 
-#include <nlohmann/json.hpp>
-
 #include "tfx/io/byte_reader.hpp"
+#include "tfx/io/impostors.hpp"
+#include "tfx/io/json_tree.hpp"
 
 namespace tfx::detail {
 
-/// Copying or printing a JSON value recurses, so its depth has to be bounded.
-inline constexpr size_t max_json_depth = 128;
-
-inline void check_json_depth(std::string_view text, ErrorCode code) {
-  size_t depth = 0;
-  bool quoted = false;
-  for (size_t i = 0; i < text.size(); ++i) {
-    const char c = text[i];
-    if (c == '"') quoted = !quoted;
-    if (quoted && c == '\\') ++i;
-    if (quoted) continue;
-    if ((c == ']' || c == '}') && depth > 0) --depth;
-    if ((c == '[' || c == '{') && ++depth > max_json_depth) {
-      throw Error(code, "JSON nests more than {} deep", max_json_depth);
-    }
-  }
-}
-
-[[noreturn]] inline void refuse_json(ErrorCode code, const nlohmann::json::exception& error) {
-  const std::string_view message = error.what();  // "[json.exception.kind.id] text"
-  throw Error(code, "invalid JSON: {}", message.substr(message.find(' ') + 1));
-}
-
-/// Parses `text` and calls `use` on the result. Bad syntax, and values of the wrong type in `use`, throw `code`.
+/// Parses `text` and calls `use` on the result. Bad syntax, and values of the wrong type in `use`, throw `bad_file`.
 template <class Use>
-auto with_json(std::string_view text, ErrorCode code, const Use& use) {
-  check_json_depth(text, code);
+void with_json(std::string_view text, const Use& use) {
   try {
-    return use(nlohmann::json::parse(text));
+    JsonTree tree;
+    nlohmann::json::sax_parse(text, &tree);
+    use(tree.root());
   } catch (const nlohmann::json::exception& error) {
-    refuse_json(code, error);
+    refuse_json(ErrorCode::bad_file, error);
   }
 }
 
@@ -50,7 +28,7 @@ void with_json_file(const std::filesystem::path& path, const Use& use) {
   naming(path.string(), [&] {
     const Pages file = Pages::map_file(path);
     if (!as_text(file).starts_with('{')) reject_impostors(as_text(file));
-    with_json(as_text(file), ErrorCode::bad_file, use);
+    with_json(as_text(file), use);
   });
 }
 
@@ -59,6 +37,22 @@ inline const nlohmann::json& member(const nlohmann::json& object, std::string_vi
   static const nlohmann::json null;
   const auto found = object.find(key);
   return found == object.end() ? null : *found;
+}
+
+/// Empty unless the value is a string.
+inline std::string_view text_of(const nlohmann::json& value) {
+  return value.is_string() ? value.get_ref<const std::string&>() : std::string_view();
+}
+
+/// nlohmann's own `get` would cast any number. `what` names the value in the message.
+template <std::integral T>
+T integer_of(const nlohmann::json& value, std::string_view what) {
+  const double number = value.is_number() ? value.get<double>() : 0.5;
+  if (std::abs(number) < 0x1p53 && std::floor(number) == number && std::in_range<T>(static_cast<int64_t>(number))) {
+    return static_cast<T>(number);
+  }
+  throw Error(ErrorCode::bad_file, "{} cannot be {}", what,
+              value.is_number() ? fmt::format("{}", number) : fmt::format("of the type {}", value.type_name()));
 }
 
 }  // namespace tfx::detail

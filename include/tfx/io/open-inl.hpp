@@ -8,8 +8,11 @@
 namespace tfx {
 namespace detail {
 
-/// Stores `value` under `key`, an object's members under `key.member`. Nulls and mixed arrays are left out.
+/// Stores `value` under `key`, an object's members under `key.member`. Nulls and mixed arrays are left out, and so
+/// are long keys, which no model reads and each member would repeat.
 inline void flatten_json(const std::string& key, const nlohmann::json& value, Metadata& metadata) {
+  constexpr size_t max_key = 128;
+  if (key.size() > max_key) return;
   const auto all = [&](auto is_kind) { return std::all_of(value.begin(), value.end(), std::mem_fn(is_kind)); };
   if (value.is_object()) {
     for (const auto& [name, child] : value.items()) flatten_json(fmt::format("{}.{}", key, name), child, metadata);
@@ -47,18 +50,24 @@ inline Checkpoint open_hf_folder(const std::filesystem::path& folder) {
   for (const char* name : {"preprocessor_config.json", "processor_config.json"}) {
     if (!file_exists(folder / name)) continue;
     with_json_file(folder / name, [&](const nlohmann::json& json) {
-      flatten_json("config.image_processor", json.value("image_processor", json), checkpoint.metadata);
+      const nlohmann::json& nested = member(json, "image_processor");
+      flatten_json("config.image_processor", nested.is_null() ? json : nested, checkpoint.metadata);
     });
   }
-  add_safetensors(folder, checkpoint);
-  HfTokenizerReader(folder, checkpoint.metadata).read();
+  try {
+    add_safetensors(folder, checkpoint);
+    HfTokenizerReader(folder, checkpoint.metadata).read();
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::unsupported) reject_encoder(checkpoint.metadata);
+    throw;
+  }
   return checkpoint;
 }
 
 }  // namespace detail
 
 TFX_INLINE Checkpoint open_checkpoint(const std::filesystem::path& path) {
-  return detail::naming(path.string(), [&] {
+  return detail::naming(path.native(), [&] {
     std::error_code ignored;
     return std::filesystem::is_directory(path, ignored) ? detail::open_hf_folder(path) : detail::open_gguf(path);
   });

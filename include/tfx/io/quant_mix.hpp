@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
-#include <charconv>
 
 #include "tfx/io/checkpoint.hpp"
+#include "tfx/io/layers.hpp"
 #include "tfx/io/tensor_recipe.hpp"
 
 namespace tfx::detail {
@@ -37,14 +37,6 @@ inline const QuantMix* find_mix(std::string_view name) {
     if (std::ranges::equal(name, mix.name, same_letter)) return &mix;
   }
   return nullptr;
-}
-
-/// N, for a tensor named "blk.N.x".
-inline std::optional<size_t> layer_of(std::string_view name) {
-  size_t layer = 0;
-  const bool numbered =
-      name.starts_with("blk.") && std::from_chars(name.begin() + 4, name.end(), layer).ec == std::errc{};
-  return numbered ? std::optional(layer) : std::nullopt;
 }
 
 class FormatChooser {

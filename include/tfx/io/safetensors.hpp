@@ -4,6 +4,7 @@
 
 #include "tfx/io/checkpoint.hpp"
 #include "tfx/io/json_file.hpp"
+#include "tfx/io/tensor_extents.hpp"
 
 namespace tfx::detail {
 
@@ -17,37 +18,36 @@ inline void add_safetensors_file(const std::filesystem::path& path, Checkpoint& 
   constexpr size_t max_header = size_t{100} << 20;  // the format's own limit
   const auto file = checkpoint.map(path);
   const std::string_view bytes = as_text(*file);
-  if (bytes.size() < 9 || bytes[8] != '{') {
-    reject_impostors(bytes);
-    throw Error(ErrorCode::bad_file, "not a safetensors file");
-  }
+  if (bytes.size() < 9 || bytes[8] != '{') refuse_as("safetensors", bytes);
   ByteReader in(bytes);
   const std::string_view header = in.take(in.read<uint64_t>());
   if (header.size() > max_header) throw Error(ErrorCode::bad_file, "the header is {} bytes long", header.size());
 
-  with_json(header, ErrorCode::bad_file, [&](const nlohmann::json& entries) {
-    size_t data_bytes = 0;
-    for (const auto& [name, entry] : entries.items()) {
+  with_json(header, [&](const nlohmann::json& entries) {
+    std::vector<TensorExtent> extents;
+    for (const auto& [name, entry] : entries.get_ref<const nlohmann::json::object_t&>()) {
       if (name == "__metadata__" || is_saved_buffer(name)) continue;
       const auto type = entry.at("dtype").get<std::string>();
       if (type != "F32" && type != "F16" && type != "BF16") {
         throw Error(ErrorCode::unsupported, "the tensor '{}' has the unsupported format {}", name, type);
       }
       const Format format = Format::named(type);
-      auto shape = entry.at("shape").get<Shape>();
-      std::ranges::reverse(shape);
-      const auto [begin, end] = entry.at("data_offsets").get<std::array<size_t, 2>>();
-      if (end < begin || end >> 60 != 0 || end - begin != checked_bytes(name, format, shape)) {
+      const std::string size_name = fmt::format("a size of the tensor '{}'", name);
+      const auto size = [&](const nlohmann::json& value) { return integer_of<size_t>(value, size_name); };
+      Shape shape;
+      std::transform(entry.at("shape").rbegin(), entry.at("shape").rend(), std::back_inserter(shape), size);
+      const size_t begin = size(entry.at("data_offsets").at(0)), end = size(entry.at("data_offsets").at(1));
+      if (end < begin || end - begin != checked_bytes(name, format, shape)) {
         throw Error(ErrorCode::bad_file, "the shape of the tensor '{}' contradicts its offsets", name);
       }
-      data_bytes = std::max(data_bytes, end);
+      extents.push_back({name, begin, end});
       if (end > in.remaining()) continue;  // reported below, with the whole size
       Tensor tensor(format, std::move(shape), {file, file->data() + in.offset() + begin});
       if (!checkpoint.tensors.emplace(name, std::move(tensor)).second) {
         throw Error(ErrorCode::bad_file, "the tensor '{}' occurs twice", name);
       }
     }
-    require_size(bytes.size(), in.offset() + data_bytes);
+    check_extents(std::move(extents), in.offset(), bytes.size());
   });
 }
 
@@ -66,6 +66,9 @@ inline void add_safetensors(const std::filesystem::path& folder, Checkpoint& che
   for (const std::string& shard : shards) {
     if (shard.find('/') != std::string::npos) {
       throw Error(ErrorCode::bad_file, "the shard '{}' is outside the folder", shard);
+    }
+    if (!file_exists(folder / shard)) {
+      throw Error(ErrorCode::io, "one of the {} shards is missing: {}", shards.size(), shard);
     }
     naming((folder / shard).string(), [&] { add_safetensors_file(folder / shard, checkpoint); });
   }

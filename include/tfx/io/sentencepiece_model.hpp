@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "tfx/io/byte_reader.hpp"
+#include "tfx/io/impostors.hpp"
 #include "tfx/io/token_list.hpp"
 
 namespace tfx::detail {

@@ -18,7 +18,7 @@ class TokenizerJson {
     for (const nlohmann::json* step : steps(member(json, "pre_tokenizer"), "pretokenizers")) read_splitter(*step);
     for (const auto& [text, id] : model.at("vocab").items()) {
       const bool byte = !byte_level_ && text.size() == 6 && text.starts_with("<0x") && text.ends_with('>');
-      tokens_->define(id.get<size_t>(), text, byte ? TokenType::byte : TokenType::normal);
+      tokens_->define(integer_of<size_t>(id, "a token's id"), text, byte ? TokenType::byte : TokenType::normal);
     }
     read_merges(model);
     metadata_->set("tokenizer.ggml.model", byte_level_ ? "gpt2" : "llama");
@@ -33,28 +33,32 @@ class TokenizerJson {
                 step.value("type", ""));
   }
 
+  static bool is_about_spaces(const nlohmann::json& step) {
+    return text_of(member(step.at("pattern"), "String")) == " ";
+  }
+
   /// A stage is null, one step, or a `Sequence` that lists them under `list`.
   static std::vector<const nlohmann::json*> steps(const nlohmann::json& stage, const char* list) {
     if (stage.is_null()) return {};
-    if (stage.at("type") != "Sequence") return {&stage};
+    if (text_of(stage.at("type")) != "Sequence") return {&stage};
     std::vector<const nlohmann::json*> all;
     for (const nlohmann::json& step : stage.at(list)) std::ranges::copy(steps(step, list), std::back_inserter(all));
     return all;
   }
 
   void read_normalizer(const nlohmann::json& step) {
-    const nlohmann::json& type = step.at("type");
+    const std::string_view type = text_of(step.at("type"));
     if (type == "NFC") {
       metadata_->set("tokenizer.tfx.nfc", true);
-    } else if (type == "Prepend" && step.at("prepend") == "▁") {
+    } else if (type == "Prepend" && text_of(step.at("prepend")) == "▁") {
       space_prefix_ = true;
-    } else if (type != "Replace" || step.at("content") != "▁" || member(step.at("pattern"), "String") != " ") {
+    } else if (type != "Replace" || text_of(step.at("content")) != "▁" || !is_about_spaces(step)) {
       refuse("normalizer", step);
     }
   }
 
   void read_splitter(const nlohmann::json& step) {
-    const nlohmann::json& type = step.at("type");
+    const std::string_view type = text_of(step.at("type"));
     if (type == "ByteLevel") {
       byte_level_ = true;
       space_prefix_ = step.value("add_prefix_space", false);
@@ -67,10 +71,9 @@ class TokenizerJson {
       space_prefix_ = scheme != "never";
       metadata_->set("tokenizer.tfx.metaspace", scheme);
     } else if (type == "Split" && step.at("pattern").contains("Regex") &&
-               step.at("behavior") == (step.value("invert", false) ? "Removed" : "Isolated")) {
+               text_of(step.at("behavior")) == (step.value("invert", false) ? "Removed" : "Isolated")) {
       patterns_.push_back(step.at("pattern").at("Regex").get<std::string>());
-    } else if (type != "Split" ||
-               member(step.at("pattern"), "String") != " ") {  // No space is left after ▁ replaces them.
+    } else if (type != "Split" || !is_about_spaces(step)) {  // No space is left after ▁ replaces them.
       refuse("pre-tokenizer", step);
     }
   }
@@ -89,7 +92,9 @@ class TokenizerJson {
       }
       std::erase(pair, ' ');
       const nlohmann::json& id = member(model.at("vocab"), pair);
-      if (!id.is_null()) tokens_->scores[id.get<size_t>()] = std::max(tokens_->scores[id.get<size_t>()], --score);
+      if (id.is_null()) continue;
+      double& best = tokens_->scores[integer_of<size_t>(id, "a token's id")];
+      best = std::max(best, --score);
     }
     if (!byte_level_) return;
     metadata_->set("tokenizer.ggml.merges", std::move(merges));
@@ -98,12 +103,12 @@ class TokenizerJson {
   }
 
   void read_post_processor(const nlohmann::json& step) {
-    if (step.at("type") != "TemplateProcessing") return;
+    if (text_of(step.at("type")) != "TemplateProcessing") return;
     const nlohmann::json& first = member(step.at("single").at(0), "SpecialToken");
     if (first.is_null()) return;
     const nlohmann::json& ids = step.at("special_tokens").at(first.at("id").get<std::string>()).at("ids");
     metadata_->set("tokenizer.ggml.add_bos_token", true);
-    metadata_->set("tokenizer.ggml.bos_token_id", ids.at(0).get<int64_t>());
+    metadata_->set("tokenizer.ggml.bos_token_id", integer_of<Token>(ids.at(0), "the id of the first token"));
   }
 
   TokenList* tokens_;

@@ -44,6 +44,7 @@ inline void translate_tokenizer(Exporter& out, size_t vocabulary) {
   try {
     if (metadata.contains("tokenizer.ggml.tokens")) Tokenizer{metadata};  // NOLINT(bugprone-unused-raii)
   } catch (const Error& error) {
+    if (error.code() == ErrorCode::out_of_memory) throw;
     out.warn(fmt::format("tfx cannot use the tokenizer: {}", error.what()));
   }
 }
@@ -117,7 +118,7 @@ inline void check_destination(const std::filesystem::path& folder, const std::fi
 
 TFX_INLINE ConvertReport convert_model(const std::filesystem::path& input, const std::filesystem::path& output,
                                        const ConvertOptions& options, std::span<const Variant> variants,
-                                       std::span<const ExportRule> rules) {
+                                       std::span<const ExportRule> rules) try {
   const QuantMix* mix = find_mix(options.quant);
   if (mix == nullptr && !options.quant.empty()) {
     throw Error(ErrorCode::invalid_argument, "cannot convert to '{}'; the choices are {}", options.quant,
@@ -143,6 +144,8 @@ TFX_INLINE ConvertReport convert_model(const std::filesystem::path& input, const
     return GgufWriter(out.checkpoint, output, options.threads, options.control).write(tensors);
   });
   return {bytes, std::move(out.warnings)};
+} catch (const std::bad_alloc&) {
+  throw_out_of_memory();
 }
 
 }  // namespace detail

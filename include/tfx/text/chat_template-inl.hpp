@@ -35,14 +35,16 @@ TFX_INLINE ChatTemplate::ChatTemplate(std::string_view source, std::string_view 
   });
 }
 
-TFX_INLINE std::string ChatTemplate::render(std::string_view context_json, std::optional<std::tm> now) const {
+TFX_INLINE std::string ChatTemplate::render(std::string_view context_json, std::optional<std::tm> now) const try {
   namespace jinja = detail::jinja;
   const jinja::Pairs variables = jinja::as_variables(jinja::parse_json(context_json));
   return jinja::Interpreter(variables, now ? *now : jinja::local_time()).render(plain_->root);
+} catch (const std::bad_alloc&) {
+  detail::throw_out_of_memory();
 }
 
 TFX_INLINE Prompt ChatTemplate::prompt(const Tokenizer& tokenizer, std::span<const Message> messages,
-                                       const PromptOptions& options) const {
+                                       const PromptOptions& options) const try {
   namespace jinja = detail::jinja;
   const jinja::Template& chosen = options.tools.empty() ? *plain_ : *for_tools_;
   jinja::Conversation conversation(tokenizer, chosen.support);
@@ -63,6 +65,8 @@ TFX_INLINE Prompt ChatTemplate::prompt(const Tokenizer& tokenizer, std::span<con
   prompt.opens_reasoning = detail::strip_right(text).ends_with("<think>");
   prompt.tools = options.tools;
   return prompt;
+} catch (const std::bad_alloc&) {
+  detail::throw_out_of_memory();
 }
 
 }  // namespace tfx

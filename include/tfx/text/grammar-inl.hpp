@@ -76,7 +76,7 @@ TFX_INLINE Grammar Grammar::from_json_schema(std::string_view schema) {
   });
 }
 
-TFX_INLINE Grammar Grammar::for_tool_call(std::span<const Tool> tools, std::string_view or_schema) {
+TFX_INLINE Grammar Grammar::for_tool_call(std::span<const Tool> tools, std::string_view or_schema) try {
   using namespace detail::grammar;
   if (tools.empty()) throw Error(ErrorCode::invalid_argument, "there is no tool to call");
   Rules rules;
@@ -93,9 +93,11 @@ TFX_INLINE Grammar Grammar::for_tool_call(std::span<const Tool> tools, std::stri
     options.push_back({detail::naming("the JSON schema", [&] { return json.compile(or_schema); })});
   const Symbol root = rules.choice(std::move(options));
   return Grammar(std::make_shared<Program>(rules, root));
+} catch (const std::bad_alloc&) {
+  detail::throw_out_of_memory();
 }
 
-TFX_INLINE bool Grammar::matches(std::string_view text) const {
+TFX_INLINE bool Grammar::matches(std::string_view text) const try {
   detail::grammar::Matcher matcher(*program_);
   auto state = matcher.start();
   for (const char byte : text) {
@@ -103,10 +105,14 @@ TFX_INLINE bool Grammar::matches(std::string_view text) const {
     state = matcher.after(state, static_cast<uint8_t>(byte));
   }
   return matcher.can_end(state);
+} catch (const std::bad_alloc&) {
+  detail::throw_out_of_memory();
 }
 
-TFX_INLINE std::unique_ptr<Guide> Grammar::operator()(const Tokenizer& tokenizer) const {
+TFX_INLINE std::unique_ptr<Guide> Grammar::operator()(const Tokenizer& tokenizer) const try {
   return std::make_unique<detail::grammar::GrammarGuide>(program_, tokenizer);
+} catch (const std::bad_alloc&) {
+  detail::throw_out_of_memory();
 }
 
 }  // namespace tfx

@@ -2,8 +2,10 @@
 
 // JSON as the template engine's values, which keep the order of an object's members.
 
+#include <map>
+
 #include "tfx/core/function_ref.hpp"
-#include "tfx/io/json_file.hpp"
+#include "tfx/io/json_tree.hpp"
 #include "tfx/text/jinja/print.hpp"
 
 namespace tfx::detail::jinja {
@@ -23,13 +25,20 @@ class ValueBuilder {
   bool string(const std::string& text) { return add(filter_(text)); }
   bool key(const std::string& text) { return string(text); }
   bool binary(const nlohmann::json::binary_t& /*bytes*/) { return false; }
-  bool start_array(size_t /*size*/) { return open_.emplace_back().empty(); }
+  bool start_array(size_t /*size*/) {
+    check_json_depth(open_.size(), ErrorCode::invalid_argument);
+    return open_.emplace_back().empty();
+  }
   bool start_object(size_t size) { return start_array(size); }
   bool end_array() { return add(close()); }
   bool end_object() {
     const List members = close();
     Pairs pairs;
-    for (size_t i = 0; i < members.size(); i += 2) pairs.emplace_back(members[i], members[i + 1]);
+    std::map<std::string_view, size_t> places;  // A name that occurs again keeps its place and takes the later value.
+    for (size_t i = 0; i < members.size(); i += 2) {
+      const auto [place, fresh] = places.emplace(members[i].text(), pairs.size());
+      (fresh ? pairs.emplace_back(members[i], Value()) : pairs[place->second]).second = members[i + 1];
+    }
     return add(std::move(pairs));
   }
   bool parse_error(size_t /*offset*/, const std::string& /*token*/, const nlohmann::json::exception& error) {
@@ -40,6 +49,7 @@ class ValueBuilder {
 
  private:
   bool add(Value value) {
+    check_size(++values_ * sizeof(Value));
     open_.back().push_back(std::move(value));
     return true;
   }
@@ -51,11 +61,11 @@ class ValueBuilder {
 
   TextFilter filter_;
   std::vector<List> open_ = std::vector<List>(1);
+  size_t values_ = 0;
 };
 
 /// Every string and key passes through `filter`.
 inline Value parse_json(std::string_view text, TextFilter filter) {
-  check_json_depth(text, ErrorCode::invalid_argument);
   ValueBuilder builder(filter);
   nlohmann::json::sax_parse(text, &builder);
   return builder.result();
@@ -69,7 +79,7 @@ inline std::string json_text(const Value& value) { return Printer({.json = true}
 
 /// Null unless `object` is a mapping with this key.
 inline const Value* member_of(const Value& object, std::string_view key) {
-  return object.is<Pairs>() ? find(*object.as<Pairs>(), key) : nullptr;
+  return object.is<Pairs>() ? find_name(*object.as<Pairs>(), key) : nullptr;
 }
 
 }  // namespace tfx::detail::jinja

@@ -8,16 +8,18 @@
 
 namespace tfx {
 
-TFX_INLINE Sampler::Sampler(const Sampling& settings)
+TFX_INLINE Sampler::Sampler(const Sampling& settings) try
     : stages_(settings.stages), random_(settings.seed ? *settings.seed : std::random_device{}()) {
   stages_.insert(stages_.end(),
                  {stage::penalties(settings.penalty_window, settings.repeat_penalty, settings.frequency_penalty,
                                    settings.presence_penalty),
                   stage::top_k(settings.temperature == 0 ? 1 : settings.top_k), stage::top_p(settings.top_p),
                   stage::min_p(settings.min_p), stage::temperature(settings.temperature)});
+} catch (const std::bad_alloc&) {
+  detail::throw_out_of_memory();
 }
 
-TFX_INLINE Token Sampler::sample(std::span<const float> logits, std::span<const Token> history, TokenMask allowed) {
+TFX_INLINE Token Sampler::sample(std::span<const float> logits, std::span<const Token> history, TokenMask allowed) try {
   candidates_.unread_ = allowed.empty() ? logits : logits.first(std::min(logits.size(), 64 * allowed.size()));
   candidates_.mask_ = allowed;
   candidates_.history_ = history;
@@ -34,6 +36,8 @@ TFX_INLINE Token Sampler::sample(std::span<const float> logits, std::span<const 
     if (rest < 0) return entry.token;
   }
   return candidates_.keep_best(1)[0].token;
+} catch (const std::bad_alloc&) {
+  detail::throw_out_of_memory();
 }
 
 /// SplitMix64, because the standard's distributions differ from one library to the next.

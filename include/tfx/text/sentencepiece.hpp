@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <bitset>
 #include <charconv>
 
 #include "tfx/text/utf8.hpp"
@@ -20,6 +21,12 @@ class SentencePiece {
         unknown_(vocabulary.named_by(metadata, "tokenizer.ggml.unknown_token_id").value_or(0)) {
     vocabulary.require_one_each("tokenizer.ggml.scores", scores_.size());
     for (size_t byte = 0; byte < 256; ++byte) byte_tokens_[byte] = vocabulary.find(fmt::format("<0x{:02X}>", byte));
+    for (Token token = 0; vocabulary.contains(token); ++token) {
+      const std::string& text = vocabulary.text(token);
+      for (size_t at = 0; (at = text.find(space, at + 1)) != std::string::npos;) {
+        joins_space_.set(static_cast<uint8_t>(text[at - 1]));
+      }
+    }
   }
 
   static bool adds_bos() { return true; }
@@ -32,11 +39,35 @@ class SentencePiece {
     if (space_prefix_ && (metaspace_.empty() || (!marked.starts_with(space) && (at_start || metaspace_ != "first")))) {
       marked.insert(0, space);
     }
-    const auto bytes = [&](size_t begin, size_t end) { return std::string_view(marked).substr(begin, end - begin); };
-
+    // Where no token spans a space, the text falls into parts that merge on their own, and in the CPU's cache.
     Merger merger;
-    for (size_t begin = 0, end = 0; begin < marked.size(); begin = end) {
-      end += first_char(bytes(begin, marked.size())).length;
+    size_t begin = 0;
+    for (size_t at = 0; (at = marked.find(space, at + 1)) != std::string::npos;) {
+      if (joins_space_[static_cast<uint8_t>(marked[at - 1])]) continue;
+      merge(std::string_view(marked).substr(begin, at - begin), merger, out);
+      begin = at;
+    }
+    merge(std::string_view(marked).substr(begin), merger, out);
+  }
+
+  void append_piece(Token token, std::string& out) const {
+    const std::string& text = vocabulary_->text(token);
+    if (vocabulary_->type(token) == TokenType::byte && text.size() == 6) {  // <0xNN>
+      uint8_t byte = 0;
+      std::from_chars(&text[3], &text[5], byte, 16);
+      out += static_cast<char>(byte);
+    } else {
+      out += vocabulary_->is_control(token) ? text : replace_all(text, space, " ");
+    }
+  }
+
+ private:
+  static constexpr std::string_view space = "▁";
+
+  void merge(std::string_view text, Merger& merger, std::vector<Token>& out) const {
+    const auto bytes = [&](size_t begin, size_t end) { return text.substr(begin, end - begin); };
+    for (size_t begin = 0, end = 0; begin < text.size(); begin = end) {
+      end += first_char(text.substr(begin)).length;
       merger.add({begin, end, vocabulary_->find_plain(bytes(begin, end))});
     }
     merger.run(
@@ -55,26 +86,13 @@ class SentencePiece {
         });
   }
 
-  void append_piece(Token token, std::string& out) const {
-    const std::string& text = vocabulary_->text(token);
-    if (vocabulary_->type(token) == TokenType::byte && text.size() == 6) {  // <0xNN>
-      uint8_t byte = 0;
-      std::from_chars(&text[3], &text[5], byte, 16);
-      out += static_cast<char>(byte);
-    } else {
-      out += vocabulary_->is_control(token) ? text : replace_all(text, space, " ");
-    }
-  }
-
- private:
-  static constexpr std::string_view space = "▁";
-
   const Vocabulary* vocabulary_;
   std::vector<float> scores_;
   bool space_prefix_;
   std::string metaspace_;
   Token unknown_;
   std::array<Token, 256> byte_tokens_{};
+  std::bitset<256> joins_space_;  // the bytes that some token has before a space
 };
 
 }  // namespace tfx::detail

@@ -50,6 +50,7 @@ class Splitter {
       const int status = pcre2_match_8(codes_[level].get(), pcre_bytes(text), text.size(), done,
                                        PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY, match, limits);
       if (status == PCRE2_ERROR_NOMATCH) break;
+      if (status == PCRE2_ERROR_NOMEMORY) throw std::bad_alloc();
       if (status < 0) {
         throw Error(ErrorCode::bad_model, "the tokenizer's pattern fails on this text: {}", pcre_message(status));
       }

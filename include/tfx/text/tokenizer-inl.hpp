@@ -82,13 +82,15 @@ struct Tokenizer::Impl {
   mutable std::optional<detail::PieceTrie> trie;
 };
 
-TFX_INLINE Tokenizer::Tokenizer(const Metadata& metadata) {
+TFX_INLINE Tokenizer::Tokenizer(const Metadata& metadata) try {
   if (!metadata.contains("tokenizer.ggml.tokens")) throw Error(ErrorCode::bad_model, "the model has no tokenizer");
   impl_ = std::make_shared<Impl>(metadata);
   if (size() == 0) throw Error(ErrorCode::bad_model, "the key 'tokenizer.ggml.tokens' is empty");
+} catch (const std::bad_alloc&) {
+  detail::throw_out_of_memory();
 }
 
-TFX_INLINE std::vector<Token> Tokenizer::encode(std::string_view text, const EncodeOptions& options) const {
+TFX_INLINE std::vector<Token> Tokenizer::encode(std::string_view text, const EncodeOptions& options) const try {
   std::vector<Token> tokens;
   impl_->specials.partition(text, options.control != ControlTokens::as_text,
                             options.control == ControlTokens::parse_unescaped, tokens,
@@ -101,9 +103,11 @@ TFX_INLINE std::vector<Token> Tokenizer::encode(std::string_view text, const Enc
   }
   if (options.add_eos && impl_->adds_eos && eos()) tokens.push_back(*eos());
   return tokens;
+} catch (const std::bad_alloc&) {
+  detail::throw_out_of_memory();
 }
 
-TFX_INLINE std::string Tokenizer::decode(std::span<const Token> tokens) const {
+TFX_INLINE std::string Tokenizer::decode(std::span<const Token> tokens) const try {
   std::string text;
   bool at_start = true;
   for (const Token token : tokens) {
@@ -113,6 +117,8 @@ TFX_INLINE std::string Tokenizer::decode(std::span<const Token> tokens) const {
     at_start = special;
   }
   return text;
+} catch (const std::bad_alloc&) {
+  detail::throw_out_of_memory();
 }
 
 TFX_INLINE std::string_view Tokenizer::piece(Token token) const {
@@ -148,7 +154,11 @@ TFX_INLINE const detail::PieceTrie& Tokenizer::trie() const {
 }
 
 TFX_INLINE size_t Tokenizer::size() const { return impl_->vocabulary.size(); }
-TFX_INLINE std::string Tokenizer::escape(std::string_view text) const { return impl_->specials.escape(text); }
+TFX_INLINE std::string Tokenizer::escape(std::string_view text) const try {
+  return impl_->specials.escape(text);
+} catch (const std::bad_alloc&) {
+  detail::throw_out_of_memory();
+}
 TFX_INLINE std::optional<Token> Tokenizer::bos() const { return impl_->bos; }
 TFX_INLINE std::optional<Token> Tokenizer::eos() const { return impl_->eos; }
 TFX_INLINE bool Tokenizer::is_end(Token token) const { return impl_->ends.contains(token); }

@@ -46,9 +46,9 @@ class JsonSchema {
   Symbol compile(std::string_view text, std::string_view default_type = {}) {
     document_ = jinja::parse_json(text);
     references_.clear();
-    SchemaNode root(document_);
+    SchemaNode root = read(document_);
     if (!default_type.empty() && root.find("type") == nullptr) {
-      root = root.joined(SchemaNode(jinja::Pairs{{std::string("type"), default_type}}), "type");
+      root = root.joined(read(jinja::Pairs{{std::string("type"), default_type}}), "type", work_);
     }
     return rule(root, 0);
   }
@@ -60,19 +60,22 @@ class JsonSchema {
   /// Of the characters or items beyond the least that a value must have.
   static constexpr size_t most_counted = 16384;
 
-  Symbol rule(const Value& schema, size_t depth) { return rule(SchemaNode(schema), depth); }
+  SchemaNode read(const Value& schema) { return {schema, work_}; }
+
+  Symbol rule(const Value& schema, size_t depth) { return rule(read(schema), depth); }
 
   Symbol rule(const SchemaNode& node, size_t depth) {
     if (depth > max_nesting) throw Error(ErrorCode::unsupported, "schemas nest more than {} deep", max_nesting);
+    work_.spend(node.bytes());  // A reference beside other keywords is read again at each use.
     if (node.empty()) return json_.rule("value");
     if (const auto* pointer = node.get<std::string>("$ref", "a string")) {
       const SchemaNode rest = node.without("$ref");
       return rest.empty() ? reference(*pointer, depth)
-                          : rule(rest.joined(SchemaNode(resolve(*pointer)), "$ref"), depth + 1);
+                          : rule(rest.joined(read(resolve(*pointer)), "$ref", work_), depth + 1);
     }
     if (const auto* parts = node.get<List>("allOf", "a list")) {
       SchemaNode all = node.without("allOf");
-      for (const Value& part : *parts) all = all.joined(SchemaNode(part), "allOf");
+      for (const Value& part : *parts) all = all.joined(read(part), "allOf", work_);
       return rule(all, depth + 1);
     }
     std::vector<Sequence> options;
@@ -81,7 +84,7 @@ class JsonSchema {
       if (branches == nullptr) continue;
       if (keyword == "oneOf") require_exclusive(*branches);
       for (const Value& branch : *branches) {
-        options.push_back({rule(node.without(keyword).joined(SchemaNode(branch), keyword), depth + 1)});
+        options.push_back({rule(node.without(keyword).joined(read(branch), keyword, work_), depth + 1)});
       }
       return rules_->define(rules_->declare(), std::move(options));
     }
@@ -127,7 +130,7 @@ class JsonSchema {
     return json_.rule(type);
   }
 
-  const Value& resolve(std::string_view pointer) const {
+  const Value& resolve(std::string_view pointer) {
     if (pointer != "#" && !pointer.starts_with("#/")) {
       throw Error(ErrorCode::unsupported, "the keyword '$ref' is supported within the schema only, not as '{}'",
                   pointer);
@@ -138,6 +141,7 @@ class JsonSchema {
       const std::string name =
           replace_all(replace_all(pointer.substr(slash + 1, next - slash - 1), "~1", "/"), "~0", "~");
       const List* items = target->as<List>();
+      if (const auto* members = target->as<jinja::Pairs>()) work_.spend(members->size() * (8 + name.size() / 8));
       size_t index = SIZE_MAX;
       std::from_chars(name.data(), name.data() + name.size(), index);
       target = items != nullptr && index < items->size() ? &(*items)[index] : jinja::member_of(*target, name);
@@ -154,32 +158,35 @@ class JsonSchema {
     return rules_->define(symbol, {{rule(resolve(pointer), depth + 1)}});
   }
 
-  SchemaNode followed(const Value& schema) const {
-    const SchemaNode node(schema);
+  SchemaNode followed(const Value& schema) {
+    const SchemaNode node = read(schema);
     const auto* pointer = node.get<std::string>("$ref", "a string");
-    return pointer != nullptr ? SchemaNode(resolve(*pointer)) : node;
+    return pointer != nullptr ? read(resolve(*pointer)) : node;
   }
 
   /// Whether types, listed values or a required member show that no value fits both.
-  bool exclusive(const SchemaNode& a, const SchemaNode& b, bool look_inside) const {
+  bool exclusive(const SchemaNode& a, const SchemaNode& b, bool look_inside) {
+    work_.spend(a.bytes() + b.bytes());
     if (const auto ours = a.values(), theirs = b.values(); ours && theirs) {
-      return std::ranges::find_first_of(*ours, *theirs, jinja::equal) == ours->end();
+      const auto equal = [&](const Value& x, const Value& y) { return jinja::equal(x, y, work_); };
+      return std::ranges::find_first_of(*ours, *theirs, equal) == ours->end();
     }
     if (a.find("type") == nullptr || b.find("type") == nullptr) return false;
     const std::set<std::string> ours = types_of(a), theirs = types_of(b);
-    if (std::ranges::find_first_of(ours, theirs) == ours.end()) return true;
+    if (std::ranges::none_of(ours, [&](const std::string& type) { return theirs.contains(type); })) return true;
     if (!look_inside || ours != std::set<std::string>{"object"}) return false;
     const std::set<std::string> required = a.strings("required");
     return std::ranges::any_of(required, [&](const std::string& name) {
       const auto property = [&](const SchemaNode& node) {
-        return node.find("properties") != nullptr ? jinja::member_of(*node.find("properties"), name) : nullptr;
+        const auto* properties = node.get<jinja::Pairs>("properties", "an object");
+        return properties != nullptr ? jinja::find(*properties, name, work_) : nullptr;
       };
       return property(a) != nullptr && property(b) != nullptr &&
              exclusive(followed(*property(a)), followed(*property(b)), false);
     });
   }
 
-  void require_exclusive(const List& branches) const {
+  void require_exclusive(const List& branches) {
     constexpr size_t most_branches = 256;
     std::vector<SchemaNode> nodes;
     for (const Value& branch : branches) {
@@ -287,6 +294,7 @@ class JsonSchema {
   Rules* rules_;
   Gbnf json_;
   Value document_;
+  Allowance work_{ErrorCode::unsupported, "it"};
   std::map<std::string, Symbol> references_;
 };
 

@@ -105,6 +105,7 @@ class Rules {
   Symbol optional(Sequence parts) { return choice({std::move(parts), {}}); }
 
   Symbol literal(std::string_view text) {
+    require_room(text.size());
     Sequence parts;
     for (const char byte : text) parts.push_back(byte_range(byte, byte));
     return sequence(std::move(parts));

@@ -13,13 +13,14 @@ class SchemaNode {
   using Value = jinja::Value;
   using Names = std::initializer_list<std::string_view>;
 
-  explicit SchemaNode(const Value& schema) {
+  SchemaNode(const Value& schema, Allowance& work) {
     if (schema.is<bool>() && !schema.truth()) keywords_["enum"] = jinja::List{};
     if (schema.is<bool>()) return;
     if (!schema.is<jinja::Pairs>())
       throw Error(ErrorCode::invalid_argument, "a schema must be an object, not {}", schema.type());
     for (const auto& [key, value] : *schema.as<jinja::Pairs>()) {
       const std::string& name = key.text();
+      work.spend(8 * Allowance::step);
       if (among(name, {"type",
                        "enum",
                        "const",
@@ -51,6 +52,12 @@ class SchemaNode {
     }
   }
 
+  /// What reading the whole of it costs.
+  size_t bytes() const {
+    size_t sum = 0;
+    for (const auto& [name, value] : keywords_) sum += Allowance::step + value.bytes();
+    return sum;
+  }
   bool empty() const { return keywords_.empty(); }
   const Value* find(std::string_view name) const {
     const auto found = keywords_.find(name);
@@ -99,10 +106,10 @@ class SchemaNode {
   }
 
   /// Both at once, if no keyword has to be reconciled. `cause` is the keyword that joins them.
-  SchemaNode joined(SchemaNode other, std::string_view cause) const {
+  SchemaNode joined(SchemaNode other, std::string_view cause, Allowance& work) const {
     for (const auto& [name, value] : keywords_) {
       const auto [entry, fresh] = other.keywords_.emplace(name, value);
-      if (!fresh && !jinja::equal(entry->second, value)) refuse_pair(cause, name);
+      if (!fresh && !jinja::equal(entry->second, value, work)) refuse_pair(cause, name);
     }
     // Each of these speaks of what its own partner leaves over.
     for (const auto& [rest, listed] : {std::pair{"additionalProperties", "properties"}, {"items", "prefixItems"}}) {

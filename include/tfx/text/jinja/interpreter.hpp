@@ -44,7 +44,7 @@ class Interpreter {
    public:
     Visit(Interpreter& interpreter, const Node& node) : depth_(&interpreter.depth_) {
       if (node.line != 0) interpreter.line_ = node.line;
-      interpreter.charge(32);
+      interpreter.work_.spend(Allowance::step);
       if (++*depth_ > 4 * max_depth) fail("macros and expressions nest too deep");
     }
     Visit(const Visit&) = delete;
@@ -55,14 +55,9 @@ class Interpreter {
     size_t* depth_;
   };
 
-  void charge(size_t bytes) {
-    work_ += bytes;
-    if (work_ > max_work) fail("the template takes too many steps");
-  }
-
-  /// A value that is about to be copied or scanned. A list costs only its own slots.
-  Value charged(Value value) {
-    charge(value.is<List>() || value.is<Pairs>() ? 8 * length(value) : value.bytes());
+  /// A value that has just been made. A list costs only its own slots.
+  Value made(Value value) {
+    work_.spend(value.is<List>() || value.is<Pairs>() ? Allowance::step * length(value) : value.bytes());
     return value;
   }
 
@@ -70,7 +65,7 @@ class Interpreter {
     const Visit visit(*this, node);
     const std::vector<Node>& parts = node.children;
     switch (node.kind) {
-      case Node::output: check_size((out_ += charged(to_text(evaluate(parts[0], scope))).text()).size()); break;
+      case Node::output: check_size((out_ += made(to_text(evaluate(parts[0], scope))).text()).size()); break;
       case Node::conditional: return run(parts[evaluate(parts[0], scope).truth() ? 1 : 2], scope);
       case Node::loop: return run_loop(node, scope);
       case Node::set: bind(parts[0], evaluate(parts[1], scope), scope); break;
@@ -98,9 +93,9 @@ class Interpreter {
     } else if (target.kind == Node::attribute) {
       const Value object = evaluate(target.children[0], scope);
       if (!object.is<Namespace>()) object.refuse("a namespace");
-      assign(*object.as<Namespace>()->fields, target.name, std::move(value));
+      assign(*object.as<Namespace>()->fields, target.name, std::move(value), work_);
     } else {
-      const List items = iterate(charged(std::move(value)));
+      const List items = iterate(value, work_);
       if (items.size() != target.children.size()) {
         fail("cannot unpack {} values into {}", items.size(), target.children.size());
       }
@@ -110,7 +105,7 @@ class Interpreter {
 
   Flow run_loop(const Node& node, Scope& scope) {
     const Node &target = node.children[0], &condition = node.children[2];
-    List items = iterate(charged(evaluate(node.children[1], scope)));
+    List items = iterate(evaluate(node.children[1], scope), work_);
     std::erase_if(items, [&](const Value& item) {
       if (condition.kind == Node::empty) return false;
       Scope inner{&scope};
@@ -130,7 +125,7 @@ class Interpreter {
                                                         i + 1 < n ? items[i + 1] : Value()};
       Pairs fields;
       for (size_t f = 0; f < state.size(); ++f) fields.emplace_back(loop_keys_[f], state[f]);
-      charge(256);
+      work_.spend(Allowance::step * state.size());
       Scope inner{&scope, {{"loop", std::move(fields)}}};
       bind(target, items[i], inner);
       if (run(node.children[3], inner) == Flow::leave_loop) break;
@@ -154,14 +149,14 @@ class Interpreter {
       case Node::list:
       case Node::tuple: return {arguments_of(node, 0, scope).positional, node.kind == Node::tuple};
       case Node::mapping: return mapping_of(node, scope);
-      case Node::attribute: return subscript(charged(part(0)), node.name, node.name);
+      case Node::attribute: return subscript(part(0), node.name, work_, node.name);
       case Node::conditional: return part(part(0).truth() ? 1 : 2);
       case Node::block: return capture(node, {&scope});
       case Node::unary:
         return node.name == "not" ? Value(!part(0).truth()) : arithmetic(node.name, int64_t{0}, part(0));
-      case Node::call: return charged(call(node, scope));
+      case Node::call: return made(call(node, scope));
       case Node::empty: return {};
-      default: return charged(operate(node, part(0), scope));
+      default: return operate(node, part(0), scope);
     }
   }
 
@@ -172,13 +167,13 @@ class Interpreter {
     }
     const Arguments rest = arguments_of(node, 1, scope);
     const List& operands = rest.positional;
-    if (node.kind == Node::item) return subscript(subject.is<List>() ? subject : charged(subject), operands[0]);
-    if (node.kind == Node::test) return apply_test(node.name, subject, rest);
-    if (node.kind == Node::filter && node.name == "length" && subject.is<List>()) return length(subject);
-    charged(subject);
-    if (node.kind == Node::slice) return slice(subject, operands[0], operands[1], operands[2]);
-    return node.kind == Node::filter ? apply_filter(node.name, subject, rest)
-                                     : apply_operator(node.name, subject, operands[0]);
+    switch (node.kind) {
+      case Node::item: return subscript(subject, operands[0], work_);
+      case Node::test: return apply_test(node.name, subject, rest);
+      case Node::slice: return made(slice(subject, operands[0], operands[1], operands[2], work_));
+      case Node::filter: return made(apply_filter(node.name, subject, rest));
+      default: return made(apply_operator(node.name, subject, operands[0], work_));
+    }
   }
 
   static Value look_up(std::string_view name, const Scope& innermost) {
@@ -189,13 +184,13 @@ class Interpreter {
   }
 
   Arguments arguments_of(const Node& node, size_t first, const Scope& scope) {
-    Arguments arguments;
+    Arguments arguments{work_};
     for (size_t i = first; i < node.children.size(); ++i) {
       const Node& child = node.children[i];
       if (child.kind == Node::keyword) {
-        arguments.named.emplace_back(child.name, charged(evaluate(child.children[0], scope)));
+        arguments.named.emplace_back(child.name, evaluate(child.children[0], scope));
       } else {
-        arguments.positional.push_back(charged(evaluate(child, scope)));
+        arguments.positional.push_back(evaluate(child, scope));
       }
     }
     return arguments;
@@ -203,25 +198,25 @@ class Interpreter {
 
   Value mapping_of(const Node& node, const Scope& scope) {
     const List parts = arguments_of(node, 0, scope).positional;
-    charge(parts.size() * parts.size());
     Pairs pairs;
-    for (size_t i = 0; i < parts.size(); i += 2) assign(pairs, parts[i], parts[i + 1]);
+    for (size_t i = 0; i < parts.size(); i += 2) assign(pairs, parts[i], parts[i + 1], work_);
     return pairs;
   }
 
   Value call(const Node& node, const Scope& scope) {
     const Node& callee = node.children[0];
     const bool method = callee.kind == Node::attribute;
-    const Value object = charged(evaluate(method ? callee.children[0] : callee, scope));
+    const Value object = evaluate(method ? callee.children[0] : callee, scope);
+    if (object.is<std::string>()) work_.spend(object.bytes());
     const Arguments arguments = arguments_of(node, 1, scope);
     if (method) {
       if (std::optional<Value> result = call_method(object, callee.name, arguments)) return *std::move(result);
       if (callee.name == "cycle" && !arguments.positional.empty()) {
-        return arguments.positional[static_cast<size_t>(subscript(object, std::string("index0")).integer()) %
+        return arguments.positional[static_cast<size_t>(subscript(object, std::string("index0"), work_).integer()) %
                                     arguments.positional.size()];
       }
     }
-    const Value target = method ? subscript(object, callee.name, callee.name) : object;
+    const Value target = method ? subscript(object, callee.name, work_, callee.name) : object;
     const auto* function = target.as<Function>();
     if (function == nullptr) target.refuse("a function");
     return function->macro != nullptr ? call_macro(*function->macro, arguments)
@@ -247,15 +242,16 @@ class Interpreter {
     }
     if (name == "strftime_now") {
       std::ostringstream text;
+      text.exceptions(std::ios::badbit);
       text.imbue(std::locale::classic());
       text << std::put_time(&now_, first.text().c_str());
       return text.str();
     }
     if (name == "range") return range(arguments);
     Pairs fields = first.is<Pairs>() ? *first.as<Pairs>() : Pairs{};
-    for (const auto& [key, value] : arguments.named) assign(fields, key, value);
+    for (const auto& [key, value] : arguments.named) assign(fields, key, value, work_);
     if (name == "dict") return fields;
-    charge(sizeof(Pairs::value_type) * (fields.size() + 8));  // It lives until the end.
+    work_.spend(sizeof(Pairs::value_type) * (fields.size() + 8));  // It lives until the end.
     return Namespace{&namespaces_.emplace_back(std::move(fields))};
   }
 
@@ -271,7 +267,6 @@ class Interpreter {
       items.emplace_back(i);
       if (__builtin_add_overflow(i, step, &i)) break;
     }
-    charge(items.size() * sizeof(Value));
     return items;
   }
 
@@ -283,7 +278,8 @@ class Interpreter {
   List loop_keys_{loop_fields.begin(), loop_fields.end()};
   std::deque<Pairs> namespaces_;
   std::string out_;
-  size_t work_ = 0, depth_ = 0, line_ = 1;
+  Allowance work_{ErrorCode::bad_template, "the template"};
+  size_t depth_ = 0, line_ = 1;
   bool raised_ = false;
 };
 

@@ -21,6 +21,7 @@ class Lexer {
  public:
   explicit Lexer(std::string_view source)
       : source_(replace_all(replace_all(source, "\r\n", "\n"), "\r", "\n")), rest_(source_) {
+    if (source.size() > max_source) fail("it is longer than {} bytes", max_source);
     rest_ = without_byte_order_mark(rest_);
     if (rest_.ends_with('\n')) rest_.remove_suffix(1);
   }
@@ -130,7 +131,9 @@ class Lexer {
     if (c == '"' || c == '\'') return string();
     if (is_digit(c)) return number();
     if (is_word(c)) {
-      return add(Lexeme::name, take(static_cast<size_t>(std::ranges::find_if_not(rest_, is_word) - rest_.begin())));
+      const auto length = static_cast<size_t>(std::ranges::find_if_not(rest_, is_word) - rest_.begin());
+      if (length > max_name) fail("line {}: a name is longer than {} bytes", line_, max_name);
+      return add(Lexeme::name, take(length));
     }
     for (const std::string_view pair : {"==", "!=", "<=", ">=", "//", "**"}) {
       if (rest_.starts_with(pair)) return add(Lexeme::symbol, take(2));

@@ -2,30 +2,34 @@
 
 // The methods of strings and mappings. Changes of case affect ASCII letters only.
 
+#include <set>
+
 #include "tfx/text/jinja/operators.hpp"
 
 namespace tfx::detail::jinja {
 
 inline Value strip(std::string_view text, const Value& characters, bool left, bool right) {
-  const auto drop = [&](char32_t code) {
-    std::string character;
-    append_utf8(character, code);
-    return characters.is_absent() ? is_space(code) : characters.text().find(character) != std::string::npos;
-  };
+  std::set<char32_t> codes;
+  strip_left(characters.is_absent() ? std::string_view() : characters.text(), [&](char32_t code) {
+    codes.insert(code);
+    return true;
+  });
+  const auto drop = [&](char32_t code) { return characters.is_absent() ? is_space(code) : codes.contains(code); };
   if (left) text = strip_left(text, drop);
   return right ? strip_right(text, drop) : text;
 }
 
 /// A negative `limit` means none.
-inline List split(std::string_view text, const Value& separator, int64_t limit) {
+inline List split(std::string_view text, const Value& separator, int64_t limit, Allowance& work) {
   const bool by_space = separator.is_absent();
   if (!by_space && separator.text().empty()) fail("the separator is empty");
   List parts;
   for (; limit != 0; --limit) {
     check_size(parts.size() * sizeof(Value));
+    work.spend(allocation_work);
     if (by_space) text = strip_left(text);
     const size_t at = by_space ? text.size() - strip_left(text, [](char32_t code) { return !is_space(code); }).size()
-                               : text.find(separator.text());
+                               : find_text(text, separator.text());
     if (at >= text.size()) break;
     parts.emplace_back(text.substr(0, at));
     text.remove_prefix(at + (by_space ? 0 : separator.bytes()));
@@ -44,13 +48,18 @@ inline std::string join(const List& items, std::string_view separator) {
   return text;
 }
 
-inline Value split_from_right(const std::string& text, const Value& separator, int64_t limit) {
-  List parts = split(text, separator, -1);
+inline Value split_from_right(const std::string& text, const Value& separator, int64_t limit, Allowance& work) {
+  List parts = split(text, separator, -1, work);
   if (limit < 0 || std::cmp_less_equal(parts.size() - 1, limit) || parts.empty()) return parts;
   const auto kept = parts.end() - limit;
   parts[0] = join({parts.begin(), kept}, separator.is_absent() ? " " : separator.text());
   parts.erase(parts.begin() + 1, kept);
   return parts;
+}
+
+inline size_t find_last(const std::string& text, const std::string& part) {
+  const size_t from_end = find_text(std::string(text.rbegin(), text.rend()), std::string(part.rbegin(), part.rend()));
+  return from_end == std::string::npos ? from_end : text.size() - from_end - part.size();
 }
 
 /// `upper(previous character)` says whether a letter becomes a capital; the first has '\0' before it.
@@ -89,32 +98,35 @@ inline Value format_fields(std::string_view format, const Arguments& arguments) 
 
 inline std::optional<Value> string_method(const std::string& text, std::string_view name, const Arguments& arguments) {
   const Value first = arguments.get(0, "sep");
+  Allowance& work = arguments.work;
   if (name == "strip" || name == "lstrip" || name == "rstrip") {
     return strip(text, first, name != "rstrip", name != "lstrip");
   }
-  if (name == "split") return split(text, first, arguments.get(1, "maxsplit", int64_t{-1}).integer());
-  if (name == "rsplit") return split_from_right(text, first, arguments.get(1, "maxsplit", int64_t{-1}).integer());
+  if (name == "split") return split(text, first, arguments.get(1, "maxsplit", int64_t{-1}).integer(), work);
+  if (name == "rsplit") return split_from_right(text, first, arguments.get(1, "maxsplit", int64_t{-1}).integer(), work);
   if (name == "splitlines") {
-    List lines = split(replace_all(text, "\r\n", "\n"), std::string("\n"), -1);
+    List lines = split(replace_all(text, "\r\n", "\n"), std::string("\n"), -1, work);
     if (!lines.back().truth()) lines.pop_back();
     return lines;
   }
   if (name == "startswith" || name == "endswith") {
-    return std::ranges::any_of(first.is<List>() ? iterate(first) : List{first}, [&](const Value& part) {
+    work.spend(first.bytes());
+    return std::ranges::any_of(first.is<List>() ? *first.as<List>() : List{first}, [&](const Value& part) {
       return name == "startswith" ? text.starts_with(part.text()) : text.ends_with(part.text());
     });
   }
   if (name == "removeprefix") return text.substr(text.starts_with(first.text()) ? first.bytes() : 0);
   if (name == "removesuffix") return text.substr(0, text.size() - (text.ends_with(first.text()) ? first.bytes() : 0));
   if (name == "replace") {
-    return join(split(text, first, arguments.get(2, "count", int64_t{-1}).integer()), arguments.get(1, "new").text());
+    return join(split(text, first, arguments.get(2, "count", int64_t{-1}).integer(), work),
+                arguments.get(1, "new").text());
   }
-  if (name == "count") return split(text, first, -1).size() - 1;
+  if (name == "count") return split(text, first, -1, work).size() - 1;
   if (name == "find" || name == "rfind") {
-    const size_t at = name == "find" ? text.find(first.text()) : text.rfind(first.text());
+    const size_t at = name == "find" ? find_text(text, first.text()) : find_last(text, first.text());
     return at == std::string::npos ? Value(int64_t{-1}) : Value(length(text.substr(0, at)));
   }
-  if (name == "join") return join(iterate(first), text);
+  if (name == "join") return join(iterate(first, work), text);
   if (name == "format") return format_fields(text, arguments);
   if (name == "isdigit") return !text.empty() && text.find_first_not_of("0123456789") == std::string::npos;
   if (name == "upper" || name == "lower") return recase(text, [&](char) { return name == "upper"; });
@@ -125,10 +137,11 @@ inline std::optional<Value> string_method(const std::string& text, std::string_v
 
 inline std::optional<Value> mapping_method(const Pairs& pairs, std::string_view name, const Arguments& arguments) {
   if (name == "get") {
-    const Value* found = find(pairs, arguments.get(0, "key"));
+    const Value* found = find(pairs, arguments.get(0, "key"), arguments.work);
     return found != nullptr ? *found : arguments.get(1, "default", Null{});
   }
   if (name != "items" && name != "keys" && name != "values") return std::nullopt;
+  arguments.work.spend(allocation_work * pairs.size());
   List items;
   for (const auto& [key, value] : pairs) {
     items.push_back(name == "keys" ? key : name == "values" ? value : Value(List{key, value}, true));

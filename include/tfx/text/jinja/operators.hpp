@@ -7,16 +7,30 @@
 namespace tfx::detail::jinja {
 
 /// The offset of each character of `text`, then its size.
-inline std::vector<size_t> character_offsets(std::string_view text) {
-  std::vector<size_t> offsets{0};
+inline std::vector<uint32_t> character_offsets(std::string_view text) {
+  std::vector<uint32_t> offsets{0};
   while (offsets.back() < text.size()) {
-    offsets.push_back(offsets.back() + first_char(text.substr(offsets.back())).length);
+    offsets.push_back(offsets.back() + static_cast<uint32_t>(first_char(text.substr(offsets.back())).length));
   }
   return offsets;
 }
 
+/// What a new string or list counts as, however short it is.
+inline constexpr size_t allocation_work = 4 * Allowance::step;
+
+inline size_t length(const Value& value) {
+  if (const auto* items = value.as<List>()) return items->size();
+  if (const auto* pairs = value.as<Pairs>()) return pairs->size();
+  if (value.is<Undefined>()) return 0;
+  if (!value.is<std::string>()) value.refuse("a list");
+  size_t count = 0;
+  for (std::string_view rest = value.text(); !rest.empty(); rest.remove_prefix(first_char(rest).length)) ++count;
+  return count;
+}
+
 /// What a `for` loop visits.
-inline List iterate(const Value& value) {
+inline List iterate(const Value& value, Allowance& work) {
+  work.spend(length(value) * (value.is<std::string>() ? allocation_work : Allowance::step));
   if (const auto* items = value.as<List>()) return *items;
   List items;
   if (const auto* pairs = value.as<Pairs>()) {
@@ -26,20 +40,13 @@ inline List iterate(const Value& value) {
     for (std::string_view rest = value.text(); !rest.empty(); rest.remove_prefix(items.back().bytes())) {
       items.emplace_back(rest.substr(0, first_char(rest).length));
     }
-  } else if (!value.is<Undefined>()) {
-    value.refuse("a list");
   }
   return items;
 }
 
-inline size_t length(const Value& value) {
-  if (const auto* items = value.as<List>()) return items->size();
-  if (const auto* pairs = value.as<Pairs>()) return pairs->size();
-  return value.is<std::string>() ? character_offsets(value.text()).size() - 1 : iterate(value).size();
-}
-
-inline Value slice(const Value& value, const Value& start, const Value& stop, const Value& step) {
+inline Value slice(const Value& value, const Value& start, const Value& stop, const Value& step, Allowance& work) {
   if (!value.is<List>() && !value.is<std::string>()) value.refuse("a list or a string");
+  if (value.is<std::string>()) work.spend(sizeof(uint32_t) * value.bytes());
   const auto size = static_cast<int64_t>(length(value));
   const int64_t stride = step.is_absent() ? 1 : std::clamp(step.integer(), -size - 1, size + 1);
   if (stride == 0) fail("the step of a slice is 0");
@@ -47,7 +54,7 @@ inline Value slice(const Value& value, const Value& start, const Value& stop, co
   const auto bound = [&](const Value& given, int64_t fallback) {
     return given.is_absent() ? fallback : std::clamp(given.integer() + (given.integer() < 0 ? size : 0), low, high);
   };
-  const std::vector<size_t> offsets = character_offsets(value.is<List>() ? std::string_view() : value.text());
+  const std::vector<uint32_t> offsets = character_offsets(value.is<List>() ? std::string_view() : value.text());
   List items;
   std::string text;
   for (int64_t i = bound(start, stride > 0 ? low : high), end = bound(stop, stride > 0 ? high : low);
@@ -63,23 +70,30 @@ inline Value slice(const Value& value, const Value& start, const Value& stop, co
 }
 
 /// `object[key]` and `object.key`. What is missing is undefined, under `name`.
-inline Value subscript(const Value& object, const Value& key, std::string_view name = {}) {
+inline Value subscript(const Value& object, const Value& key, Allowance& work, std::string_view name = {}) {
   if (object.is<Undefined>()) object.refuse("an object");
   const Pairs* pairs = object.is<Namespace>() ? object.as<Namespace>()->fields : object.as<Pairs>();
-  if (const Value* found = pairs != nullptr ? find(*pairs, key) : nullptr) return *found;
+  if (const Value* found = pairs != nullptr ? find(*pairs, key, work) : nullptr) return *found;
   if (key.is_integral() && (object.is<List>() || object.is<std::string>())) {
+    if (object.is<std::string>()) work.spend(object.bytes());
     const auto size = static_cast<int64_t>(length(object));
     const int64_t index = key.integer() + (key.integer() < 0 ? size : 0);
     if (index >= 0 && index < size) {
-      return object.is<List>() ? (*object.as<List>())[static_cast<size_t>(index)] : slice(object, index, index + 1, {});
+      return object.is<List>() ? (*object.as<List>())[static_cast<size_t>(index)]
+                               : slice(object, index, index + 1, {}, work);
     }
   }
   return Undefined{name};
 }
 
-inline bool contains(const Value& whole, const Value& part) {
-  if (whole.is<std::string>()) return whole.text().find(part.text()) != std::string::npos;
-  return std::ranges::any_of(iterate(whole), [&](const Value& item) { return equal(item, part); });
+inline bool contains(const Value& whole, const Value& part, Allowance& work) {
+  if (whole.is<std::string>()) {
+    work.spend(whole.bytes());
+    return find_text(whole.text(), part.text()) != std::string::npos;
+  }
+  if (const auto* pairs = whole.as<Pairs>()) return find(*pairs, part, work) != nullptr;
+  const auto* items = whole.as<List>();
+  return length(whole) > 0 && std::ranges::any_of(*items, [&](const Value& item) { return equal(item, part, work); });
 }
 
 inline Value repeat(const Value& value, int64_t times) {
@@ -126,30 +140,34 @@ inline Value interpolate(std::string_view format, const List& values) {
       fail("cannot format '{}' with these values", format);
     } else {
       text += kind == 'r' ? Printer({}).print(values[used++]) : to_text(values[used++]);
+      check_size(text.size());
     }
   }
   return text;
 }
 
 /// Every binary operator but `and` and `or`.
-inline Value apply_operator(std::string_view symbol, const Value& a, const Value& b) {
-  if (symbol == "==" || symbol == "!=") return equal(a, b) == (symbol == "==");
-  if (symbol == "<" || symbol == ">=") return less(a, b) == (symbol == "<");
+inline Value apply_operator(std::string_view symbol, const Value& a, const Value& b, Allowance& work) {
+  if (symbol == "==" || symbol == "!=") return equal(a, b, work) == (symbol == "==");
+  if (symbol == "<" || symbol == ">=") return less(a, b, work) == (symbol == "<");
   if (symbol == ">" || symbol == "<=") {
-    return less(b, a) == (symbol == ">");  // NOLINT(readability-suspicious-call-argument)
+    return less(b, a, work) == (symbol == ">");  // NOLINT(readability-suspicious-call-argument)
   }
-  if (symbol == "in" || symbol == "not in") return contains(b, a) == (symbol == "in");
+  if (symbol == "in" || symbol == "not in") return contains(b, a, work) == (symbol == "in");
   if (symbol == "~") return to_text(a) + to_text(b);
   if (symbol == "+" && a.is<std::string>()) return a.text() + b.text();
   if (symbol == "+" && a.is<List>()) {
     if (!b.is<List>()) b.refuse("a list");
-    List items = iterate(a);
-    std::ranges::copy(iterate(b), std::back_inserter(items));
+    List items = *a.as<List>();
+    std::ranges::copy(*b.as<List>(), std::back_inserter(items));
     return {std::move(items), a.is_tuple()};
   }
   if (symbol == "*" && (a.is<std::string>() || a.is<List>())) return repeat(a, b.integer());
   if (symbol == "*" && (b.is<std::string>() || b.is<List>())) return repeat(b, a.integer());
-  if (symbol == "%" && a.is<std::string>()) return interpolate(a.text(), b.is_tuple() ? iterate(b) : List{b});
+  if (symbol == "%" && a.is<std::string>()) {
+    work.spend(a.bytes() + b.bytes());
+    return interpolate(a.text(), b.is_tuple() ? *b.as<List>() : List{b});
+  }
   return arithmetic(symbol, a, b);
 }
 

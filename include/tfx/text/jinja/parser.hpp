@@ -334,11 +334,10 @@ class Parser {
 
   Node primary() {
     if (next().kind == Lexeme::literal) {
-      Value value = lexemes_[at_++].value;
-      while (value.is<std::string>() && next().value.is<std::string>()) {
-        value = value.text() + lexemes_[at_++].value.text();
-      }
-      return constant(std::move(value));
+      if (!next().value.is<std::string>()) return constant(lexemes_[at_++].value);
+      std::string text;
+      while (next().value.is<std::string>()) text += lexemes_[at_++].value.text();
+      return constant(std::move(text));
     }
     if (sees({"true", "True", "false", "False"})) return constant(name().size() == 4);
     if (accept("none") || accept("None")) return constant(Null{});

@@ -57,7 +57,9 @@ class Printer {
   }
 
   void write_pairs(Pairs pairs, size_t depth) {
-    if (style_.sort_keys) std::ranges::stable_sort(pairs, less, &Pairs::value_type::first);
+    if (style_.sort_keys) {
+      std::ranges::stable_sort(pairs, [&](const auto& a, const auto& b) { return less(a.first, b.first, sorting_); });
+    }
     write_each(pairs, "{", "}", depth, [&](const auto& pair) {
       const bool quote = style_.json && !pair.first.template is<std::string>();
       write(quote ? Printer(style_).print(pair.first) : pair.first, depth + 1);
@@ -107,18 +109,25 @@ class Printer {
         out_ += text.substr(0, next.length);
       }
       text.remove_prefix(next.length);
+      check_size(out_.size());
     }
     out_ += quote;
   }
 
   PrintStyle style_;
   std::string out_;
+  Allowance sorting_{ErrorCode::bad_template, "sorting the keys"};
 };
 
 /// What `{{ value }}` prints.
 inline std::string to_text(const Value& value) {
   if (value.is<Undefined>()) return {};
   return value.is<std::string>() ? value.text() : Printer({}).print(value);
+}
+
+inline std::string to_text(const Value& value, Allowance& work) {
+  work.spend(value.bytes());
+  return to_text(value);
 }
 
 }  // namespace tfx::detail::jinja

@@ -10,14 +10,15 @@
 #include <variant>
 #include <vector>
 
-#include "tfx/core/error.hpp"
+#include "tfx/text/allowance.hpp"
 
 namespace tfx::detail::jinja {
 
-/// A template comes with a downloaded model, so all that it can consume is bounded.
-inline constexpr size_t max_depth = 128;             // of syntax, of macro calls, and of values
-inline constexpr size_t max_size = size_t{1} << 26;  // bytes in one value or in the output
-inline constexpr size_t max_work = size_t{1} << 30;  // bytes made or scanned, with 32 for each step
+/// A template comes with a downloaded model, so all that it can consume is bounded. Whatever may work for longer than
+/// its result is large takes an `Allowance`.
+inline constexpr size_t max_depth = 128;                               // of syntax, of macro calls, and of values
+inline constexpr size_t max_size = size_t{1} << 26;                    // bytes in one value or in the output
+inline constexpr size_t max_source = size_t{1} << 20, max_name = 256;  // bytes
 
 template <class... Args>
 [[noreturn]] void fail(fmt::format_string<Args...> message, Args&&... args) {
@@ -158,58 +159,87 @@ class Value {
       data_;
 };
 
-inline bool equal(const Value& a, const Value& b);
+inline bool equal(const Value& a, const Value& b, Allowance& work);
 
-inline const Value* find(const Pairs& pairs, const Value& key) {
-  const auto found = std::ranges::find_if(pairs, [&](const auto& pair) { return equal(pair.first, key); });
+inline const Value* find(const Pairs& pairs, const Value& key, Allowance& work) {
+  const auto found = std::ranges::find_if(pairs, [&](const auto& pair) { return equal(pair.first, key, work); });
   return found == pairs.end() ? nullptr : &found->second;
 }
 
-inline void assign(Pairs& pairs, const Value& key, Value value) {
+inline const Value* find_name(const Pairs& pairs, std::string_view name) {
+  for (const auto& [key, value] : pairs) {
+    if (const auto* text = key.as<std::string>(); text != nullptr && *text == name) return &value;
+  }
+  return nullptr;
+}
+
+inline void assign(Pairs& pairs, const Value& key, Value value, Allowance& work) {
   for (auto& pair : pairs) {
-    if (!equal(pair.first, key)) continue;
+    if (!equal(pair.first, key, work)) continue;
     pair.second = std::move(value);
     return;
   }
   pairs.emplace_back(key, std::move(value));
 }
 
-inline bool equal(const Value& a, const Value& b) {
+inline bool equal_pairs(const Pairs& ours, const Pairs& theirs, Allowance& work) {
+  if (ours.size() != theirs.size()) return false;
+  for (size_t i = 0; i < ours.size(); ++i) {
+    const auto& [key, value] = ours[i];
+    const Value* other = equal(key, theirs[i].first, work) ? &theirs[i].second : find(theirs, key, work);
+    if (other == nullptr || !equal(value, *other, work)) return false;
+  }
+  return true;
+}
+
+inline bool equal(const Value& a, const Value& b, Allowance& work) {
+  work.spend(Allowance::step / 2);
+  if (a.bytes() != b.bytes()) return false;
   if (a.is_integral() && b.is_integral()) return a.integer() == b.integer();
   if (a.is_number() && b.is_number()) return a.number() == b.number();
-  if (a.type() != b.type() || a.bytes() != b.bytes() || a.is_tuple() != b.is_tuple()) return false;
-  if (a.is<std::string>()) return a.text() == b.text();
-  if (const auto* items = a.as<List>()) return std::ranges::equal(*items, *b.as<List>(), equal);
-  if (const auto* pairs = a.as<Pairs>()) {
-    return pairs == b.as<Pairs>() ||
-           (pairs->size() == b.as<Pairs>()->size() && std::ranges::all_of(*pairs, [&](const auto& pair) {
-              const Value* other = find(*b.as<Pairs>(), pair.first);
-              return other != nullptr && equal(pair.second, *other);
-            }));
+  if (a.type() != b.type() || a.is_tuple() != b.is_tuple()) return false;
+  if (a.is<std::string>()) {
+    work.spend(a.bytes());
+    return a.text() == b.text();
   }
+  if (const auto* items = a.as<List>()) {
+    return std::ranges::equal(*items, *b.as<List>(), [&](const Value& x, const Value& y) { return equal(x, y, work); });
+  }
+  if (const auto* pairs = a.as<Pairs>()) return pairs == b.as<Pairs>() || equal_pairs(*pairs, *b.as<Pairs>(), work);
   return a.is_absent();
 }
 
-inline bool less(const Value& a, const Value& b) {
-  if (a.is<std::string>()) return a.text() < b.text();
-  if (a.is<List>() && b.is<List>()) return std::ranges::lexicographical_compare(*a.as<List>(), *b.as<List>(), less);
+inline bool less(const Value& a, const Value& b, Allowance& work) {
+  work.spend(Allowance::step);
+  if (a.is<std::string>()) {
+    work.spend(std::min(a.bytes(), b.bytes()));
+    return a.text() < b.text();
+  }
+  if (const auto *ours = a.as<List>(), *theirs = b.as<List>(); ours != nullptr && theirs != nullptr) {
+    const auto [x, y] =
+        std::ranges::mismatch(*ours, *theirs, [&](const Value& x, const Value& y) { return equal(x, y, work); });
+    return y != theirs->end() && (x == ours->end() || less(*x, *y, work));
+  }
   return a.is_integral() && b.is_integral() ? a.integer() < b.integer() : a.number() < b.number();
 }
 
-/// The arguments of a call.
+/// The arguments of a call, and the allowance that it works on.
 struct Arguments {
-  List positional;
-  Pairs named;
+  Allowance& work;
+  List positional{};
+  Pairs named{};
 
   Value get(size_t index, std::string_view name, const Value& fallback = {}) const {
-    if (index < positional.size()) return positional[index];
-    const Value* given = find(named, name);
+    if (index >= positional.size()) work.spend(Allowance::step * named.size());
+    const Value* given = index < positional.size() ? &positional[index] : find_name(named, name);
+    if (given != nullptr && given->is<std::string>()) work.spend(given->bytes());
     return given != nullptr ? *given : fallback;
   }
 
   /// The positional arguments from `first` on, and all the named ones.
   Arguments from(size_t first) const {
-    return {{positional.begin() + static_cast<ptrdiff_t>(std::min(first, positional.size())), positional.end()}, named};
+    const auto skipped = static_cast<ptrdiff_t>(std::min(first, positional.size()));
+    return {work, {positional.begin() + skipped, positional.end()}, named};
   }
 };
 

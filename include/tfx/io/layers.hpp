@@ -1,0 +1,23 @@
+#pragma once
+
+// How a checkpoint numbers its layers.
+
+#include <charconv>
+#include <optional>
+
+#include "tfx/core/config.hpp"
+
+namespace tfx::detail {
+
+/// Tables by layer are made before any tensor has vouched for the count.
+inline constexpr size_t max_layers = 4096;
+
+/// N, for a tensor named "blk.N.x".
+inline std::optional<size_t> layer_of(std::string_view name) {
+  size_t layer = 0;
+  const bool numbered =
+      name.starts_with("blk.") && std::from_chars(name.data() + 4, name.data() + name.size(), layer).ec == std::errc{};
+  return numbered ? std::optional(layer) : std::nullopt;
+}
+
+}  // namespace tfx::detail
