@@ -7,6 +7,7 @@
 #include <type_traits>
 
 #include "tfx/core/config.hpp"
+#include "tfx/core/strings.hpp"
 
 namespace tfx {
 
@@ -46,9 +47,7 @@ inline std::string tidy_type_name(std::string_view signature) {
   std::string name(signature.substr(0, std::min(signature.find(';'), signature.size() - 1)));
   for (const auto& [noise, plain] : std::initializer_list<std::pair<std::string_view, std::string_view>>{
            {"tfx::", ""}, {"{anonymous}::", ""}, {"(anonymous namespace)::", ""}, {" >", ">"}, {", None", ""}}) {
-    for (size_t at = name.find(noise); at != std::string::npos; at = name.find(noise, at)) {
-      name.replace(at, noise.size(), plain);
-    }
+    name = replace_all(name, noise, plain);
   }
   return name;
 }

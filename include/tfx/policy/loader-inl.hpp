@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include "tfx/io/layers.hpp"
 #include "tfx/policy/loader.hpp"
 
 namespace tfx {
@@ -30,6 +31,7 @@ inline Format quantized_format(const Tensor& tensor, Format wanted, Loader::Prec
 
 TFX_INLINE size_t Loader::layer_count() const {
   const size_t blocks = size("block_count"), predictors = get<size_t>("nextn_predict_layers", 0);
+  if (blocks > detail::max_layers) require(false, "block_count", fmt::format("be at most {}", detail::max_layers));
   require(predictors < blocks, "nextn_predict_layers", "be below the number of blocks");
   return blocks - predictors;
 }

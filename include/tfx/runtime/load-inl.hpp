@@ -1,9 +1,9 @@
 #pragma once
 
-#include <charconv>
-
 #include "tfx/backend/cpu/cpu_ops.hpp"
 #include "tfx/core/machine.hpp"
+#include "tfx/io/impostors.hpp"
+#include "tfx/io/layers.hpp"
 #include "tfx/io/open.hpp"
 #include "tfx/runtime/fingerprint.hpp"
 #include "tfx/runtime/load.hpp"
@@ -24,6 +24,7 @@ inline const Variant& dispatch(Checkpoint& checkpoint, std::span<const Variant> 
     }
     known.insert(0, fmt::format(" {}", variants[i].name));
   }
+  reject_encoder(checkpoint.metadata);
   throw Error(ErrorCode::unsupported, "the {} '{}' is not supported; the families here are{}",
               model_type ? "model type" : "architecture", wanted, known);
 }
@@ -32,11 +33,8 @@ inline const Variant& dispatch(Checkpoint& checkpoint, std::span<const Variant> 
 inline void require_all_claimed(LoadContext& context) {
   const Loader global(context);
   for (const auto& [name, tensor] : context.checkpoint->tensors) {
-    size_t block = 0;
-    const bool numbered = name.starts_with("blk.") &&
-                          std::from_chars(name.data() + 4, name.data() + name.size(), block).ec == std::errc{};
-    if (context.claimed.contains(name) ||
-        (numbered && block >= global.layer_count() && block < global.size("block_count"))) {
+    const std::optional<size_t> block = layer_of(name);
+    if (context.claimed.contains(name) || (block >= global.layer_count() && block < global.size("block_count"))) {
       continue;
     }
     throw Error(ErrorCode::bad_model, "no policy of the family '{}' uses the tensor '{}', so the result would be wrong",
