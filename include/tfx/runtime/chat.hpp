@@ -22,17 +22,21 @@ struct ChatOptions {
 /// One thread at a time may use it.
 class Chat {
  public:
-  explicit Chat(const Model& model, const ChatOptions& options = {})
+  explicit Chat(const Model& model, const ChatOptions& options = {}) try
       : template_(options.chat_template.empty() ? model.chat_template() : ChatTemplate(options.chat_template)),
         prompt_options_{.variables = options.variables, .tools = options.tools},
         room_(options.drop_turns_for),
         log_(options.session.log),
         session_(model, options.session) {
     if (!options.system.empty()) messages_.push_back({"system", options.system});
+  } catch (const std::bad_alloc&) {
+    detail::throw_out_of_memory();
   }
 
   /// An independent copy, on the same pool.
-  Chat fork() const { return Chat(*this); }
+  Chat fork() const try { return Chat(*this); } catch (const std::bad_alloc&) {
+    detail::throw_out_of_memory();
+  }
   Chat(Chat&&) = default;
   Chat& operator=(Chat&&) = default;
   Chat& operator=(const Chat&) = delete;
@@ -40,12 +44,14 @@ class Chat {
 
   /// Adds the user's message and an answer, which grows as the result is read. If it throws, the messages are as they
   /// were. The result is valid until they next change.
-  Generation reply(std::string_view text, const GenerateOptions& options = {}) {
+  Generation reply(std::string_view text, const GenerateOptions& options = {}) try {
     return reply_to({{"user", std::string(text)}}, options);
+  } catch (const std::bad_alloc&) {
+    detail::throw_out_of_memory();
   }
 
   /// The same for any messages, such as the results of tool calls.
-  Generation reply_to(const std::vector<Message>& news, const GenerateOptions& options = {}) {
+  Generation reply_to(const std::vector<Message>& news, const GenerateOptions& options = {}) try {
     std::vector<Message> all = messages_;
     all.insert(all.end(), news.begin(), news.end());
     Prompt prompt = render(all);
@@ -54,6 +60,8 @@ class Chat {
     Generation answer(session_, prompt, options, &all.back());
     messages_ = std::move(all);
     return answer;
+  } catch (const std::bad_alloc&) {
+    detail::throw_out_of_memory();
   }
 
   /// May be edited between turns.

@@ -15,15 +15,18 @@ struct EmbedOptions {
 /// Turns texts into vectors of the model's width, from the final norm's output. One thread at a time may use it.
 class Embedder {
  public:
-  explicit Embedder(const Model& model, const SessionOptions& options = {})
-      : options_(detail::completed(options, model)), engine_(model, options_.pool, options_.adapters) {}
+  explicit Embedder(const Model& model, const SessionOptions& options = {}) try
+      : options_(detail::completed(options, model)), engine_(model, options_.pool, options_.adapters) {
+  } catch (const std::bad_alloc&) {
+    detail::throw_out_of_memory();
+  }
 
   /// With the BOS and EOS that the model expects, and no other control tokens.
   std::vector<float> embed(std::string_view text, const EmbedOptions& options = {}) {
     return embed(engine_.model().tokenizer().encode(text, {.add_bos = true, .add_eos = true}), options);
   }
 
-  std::vector<float> embed(std::span<const Token> tokens, const EmbedOptions& options = {}) {
+  std::vector<float> embed(std::span<const Token> tokens, const EmbedOptions& options = {}) try {
     const ModelInfo& info = engine_.model().info();
     if (tokens.empty()) throw Error(ErrorCode::invalid_argument, "there is no token to embed");
     detail::check_tokens(info, 0, tokens);
@@ -52,6 +55,8 @@ class Embedder {
     std::vector<float> pooled(sum.size());
     std::ranges::transform(sum, pooled.begin(), [&](double value) { return static_cast<float>(value / divisor); });
     return pooled;
+  } catch (const std::bad_alloc&) {
+    detail::throw_out_of_memory();
   }
 
  private:

@@ -37,7 +37,7 @@ TFX_INLINE void check_insets(const ModelInfo& info, size_t size, std::span<const
 
 }  // namespace detail
 
-TFX_INLINE Engine::Engine(Model model, std::shared_ptr<ThreadPool> pool, std::vector<Adapter> adapters)
+TFX_INLINE Engine::Engine(Model model, std::shared_ptr<ThreadPool> pool, std::vector<Adapter> adapters) try
     : model_(std::move(model)), adapters_(std::move(adapters)), settings_(model_.data_->settings) {
   const detail::WeightStore& weights = model_.data_->weights;
   ops_.push_back(detail::make_cpu_ops(weights.kernels(), pool ? std::move(pool) : std::make_shared<ThreadPool>()));
@@ -54,6 +54,8 @@ TFX_INLINE Engine::Engine(Model model, std::shared_ptr<ThreadPool> pool, std::ve
       sum.add(word);
     settings_ = sum.value();
   }
+} catch (const std::bad_alloc&) {
+  detail::throw_out_of_memory();
 }
 
 /// Returns the number of rows.
@@ -166,7 +168,7 @@ TFX_INLINE Rows Engine::step(std::span<const Work> batch, const StepOptions& opt
     return result;
   } catch (...) {
     if (placed_ != nullptr) placed_->abandon_step();
-    throw;
+    detail::rethrow();
   }
 }
 

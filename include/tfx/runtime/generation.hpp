@@ -33,7 +33,8 @@ class Generation {
   };
 
   /// Makes the prompt the session's tokens, and computes them now. `transcript`, if given, follows what is read.
-  Generation(Session& session, const Prompt& prompt, const GenerateOptions& options = {}, Message* transcript = nullptr)
+  Generation(Session& session, const Prompt& prompt, const GenerateOptions& options = {},
+             Message* transcript = nullptr) try
       : session_(&session),
         writer_(session.model(), prompt, options),
         control_{options.control.stop},
@@ -46,15 +47,20 @@ class Generation {
       writer_.written.reused_tokens = session.reused_tokens();
       if (prompt.opens_turn) session.checkpoint();  // The next prompt may render or tokenise this turn differently.
     });
+  } catch (const std::bad_alloc&) {
+    detail::throw_out_of_memory();
   }
-  Generation(Session& session, std::span<const Token> prompt, const GenerateOptions& options = {})
-      : Generation(session, Prompt{{prompt.begin(), prompt.end()}}, options) {}
+  Generation(Session& session, std::span<const Token> prompt, const GenerateOptions& options = {}) try
+      : Generation(session, Prompt{{prompt.begin(), prompt.end()}}, options) {
+  } catch (const std::bad_alloc&) {
+    detail::throw_out_of_memory();
+  }
 
   Iterator begin() { return Iterator(*this); }
   static std::default_sentinel_t end() { return {}; }
 
   /// The next piece; empty only at the end.
-  std::string_view next() {
+  std::string_view next() try {
     Completion& written = writer_.written;
     written.text.clear();
     guarded([&] {
@@ -68,13 +74,18 @@ class Generation {
       message->tool_calls = written.tool_calls;
     }
     return written.text;
+  } catch (const std::bad_alloc&) {
+    writer_.written.reason = StopReason::cancelled;
+    detail::throw_out_of_memory();
   }
 
   /// All the text that has not been read yet.
-  std::string text() {
+  std::string text() try {
     std::string rest;
     for (const std::string_view piece : *this) rest += piece;
     return rest;
+  } catch (const std::bad_alloc&) {
+    detail::throw_out_of_memory();
   }
 
   // Of all that has been read so far.

@@ -61,23 +61,29 @@ std::span<const Variant> variants() {
 /// Loads a GGUF file or a Hugging Face folder. `F` is a family or a list of them; only those are compiled, and the
 /// file's `general.architecture` picks among them.
 template <class F = Builtin>
-Model load(const std::filesystem::path& path, const LoadOptions& options = {}) {
+Model load(const std::filesystem::path& path, const LoadOptions& options = {}) try {
   return Model(detail::load_model(path, options, detail::variants<F>(), true));
+} catch (const std::bad_alloc&) {
+  detail::throw_out_of_memory();
 }
 
 /// Loads a GGUF file that is in memory, at any alignment. The bytes must stay as they are for as long as the model
 /// lives; it holds `owner` that long.
 template <class F = Builtin>
 Model load_from_memory(std::span<const std::byte> gguf, const LoadOptions& options = {},
-                       const std::shared_ptr<const void>& owner = {}) {
+                       const std::shared_ptr<const void>& owner = {}) try {
   return Model(
       detail::load_model(detail::open_gguf(gguf, owner), "the model in memory", options, detail::variants<F>(), true));
+} catch (const std::bad_alloc&) {
+  detail::throw_out_of_memory();
 }
 
 /// Checks a model as `load` does and describes it, without reading its matrices.
 template <class F = Builtin>
-ModelInfo inspect(const std::filesystem::path& path, const LoadOptions& options = {}) {
+ModelInfo inspect(const std::filesystem::path& path, const LoadOptions& options = {}) try {
   return detail::load_model(path, options, detail::variants<F>(), false)->info;
+} catch (const std::bad_alloc&) {
+  detail::throw_out_of_memory();
 }
 
 }  // namespace tfx

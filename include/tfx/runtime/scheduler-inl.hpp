@@ -162,20 +162,31 @@ TFX_INLINE Job::~Job() {
   if (state_) state_->abandon();
 }
 
-TFX_INLINE Completion Job::next(std::optional<std::chrono::milliseconds> timeout) {
+TFX_INLINE Completion Job::next(std::optional<std::chrono::milliseconds> timeout) try {
   return state_->take(false, timeout);
+} catch (const std::bad_alloc&) {
+  detail::throw_out_of_memory();
 }
-TFX_INLINE Completion Job::result() { return state_->take(true, {}); }
+TFX_INLINE Completion Job::result() try { return state_->take(true, {}); } catch (const std::bad_alloc&) {
+  detail::throw_out_of_memory();
+}
 TFX_INLINE void Job::cancel() { state_->cancel(); }
 
-TFX_INLINE Scheduler::Scheduler(const Model& model, const SchedulerOptions& options)
-    : batcher_(std::make_unique<detail::Batcher>(model, options)) {}
+TFX_INLINE Scheduler::Scheduler(const Model& model, const SchedulerOptions& options) try
+    : batcher_(std::make_unique<detail::Batcher>(model, options)) {
+} catch (const std::bad_alloc&) {
+  detail::throw_out_of_memory();
+} catch (const std::system_error& error) {
+  throw Error(ErrorCode::out_of_memory, "cannot start the scheduler's thread: {}", error.what());
+}
 TFX_INLINE Scheduler::Scheduler(Scheduler&&) noexcept = default;
 TFX_INLINE Scheduler& Scheduler::operator=(Scheduler&&) noexcept = default;
 TFX_INLINE Scheduler::~Scheduler() = default;
 
-TFX_INLINE Job Scheduler::submit(Prompt prompt, const GenerateOptions& options) {
+TFX_INLINE Job Scheduler::submit(Prompt prompt, const GenerateOptions& options) try {
   return Job(batcher_->submit(std::move(prompt), options));
+} catch (const std::bad_alloc&) {
+  detail::throw_out_of_memory();
 }
 
 }  // namespace tfx

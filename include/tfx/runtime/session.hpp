@@ -34,14 +34,19 @@ inline SessionOptions completed(SessionOptions options, const Model& model) {
 /// that throws or is cancelled, and a rewind that a layer cannot follow, cost time but never correctness.
 class Session {
  public:
-  explicit Session(const Model& model, const SessionOptions& options = {})
-      : options_(detail::completed(options, model)), engine_(model, options_.pool, options_.adapters), track_(model) {}
+  explicit Session(const Model& model, const SessionOptions& options = {}) try
+      : options_(detail::completed(options, model)), engine_(model, options_.pool, options_.adapters), track_(model) {
+  } catch (const std::bad_alloc&) {
+    detail::throw_out_of_memory();
+  }
 
   /// An independent copy, on the same pool.
-  Session fork() const {
+  Session fork() const try {
     Session copy(model(), options_);
     copy.track_ = track_;
     return copy;
+  } catch (const std::bad_alloc&) {
+    detail::throw_out_of_memory();
   }
 
   const Model& model() const { return engine_.model(); }
@@ -83,27 +88,33 @@ class Session {
   void rewind(size_t size) { track_.rewind(size); }
 
   /// Marks the present as a likely place to rewind to, which is then cheap for recurrent layers too.
-  void checkpoint(const Control& control = {}) {
+  void checkpoint(const Control& control = {}) try {
     catch_up(0, control);
     track_.sequence.checkpoint();
+  } catch (const std::bad_alloc&) {
+    detail::throw_out_of_memory();
   }
 
   /// The tokens stay, and their state is computed again when it is next needed.
-  void set_adapters(std::vector<Adapter> adapters) {
+  void set_adapters(std::vector<Adapter> adapters) try {
     engine_ = Engine(model(), options_.pool, adapters);
     options_.adapters = std::move(adapters);
     track_.valid = 0;
+  } catch (const std::bad_alloc&) {
+    detail::throw_out_of_memory();
   }
 
   /// Writes the tokens and the model's state for them. An older file is replaced only by a complete one.
-  void save(const std::filesystem::path& path) {
+  void save(const std::filesystem::path& path) try {
     catch_up(0, {});
     detail::SessionFile::save(path, tokens(), track_.insets, track_.sequence, engine_.settings_);
+  } catch (const std::bad_alloc&) {
+    detail::throw_out_of_memory();
   }
 
   /// Takes the place of this session's tokens and state; if it throws, nothing has changed. The file must come from the
   /// same weights, on any placement. With other options or adapters, the state is computed again when needed.
-  void restore(const std::filesystem::path& path) {
+  void restore(const std::filesystem::path& path) try {
     detail::SessionFile file = detail::SessionFile::open(path, model(), engine_.settings_);
     if (file.sequence.size() < file.tokens.size()) {
       detail::note(options_.log, LogLevel::info, "{}: the state of its {} tokens has to be computed again",
@@ -113,6 +124,8 @@ class Session {
     track_.insets = std::move(file.insets);
     track_.sequence = std::move(file.sequence);
     track_.valid = track_.sequence.size();
+  } catch (const std::bad_alloc&) {
+    detail::throw_out_of_memory();
   }
 
  private:
@@ -124,15 +137,15 @@ class Session {
       throw Error(ErrorCode::invalid_argument, "there are not {} tokens to give logits for", outputs);
     }
     track_.valid = std::min(track_.valid, kept);
-    incoming_.assign(more.begin(), more.end());
-    track_.tokens.resize(kept);
-    track_.tokens.insert(track_.tokens.end(), incoming_.begin(), incoming_.end());
-    track_.insets = insets;
     try {
+      incoming_.assign(more.begin(), more.end());
+      track_.tokens.resize(kept);
+      track_.tokens.insert(track_.tokens.end(), incoming_.begin(), incoming_.end());
+      track_.insets = insets;
       return catch_up(outputs, control);
     } catch (...) {
       rewind(std::max(kept, track_.valid));
-      throw;
+      detail::rethrow();
     }
   }
 
