@@ -16,8 +16,10 @@ function(tfx_add_tests name label)
   target_include_directories(${name} PRIVATE . ${PROJECT_SOURCE_DIR}/examples)
   target_link_libraries(${name} PRIVATE tfx::compiled tfx::tfx Catch2::Catch2WithMain)
   target_compile_definitions(${name} PRIVATE
-    TFX_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data" TFX_SHARED_DATA="${TFX_SHARED_DATA}")
-  target_compile_options(${name} PRIVATE -O1)  # Their time goes into the library, so they may as well compile quickly.
+    TFX_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data" TFX_SHARED_DATA="${TFX_SHARED_DATA}" TFX_SANITIZED=$<CONFIG:Sanitized>)
+  # Their time goes into the library, so they may as well compile quickly.
+  target_compile_options(${name} PRIVATE $<IF:$<CONFIG:Sanitized>,-O0,-O1>)
+  target_link_options(${name} PRIVATE LINKER:--wrap=mmap,--wrap=mremap,--wrap=munmap)  # for support/allocations.cpp
   tfx_add_warnings(${name})
   catch_discover_tests(${name} PROPERTIES SKIP_RETURN_CODE 4 LABELS ${label})
 endfunction()
@@ -26,7 +28,8 @@ tfx_add_tests(tfx-tests core
   adapter_test.cpp composition_test.cpp control_test.cpp convert_test.cpp format_test.cpp gguf_test.cpp
   grammar_test.cpp hugging_face_test.cpp kernel_test.cpp layout_test.cpp reference_test.cpp runtime_test.cpp
   sampler_test.cpp scheduler_test.cpp session_file_test.cpp template_test.cpp thread_test.cpp tokenizer_test.cpp
-  tool_test.cpp)
+  tool_test.cpp failure_test.cpp property_test.cpp)
+set_source_files_properties(failure_test.cpp property_test.cpp PROPERTIES COMPILE_OPTIONS -O0)
 tfx_add_tests(tfx-vision-tests vision vision_test.cpp)
 target_link_libraries(tfx-vision-tests PRIVATE $<TARGET_NAME_IF_EXISTS:tfx_image_file>)
 tfx_add_tests(tfx-device-tests device device_test.cpp placement_test.cpp)
@@ -44,9 +47,10 @@ endforeach()
 
 find_package(Python3 3.11 COMPONENTS Interpreter)
 if(Python3_FOUND AND TFX_BUILD_EXAMPLES)
-  foreach(name cli device_cli hub serve docs)
+  foreach(name cli device_cli files hub serve docs)
     add_test(NAME ${name}_test COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/${name}_test.py)
-    set_tests_properties(${name}_test PROPERTIES ENVIRONMENT TFX_BIN=$<TARGET_FILE_DIR:tfx_command>)
+    set_tests_properties(${name}_test PROPERTIES
+      ENVIRONMENT "TFX_BIN=$<TARGET_FILE_DIR:tfx_command>;TFX_SANITIZED=$<CONFIG:Sanitized>")
   endforeach()
 else()
   message(STATUS "Without Python and the examples, the command line is not tested")

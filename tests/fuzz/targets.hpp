@@ -59,7 +59,7 @@ inline void use_tokenizer(const tfx::Tokenizer& tokenizer, std::string_view text
 }
 
 /// A prompt, one token and a rewind; then an answer, if the model has text.
-inline void use_model(const tfx::Model& model) {
+inline void use_model(const tfx::Model& model, bool has_text) {
   tfx::Session session(model, {.threads = 1});
   const auto last = static_cast<tfx::Token>(model.info().vocabulary - 1);
   session.feed(std::array{0, last, last / 2, 0, last});
@@ -67,6 +67,7 @@ inline void use_model(const tfx::Model& model) {
   session.feed(last);
   session.rewind(5);
   expect(session.feed(0).size() == model.info().vocabulary, "there is a logit for each token");
+  if (!has_text) return;
   use_tokenizer(model.tokenizer(), "Hi, wörld! <s>12");
   tfx::generate(session, "Hi", {.max_tokens = 2}).text();
 }
@@ -82,7 +83,7 @@ inline tfx::LoadOptions load_options(std::string_view input) {
 inline void run_gguf(std::string_view input) {
   const Parts parts(input);
   const std::string file = with_weights(parts[0], parts, 1, size_t{420} << 10);
-  use_model(tfx::load_from_memory(std::as_bytes(std::span(file)), load_options(input)));
+  use_model(tfx::load_from_memory(std::as_bytes(std::span(file)), load_options(input)), input.find("tokenizer.") != std::string_view::npos);
 }
 
 /// A folder with the files that are not empty. The next call replaces them.
@@ -108,7 +109,7 @@ inline void run_folder(std::string_view input) {
   use_model(tfx::load(folder_of({{"config.json", parts[0]},
                                  {parts[2].empty() ? "model.safetensors" : "shard", tensors},
                                  {"model.safetensors.index.json", parts[2]}}),
-                      load_options(input)));
+                      load_options(input)), false);
 }
 
 /// Parts: a text; tokenizer_config.json; generation_config.json; tokenizer.json, or else tokenizer.model.

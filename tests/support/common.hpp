@@ -9,6 +9,8 @@
 
 namespace test {
 
+inline constexpr bool sanitized = TFX_SANITIZED;
+
 /// Skips the test if the third-party data is not there.
 inline fs::path shared_data(std::string_view name) {
   fs::path path = fs::path(TFX_SHARED_DATA) / name;
