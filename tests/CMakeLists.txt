@@ -1,6 +1,7 @@
 option(TFX_FUZZ "Build the libFuzzer targets; the preset fuzz has the flags that they need" OFF)
 if(TFX_FUZZ)
   add_subdirectory(fuzz)
+  return()
 endif()
 
 set(TFX_SHARED_DATA ${PROJECT_SOURCE_DIR}/../shared/reference CACHE PATH
