@@ -30,7 +30,9 @@ class Encoder:
         self.floats(f"{name}.bias", 0, size)
 
     def matrix(self, name: str, inputs: int, outputs: int, kind: Kind | None = None) -> None:
-        stored = kind if kind is not None else self.kind if inputs % 32 == 0 else Kind.F16  # as the converter falls back
+        stored = (
+            kind if kind is not None else self.kind if inputs % 32 == 0 else Kind.F16
+        )  # as the converter falls back
         some = gguf.quantize(RNG.standard_normal((61, inputs), dtype=np.float32) / np.float32(inputs**0.5), stored)
         self.out.add_tensor(f"{name}.weight", some[RNG.integers(0, len(some), outputs)], raw_dtype=stored)
 
@@ -48,7 +50,9 @@ class Encoder:
 def write_siglip(file: Encoder, blocks: int, width: int, hidden: int, heads: int) -> None:
     connector = 2560
     sizes = {"block_count": blocks, "embedding_length": width, "feed_forward_length": hidden, "patch_size": 16}
-    file.describe("lfm2", "vision", 1e-6, sizes | {"attention.head_count": heads, "projector.scale_factor": 2, "image_size": 256})
+    file.describe(
+        "lfm2", "vision", 1e-6, sizes | {"attention.head_count": heads, "projector.scale_factor": 2, "image_size": 256}
+    )
     file.out.add_bool("clip.use_gelu", True)
     for key in ("mean", "std"):
         file.out.add_array(f"clip.vision.image_{key}", [0.5] * 3)

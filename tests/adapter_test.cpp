@@ -58,7 +58,7 @@ TEST_CASE("An adapter that does not fit is refused") {
     tfx::Checkpoint checkpoint = tfx::open_checkpoint(path);
     edit(checkpoint);
     const TemporaryFolder folder;
-    write_file(folder / "edited.gguf", GgufWriter(checkpoint).bytes());
+    write_file(folder / "edited.gguf", gguf_bytes(checkpoint));
     check_fails(code, {"edited.gguf", words}, [&] { tfx::load_adapter(model, folder / "edited.gguf"); });
   };
   refuses(bad_model, "'qwen2'", [](auto& file) { file.metadata.set("general.architecture", "qwen2"); });

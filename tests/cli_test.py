@@ -141,7 +141,9 @@ class CommandLine(CommandTest):
         gguf = ("run", "-m", AUDIO / "tiny.gguf", "-p", "hello", *flags, "--speak", alone)
         self.check_fails(1, "--model-vocoder", *gguf)
         self.check_fails(2, "excludes", *gguf, "-j", "{}")
-        self.assertEqual(self.output(*gguf, "-mv", AUDIO / "vocoder-tiny.gguf", "--audio-decoder", AUDIO / "mimi"), result.stdout)
+        self.assertEqual(
+            self.output(*gguf, "-mv", AUDIO / "vocoder-tiny.gguf", "--audio-decoder", AUDIO / "mimi"), result.stdout
+        )
         self.assertNotEqual(alone.read_bytes(), first.read_bytes())
 
     def test_examples(self):

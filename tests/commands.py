@@ -9,6 +9,7 @@ import unittest
 from pathlib import Path
 
 BIN = Path(os.environ["TFX_BIN"])
+SANITIZED = os.environ.get("TFX_SANITIZED") == "1"
 DATA = Path(__file__).parent / "data"
 AUDIO = BIN.parent / "audio"  # CMake unpacks these models.
 QWEN = DATA / "models/qwen3.gguf"
@@ -38,9 +39,17 @@ class CommandTest(unittest.TestCase):
         self.assertEqual((result.returncode, result.stdout), (status, ""), result.stderr)
         self.assertIn(words, result.stderr)
 
-    def check_logits(self, name, *flags, **options):
-        stem, out = DATA / "models" / name, self.folder / "out"
-        self.output("logits", "-m", f"{stem}.gguf", "--tokens", f"{stem}.tokens", "-o", out, *flags, **options)
-        self.assertEqual(len(rows(out)), 40)
-        for actual, expected in zip(rows(out), rows(stem.with_suffix(".logits")), strict=True):
+    def check_model(self, model, reference, *flags, tokens=None, **options):
+        """The logits must be those in the file that has the stem of `reference`."""
+        out, given = self.folder / "out", reference.with_suffix(".tokens")
+        self.output("logits", "-m", model, "--tokens", tokens or given, "-o", out, *flags, **options)
+        width = reference.with_suffix(".logits").stat().st_size // 4 // len(given.read_text().split())
+        for actual, expected in zip(rows(out, width), rows(reference.with_suffix(".logits"), width), strict=True):
             self.assertLess(math.dist(actual, expected) / math.hypot(*expected), 1e-2)
+
+    def check_logits(self, name, *flags, **options):
+        model = DATA / f"models/{name}.gguf"
+        self.check_model(model, model, *flags, **options)
+
+    def check_same_tokens(self, *models):
+        self.assertEqual(*(self.output("tokenize", "-m", model, "-p", "the other é🙂 12\n") for model in models))

@@ -5,7 +5,7 @@
 #include <tfx/runtime/convert.hpp>
 
 #include "gpt2/gpt2.hpp"
-#include "support/gguf_writer.hpp"
+#include "support/edited_model.hpp"
 
 using namespace test;
 using enum tfx::ErrorCode;
@@ -345,7 +345,7 @@ TEST_CASE("A conversion that fails leaves the old file, and nothing else") {
     tfx::Checkpoint checkpoint = tfx::open_checkpoint(data_path("models/llama.gguf"));
     tfx::hf::map_values(checkpoint, "blk.1.attn_v", [](float w) { return w * 1e9F; });
     const TemporaryFolder other;
-    write_file(other / "large.gguf", GgufWriter(checkpoint).bytes());
+    write_file(other / "large.gguf", gguf_bytes(checkpoint));
     check_fails(bad_model, {"blk.1.attn_v", "F16"},
                 [&] { tfx::convert(other / "large.gguf", output, {.quant = "F16"}); });
     tfx::convert(other / "large.gguf", other / "large.gguf", {.quant = "BF16"});

@@ -6,7 +6,7 @@
 #include <tfx/text/grammar.hpp>
 
 #include "support/allocations.hpp"
-#include "support/gguf_writer.hpp"
+#include "support/edited_model.hpp"
 
 using namespace test;
 using tfx::Session;
@@ -137,7 +137,8 @@ TEST_CASE("Other ways to start run out of memory in the same way") {
 }
 
 TEST_CASE("A session that runs out of memory goes on") {
-  const tfx::Model model = tfx::load(data_path(GENERATE("odd/gemma2", "odd/qwen3next", "odd/lfm2moe", "odd/deepseek3")));
+  const tfx::Model model =
+      tfx::load(data_path(GENERATE("odd/gemma2", "odd/qwen3next", "odd/lfm2moe", "odd/deepseek3")));
   const auto pool = std::make_shared<tfx::ThreadPool>(GENERATE(1U, 2U));
   const std::vector<Token> many(135, 5);  // enough for a cache to grow
   const tfx::Prompt other{.tokens = {1, 2, 9, 9},

@@ -1,6 +1,4 @@
-#include <random>
-
-#include "support/gguf_writer.hpp"
+#include "support/edited_model.hpp"
 
 using namespace test;
 using tfx::Checkpoint;
@@ -15,12 +13,6 @@ tfx::Model load_bytes(std::string_view bytes) {
 }
 
 }  // namespace
-
-TEST_CASE("GGUF reads in both versions, at any alignment, with 64-bit keys") {
-  Checkpoint checkpoint = tfx::open_checkpoint(data_path("quants/llama-Q4_0.gguf"));
-  checkpoint.metadata.set("general.alignment", GENERATE(1, 4096));
-  CHECK(Reference("quants/llama-Q4_0").error(load_bytes(GgufWriter(checkpoint, GENERATE(2U, 3U)).bytes())) < 5e-2);
-}
 
 TEST_CASE("What is not a GGUF model is named for what it is") {
   using namespace std::string_view_literals;
@@ -83,23 +75,4 @@ TEST_CASE("A tensor that no policy takes is an error") {
       checkpoint.tensors[name] = checkpoint.tensors.at("output_norm.weight");
     });
   });
-}
-
-TEST_CASE("A damaged header gives an Error or a model that runs") {
-  const std::string whole =
-      read_file(data_path(GENERATE("models/deepseek3.gguf", "models/qwen3next.gguf", "models/gemma2.gguf")));
-  const size_t keys_end = whole.find("tokenizer.ggml.model"), tensors = whole.find("blk.0.");
-  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
-  size_t refused = 0;
-  for (int round = 0; round < 600; ++round) {
-    std::string bytes = whole;
-    bytes[round % 3 != 0 ? random() % keys_end : tensors + random() % 1500] =
-        static_cast<char>(round % 2 == 0 ? random() % 4 : random());
-    try {
-      tfx::Session(load_bytes(bytes), {.threads = 1}).feed(std::array{1, 2, 3});
-    } catch (const tfx::Error&) {
-      ++refused;
-    }
-  }
-  CHECK(refused > 200);
 }

@@ -3,6 +3,8 @@
 import hashlib
 import json
 import os
+import resource
+import signal
 import tempfile
 import threading
 import unittest
@@ -71,13 +73,12 @@ class Downloads(unittest.TestCase):
         self.addCleanup(folder.cleanup)
         self.cache = Path(folder.name)
 
-    def info(self, status, name="hf:owner/repo", **variables):
+    def info(self, status, name="hf:owner/repo", prepare=None, **variables):
         clean = {
             key: value for key, value in os.environ.items() if not key.lower().endswith("_proxy") and key != "HF_TOKEN"
         }
-        result = tfx(
-            "info", "-m", name, env=clean | {"HF_ENDPOINT": self.hub.url, "TFX_CACHE": str(self.cache)} | variables
-        )
+        variables = clean | {"HF_ENDPOINT": self.hub.url, "TFX_CACHE": str(self.cache)} | variables
+        result = tfx("info", "-m", name, env=variables, preexec_fn=prepare)
         self.assertEqual(result.returncode, status, result.stderr)
         return result.stderr
 
@@ -125,6 +126,19 @@ class Downloads(unittest.TestCase):
         for self.hub.corrupt in (lambda body: body + b"x", lambda body: body[:-1]):
             self.assertIn(str(len(GGUF)), self.info(1))
             self.assertEqual(self.landed(), {})
+
+    def test_a_full_disk_keeps_what_was_there(self):
+        def fill_disk():
+            signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+            resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))
+
+        self.hub.files["m-Q4_0.gguf"] = GGUF[::-1]
+        self.info(0, "hf:owner/repo:Q8_0")
+        self.assertRegex(self.info(1, "hf:owner/repo:Q4_0", fill_disk), "cannot write: File too large")
+        self.assertEqual(self.landed(), {"m-Q8_0.gguf": GGUF})
+        self.info(1, "hf:owner/repo:Q4_0")
+        self.assertEqual(self.hub.requests[-1][1]["Range"], "bytes=5000-")
+        self.assertEqual(self.landed(), self.hub.files)
 
     def test_a_damaged_cache_heals(self):
         self.info(0)

@@ -1,4 +1,4 @@
-#include "support/gguf_writer.hpp"
+#include "support/edited_model.hpp"
 
 using namespace test;
 using enum tfx::ErrorCode;
@@ -20,13 +20,6 @@ auto replacing(const char* file, const char* from, const char* to) {
 }
 
 }  // namespace
-
-TEST_CASE("A config reads with a byte-order mark and CRLF") {
-  const auto as_windows = [](const std::string& text) {
-    return "\xEF\xBB\xBF" + tfx::detail::replace_all(text, "\n", "\r\n");
-  };
-  CHECK(Reference("models/llama").error(load_changed("hf/llama", "config.json", as_windows)) < 1e-2);
-}
 
 TEST_CASE("A broken folder names the cause") {
   check_fails(io, {"config.json"}, [] { tfx::load(data_path("quants")); });

@@ -13,9 +13,9 @@ TEST_CASE("Every kernel matches scalar code on every SIMD target") {
 TEST_CASE("A windowed cache stays within its window, and knows how far back it can go") {
   const tfx::AttentionShape shape{.heads = 1, .kv_heads = 1, .key_size = 16, .value_size = 16, .window = 100};
   tfx::KvCache cache(shape);
-  for (size_t position = 0; position < 10'000; ++position) cache.extend(position, 1);
+  for (size_t position = 0; position < 10'000; ++position) tfx::detail::KvTiles::extend(cache, position, 1);
   std::set<const std::byte*> tiles;
-  for (size_t position = 0; position < 10'000; ++position) tiles.insert(cache.tile_of(position, 0));
+  for (size_t position = 0; position < 10'000; ++position) tiles.insert(tfx::detail::KvTiles::at(cache, position, 0));
   CHECK(tiles.size() <= 5);
   CHECK_FALSE(cache.rewind(5'000));
   CHECK(cache.rewind(9'990));

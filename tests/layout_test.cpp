@@ -1,6 +1,6 @@
 // Older and newer ways in which files store the same model.
 
-#include "support/gguf_writer.hpp"
+#include "support/edited_model.hpp"
 
 using namespace test;
 using tfx::Checkpoint;

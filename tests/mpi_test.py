@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import signal
-import struct
 import subprocess
 import time
 import unittest
@@ -14,6 +13,7 @@ from http.client import HTTPConnection
 from pathlib import Path
 
 from commands import BIN, DATA, QWEN, CommandTest
+from gguf_file import Gguf
 
 MPIRUN = [os.environ["TFX_MPIRUN"], "--oversubscribe", "--bind-to", "none"]
 # CI runs as root; and the ranks, being on one machine, need look for no network.
@@ -30,53 +30,6 @@ def job(*ranks, program="tfx"):
     """The command line for ranks with these arguments."""
     words = [word for arguments in ranks for word in (":", "-n", 1, BIN / program, *arguments, "--mpi", "-t", 1)]
     return [*MPIRUN, *map(str, words[1:])]
-
-
-def split_gguf(source, stem, part_of):
-    """Writes the parts that llama-gguf-split would, with each tensor in `part_of(name)`. Returns their paths."""
-    whole = source.read_bytes()
-    tensors, keys = struct.unpack_from("<QQ", whole, 8)
-
-    def after_text(at):
-        return at + 8 + struct.unpack_from("<Q", whole, at)[0]
-
-    def after_value(at, kind):
-        if kind != 9:
-            return after_text(at) if kind == 8 else at + (1, 1, 2, 2, 4, 4, 4, 1, 0, 0, 8, 8, 8)[kind]
-        element, count = struct.unpack_from("<IQ", whole, at)
-        at += 12
-        for _ in range(count):
-            at = after_value(at, element)
-        return at
-
-    at = 24
-    for _ in range(keys):
-        at = after_value(after_text(at) + 4, struct.unpack_from("<I", whole, after_text(at))[0])
-    metadata, entries = whole[24:at], []
-    for _ in range(tensors):
-        end = after_text(at) + 8 + 8 * struct.unpack_from("<I", whole, after_text(at))[0]
-        entries.append((whole[at + 8 : after_text(at)].decode(), whole[at:end], *struct.unpack_from("<Q", whole, end)))
-        at = end + 8
-    data = whole[at + -at % 32 :]
-    ends = [offset for *_, offset in entries[1:]] + [len(data)]
-    count = 1 + max(part_of(name) for name, *_ in entries)
-
-    paths = [Path(f"{stem}-{part + 1:05}-of-{count:05}.gguf") for part in range(count)]
-    for part, path in enumerate(paths):
-        own = [
-            (entry, data[start:end])
-            for (name, entry, start), end in zip(entries, ends, strict=True)
-            if part_of(name) == part
-        ]
-        header = b"GGUF" + struct.pack("<IQQ", 3, len(own), 3 + keys * (part == 0)) + metadata * (part == 0)
-        for key, value in ((b"split.no", part), (b"split.count", count), (b"split.tensors.count", tensors)):
-            header += struct.pack(f"<Q{len(key)}sII", len(key), key, 4, value)
-        body = b""
-        for entry, weights in own:
-            header += entry + struct.pack("<Q", len(body))
-            body += weights + bytes(-len(weights) % 32)
-        path.write_bytes(header + bytes(-len(header) % 32) + body)
-    return paths
 
 
 class MpiTest(CommandTest):
@@ -160,7 +113,7 @@ class Shares(MpiTest):
         def part_of(name):
             return int(name.split(".")[1]) + 1 if name.startswith("blk.") else (layers + 1) * name.startswith("output")
 
-        return split_gguf(model, self.folder / "model", part_of)
+        return Gguf.read(model).split(self.folder / "model", part_of)
 
     def test_layers_follow_memory_unless_given(self):
         self.assertEqual(self.shares(("--mpi-memory", "4G"), ("--mpi-memory", "1G")), ["0-3", "4-4"])

@@ -40,7 +40,8 @@ std::string random_pattern(Random& random, size_t depth = 0) {
     const bool group = depth < 2 && random() % 3 == 0;
     pattern += group ? '(' + random_pattern(random, depth + 1) + '|' + random_pattern(random, depth + 1) + ')'
                      : pick(std::array{"a", "b", "1", ".", "[ab]", "[^a]", "\\d"}, random);
-    pattern += group ? pick(std::array{"", "?", "{2}"}, random) : pick(std::array{"", "", "?", "*", "+", "{1,2}"}, random);
+    pattern +=
+        group ? pick(std::array{"", "?", "{2}"}, random) : pick(std::array{"", "", "?", "*", "+", "{1,2}"}, random);
   }
   return pattern;
 }
@@ -71,8 +72,8 @@ TEST_CASE("A damaged input gives an Error or a result") {
 TEST_CASE("Any text survives tokenising, streaming and escaping") {
   const tfx::Tokenizer tokenizer(
       tfx::open_checkpoint(data_path(GENERATE("models/llama.gguf", "models/qwen3.gguf", "hf/gemma2"))).metadata);
-  constexpr std::array parts{" ", "  ", "the", "t", "\n", "\r\n", "é", "🙂", "12", "'s", "<|im_end|>", "<|im_", "</s>",
-                             "<s>", "<eos>", "\xEF\xB7\x90"};
+  constexpr std::array parts{" ",  "  ", "the",        "t",     "\n",   "\r\n", "é",     "🙂",
+                             "12", "'s", "<|im_end|>", "<|im_", "</s>", "<s>",  "<eos>", "\xEF\xB7\x90"};
   Random random = seeded();
   for (int round = 0; round < 500; ++round) {
     const std::string first = text_from(parts, 8, random), second = text_from(parts, 8, random), text = first + second;
@@ -94,7 +95,8 @@ TEST_CASE("A schema's pattern matches what std::regex matches") {
   for (int round = 0; round < 200; ++round) {
     const std::string pattern = random_pattern(random);
     const std::regex expected(pattern);
-    const auto grammar = tfx::Grammar::from_json_schema(nlohmann::json{{"type", "string"}, {"pattern", pattern}}.dump());
+    const auto grammar =
+        tfx::Grammar::from_json_schema(nlohmann::json{{"type", "string"}, {"pattern", pattern}}.dump());
     for (int attempt = 0; attempt < 20; ++attempt) {
       const std::string text = text_from(std::array{"a", "b", "1"}, 5, random);
       CAPTURE(pattern, text);
@@ -106,7 +108,8 @@ TEST_CASE("A schema's pattern matches what std::regex matches") {
 }
 
 TEST_CASE("After any calls, a session gives the logits of a fresh one with its tokens") {
-  const tfx::Model model = tfx::load(data_path(GENERATE("odd/gemma2", "odd/qwen3next", "odd/lfm2moe", "odd/deepseek3")));
+  const tfx::Model model =
+      tfx::load(data_path(GENERATE("odd/gemma2", "odd/qwen3next", "odd/lfm2moe", "odd/deepseek3")));
   const TemporaryFolder folder;
   Random random = seeded();
   tfx::Session session(model, {.threads = 2, .batch = 16});
@@ -122,7 +125,8 @@ TEST_CASE("After any calls, a session gives the logits of a fresh one with its t
     if (call == 4) session.restore(folder / "saved"), tokens = saved;
     const size_t fresh = 1 + random() % 40;
     for (size_t i = 0; i < fresh; ++i) tokens.push_back(static_cast<Token>(random() % model.info().vocabulary));
-    const std::span<const float> logits = call == 5 ? session.assign(tokens) : session.feed(std::span(tokens).last(fresh));
+    const std::span<const float> logits =
+        call == 5 ? session.assign(tokens) : session.feed(std::span(tokens).last(fresh));
     CAPTURE(round, call);
     REQUIRE(std::ranges::equal(logits, tfx::Session(model, {.threads = 1}).feed(tokens)));
   }

@@ -1,7 +1,7 @@
 #include <thread>
 
 #include "support/allocations.hpp"
-#include "support/gguf_writer.hpp"
+#include "support/edited_model.hpp"
 
 using namespace test;
 using tfx::Session;

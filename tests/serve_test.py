@@ -141,7 +141,9 @@ class ServerTest(CommandTest):
         self.check_fails(1, "need 'lfm2'", "run", *gguf, "--image", file)
 
         def request(data):
-            parts = [{"type": "input_audio", "input_audio": {"data": base64.b64encode(data).decode(), "format": "flac"}}]
+            parts = [
+                {"type": "input_audio", "input_audio": {"data": base64.b64encode(data).decode(), "format": "flac"}}
+            ]
             messages = [{"role": "system", "content": "Perform ASR."}, {"role": "user", "content": parts}]
             return HELLO | {"messages": messages, "logit_bias": {"7": -100}}
 

@@ -1,7 +1,7 @@
 #include <nlohmann/json.hpp>
 #include <tfx/text/grammar.hpp>
 
-#include "support/gguf_writer.hpp"
+#include "support/edited_model.hpp"
 
 using namespace test;
 using tfx::Message;

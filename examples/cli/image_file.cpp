@@ -8,6 +8,8 @@
 #include <png.h>
 #include <turbojpeg.h>
 
+#include <memory>
+
 namespace cli {
 namespace {
 

@@ -5,7 +5,10 @@
 #ifdef TFX_HAVE_SNDFILE
 #include <sndfile.h>
 
+#include <algorithm>
 #include <cstdio>
+#include <memory>
+#include <numeric>
 
 namespace cli {
 namespace {
@@ -15,6 +18,9 @@ using tfx::ErrorCode;
 
 /// Bytes in memory, as libsndfile reads a file.
 struct MemoryFile {
+  std::string_view bytes;
+  sf_count_t at = 0;
+
   static MemoryFile& from(void* self) { return *static_cast<MemoryFile*>(self); }
 
   static constexpr SF_VIRTUAL_IO callbacks{
@@ -35,9 +41,6 @@ struct MemoryFile {
           },
       .write = nullptr,
       .tell = [](void* self) { return from(self).at; }};
-
-  std::string_view bytes;
-  sf_count_t at = 0;
 };
 
 /// libsndfile reads a WAV file that was cut as a shorter one. Programs that write to a pipe cannot know the size, and

@@ -16,10 +16,32 @@ inline const auto& pick(const auto& options, Random& random) { return options[ra
 
 /// Replaces a number in JSON, a template or a grammar.
 inline void change_written_number(std::string& input, Random& random) {
-  constexpr std::array numbers{"0",    "1",     "2",     "3",      "7",        "32",         "33",
-                               "64",   "-1",    "0.5",   "1e-45",  "1e39",     "1e308",      "65536",
-                               "null", "false", "\"1\"", "[1, 0]", "16777216", "4294967296", "9223372036854775807",
-                               "[]",   "-1e39", "255",   "100000", "-9223372036854775807"};
+  constexpr std::array numbers{"0",
+                               "1",
+                               "2",
+                               "3",
+                               "7",
+                               "32",
+                               "33",
+                               "64",
+                               "-1",
+                               "0.5",
+                               "1e-45",
+                               "1e39",
+                               "1e308",
+                               "65536",
+                               "null",
+                               "false",
+                               "\"1\"",
+                               "[1, 0]",
+                               "16777216",
+                               "4294967296",
+                               "9223372036854775807",
+                               "[]",
+                               "-1e39",
+                               "255",
+                               "100000",
+                               "-9223372036854775807"};
   std::vector<size_t> starts;
   for (size_t i = 1; i < input.size(); ++i) {
     if (input[i] >= '0' && input[i] <= '9' && std::string_view(" :,[({").find(input[i - 1]) != std::string::npos) {

@@ -5,21 +5,22 @@
 #include <cstring>
 #include <nlohmann/json.hpp>
 #include <set>
-#include <tfx/io/gguf_header.hpp>
 
 #include "fuzz/targets.hpp"
+#include "support/gguf_bytes.hpp"
 
 namespace test::fuzz {
 
 using Seeds = std::vector<std::string>;
 
 /// In order, so that a seeded test means the same on every file system.
-inline std::set<fs::path> entries_of(std::string_view folder) { return {fs::directory_iterator(data_path(folder)), {}}; }
+inline std::set<fs::path> entries_of(std::string_view folder) {
+  return {fs::directory_iterator(data_path(folder)), {}};
+}
 
 inline std::string read_if_there(const fs::path& path) { return fs::exists(path) ? read_file(path) : ""; }
 
 inline std::string gguf_header_of(const fs::path& path, bool with_tokenizer) {
-  using tfx::detail::GgufHeader;
   const tfx::Checkpoint checkpoint = tfx::open_checkpoint(path);
   tfx::Metadata kept;
   for (const auto& [key, value] : checkpoint.metadata.entries()) {
@@ -28,12 +29,7 @@ inline std::string gguf_header_of(const fs::path& path, bool with_tokenizer) {
       kept.set(key, value);
     }
   }
-  GgufHeader header(kept, checkpoint.tensors.size());
-  for (size_t offset = 0; const auto& [name, tensor] : checkpoint.tensors) {
-    header.add(name, tensor.shape(), tensor.format(), offset);
-    offset += tfx::detail::round_up(tensor.bytes(), GgufHeader::alignment);
-  }
-  return header.bytes();
+  return gguf_header(kept, checkpoint.tensors);
 }
 
 inline Seeds gguf_seeds() {
@@ -88,7 +84,8 @@ inline Seeds template_seeds() {
         "<tool_call>\n<function=weather>\n<parameter=days>\n2\n</parameter>\n</function>\n</tool_call>",
         R"([TOOL_CALLS][{"name": "weather", "arguments": "{\"days\": 2}"}])", R"(<|python_tag|>weather.call(days=2))",
         R"({"name": "weather", "parameters": {}}; {"name": "weather"})"}) {
-    seeds.push_back(joined({"{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}{% endfor %}", "Hi", reply}));
+    seeds.push_back(
+        joined({"{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}{% endfor %}", "Hi", reply}));
     seeds.push_back(joined({"{{ tools | tojson }}{{ messages[1].tool_calls }}", "<|im_end|>", reply}));
   }
   return seeds;

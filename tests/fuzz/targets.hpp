@@ -47,7 +47,8 @@ inline std::string with_weights(std::string_view header, const Parts& parts, siz
 
 inline void use_tokenizer(const tfx::Tokenizer& tokenizer, std::string_view text) {
   for (const auto control : {tfx::ControlTokens::as_text, tfx::ControlTokens::parse_unescaped}) {
-    const std::vector<tfx::Token> tokens = tokenizer.encode(std::string(text) + tokenizer.escape(text), {true, control});
+    const std::vector<tfx::Token> tokens =
+        tokenizer.encode(std::string(text) + tokenizer.escape(text), {true, control});
     for (const tfx::Token token : tokens) {
       expect(token >= 0 && std::cmp_less(token, tokenizer.size()), "every token is in the vocabulary");
     }
@@ -83,7 +84,8 @@ inline tfx::LoadOptions load_options(std::string_view input) {
 inline void run_gguf(std::string_view input) {
   const Parts parts(input);
   const std::string file = with_weights(parts[0], parts, 1, size_t{420} << 10);
-  use_model(tfx::load_from_memory(std::as_bytes(std::span(file)), load_options(input)), input.find("tokenizer.") != std::string_view::npos);
+  use_model(tfx::load_from_memory(std::as_bytes(std::span(file)), load_options(input)),
+            input.find("tokenizer.") != std::string_view::npos);
 }
 
 /// A folder with the files that are not empty. The next call replaces them.
@@ -99,7 +101,8 @@ inline fs::path folder_of(std::initializer_list<std::pair<const char*, std::stri
 /// A header that is JSON gets its length put before it. Any other is taken to have one.
 inline std::string safetensors_header(std::string_view header) {
   const size_t length = header.size();
-  return std::string(reinterpret_cast<const char*>(&length), header.starts_with('{') ? sizeof length : 0).append(header);
+  return std::string(reinterpret_cast<const char*>(&length), header.starts_with('{') ? sizeof length : 0)
+      .append(header);
 }
 
 /// Parts: config.json; the safetensors header; an index of shards, with which the file is called "shard"; the weights.
@@ -109,7 +112,8 @@ inline void run_folder(std::string_view input) {
   use_model(tfx::load(folder_of({{"config.json", parts[0]},
                                  {parts[2].empty() ? "model.safetensors" : "shard", tensors},
                                  {"model.safetensors.index.json", parts[2]}}),
-                      load_options(input)), false);
+                      load_options(input)),
+            false);
 }
 
 /// Parts: a text; tokenizer_config.json; generation_config.json; tokenizer.json, or else tokenizer.model.
@@ -136,9 +140,9 @@ inline void run_template(std::string_view input) {
   const Parts parts(input);
   if (parts.size() < 3) return static_cast<void>(tfx::ChatTemplate(parts[0]).render(parts[1], std::tm{}));
   const tfx::Completion whole = parse_reply(parts[2], parts[2].size()), streamed = parse_reply(parts[2], 1);
-  expect(whole.text == streamed.text && whole.reasoning == streamed.reasoning &&
-             whole.tool_calls == streamed.tool_calls,
-         "a reply reads the same in pieces of any size");
+  expect(
+      whole.text == streamed.text && whole.reasoning == streamed.reasoning && whole.tool_calls == streamed.tool_calls,
+      "a reply reads the same in pieces of any size");
   const std::vector<tfx::Message> messages{
       {"user", std::string(parts[1])}, {"assistant", whole.text, whole.reasoning, whole.tool_calls}, {"tool", "7"}};
   tfx::ChatTemplate(parts[0]).prompt(usual_tokenizer(), messages, {.tools = usual_tools()});
@@ -147,8 +151,9 @@ inline void run_template(std::string_view input) {
 /// Parts: GBNF, or a JSON schema; a text to match. Then a random walk through the allowed tokens must match too.
 inline void run_grammar(std::string_view input) {
   const Parts parts(input);
-  const tfx::Grammar grammar = parts[0].find("::=") != std::string_view::npos ? tfx::Grammar::from_gbnf(parts[0])
-                                                                              : tfx::Grammar::from_json_schema(parts[0]);
+  const tfx::Grammar grammar = parts[0].find("::=") != std::string_view::npos
+                                   ? tfx::Grammar::from_gbnf(parts[0])
+                                   : tfx::Grammar::from_json_schema(parts[0]);
   grammar.matches(parts[1]);
   const tfx::Tokenizer& tokenizer = usual_tokenizer();
   const std::unique_ptr<tfx::Guide> guide = grammar(tokenizer);
@@ -169,11 +174,12 @@ inline void run_grammar(std::string_view input) {
 
 /// One model for each kind of state: a cache, a ring, a quantised cache, a latent cache, a convolution, a delta rule.
 inline const std::vector<tfx::Model>& session_models() {
-  static const std::vector<tfx::Model> models{
-      tfx::load(data_path("odd/llama")),     tfx::load(data_path("odd/gemma2")),
-      tfx::load(data_path("quants/llama-Q4_0.gguf"), {.quantized_cache = true}),
-      tfx::load(data_path("odd/deepseek2")), tfx::load(data_path("odd/lfm2")),
-      tfx::load(data_path("odd/qwen3next"))};
+  static const std::vector<tfx::Model> models{tfx::load(data_path("odd/llama")),
+                                              tfx::load(data_path("odd/gemma2")),
+                                              tfx::load(data_path("quants/llama-Q4_0.gguf"), {.quantized_cache = true}),
+                                              tfx::load(data_path("odd/deepseek2")),
+                                              tfx::load(data_path("odd/lfm2")),
+                                              tfx::load(data_path("odd/qwen3next"))};
   return models;
 }
 

@@ -28,7 +28,8 @@ bool must_fail() {
 void* allocate(size_t size, std::align_val_t alignment = {}) {
   count.fetch_add(1, relaxed);
   void* memory = nullptr;
-  if (must_fail() || ::posix_memalign(&memory, std::max(static_cast<size_t>(alignment), alignof(max_align_t)), size) != 0) {
+  if (must_fail() ||
+      ::posix_memalign(&memory, std::max(static_cast<size_t>(alignment), alignof(max_align_t)), size) != 0) {
     return nullptr;
   }
   blocks.fetch_add(1, relaxed);

@@ -114,7 +114,10 @@ class MockQueue final : public tfx::detail::DeviceQueue {
     const std::vector caches(pass.caches.begin(), pass.caches.end());
     const auto query_norm = keep(pass.query_norm), key_norm = keep(pass.key_norm);
     const auto rotation = keep(pass.rotation);
-    for (const tfx::KvCache* cache : caches) require(cache->slots() == 0 || memory_->holds(cache->data(), 1));
+    using tfx::detail::KvTiles;
+    for (const tfx::KvCache* cache : caches) {
+      require(KvTiles::slots(*cache) == 0 || memory_->holds(KvTiles::data(*cache), 1));
+    }
     defer({pass.q, pass.k, pass.v, pass.out, rotation ? rotation->frequencies : tfx::Vector{}}, [=, this] {
       ops().attend({pass.shape, segments, caches, pass.q, pass.k, pass.v, pass.out, query_norm.get(), key_norm.get(),
                     rotation.get()});

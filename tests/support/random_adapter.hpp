@@ -3,7 +3,7 @@
 #include <random>
 #include <tfx/runtime/lora.hpp>
 
-#include "support/gguf_writer.hpp"
+#include "support/edited_model.hpp"
 
 namespace test {
 
@@ -30,7 +30,7 @@ struct RandomAdapter {
       }
     };
     merged_logits = all_logits(load_edited(stem, merge), tokens);
-    write_file(folder / "lora.gguf", GgufWriter(adapter).bytes());
+    write_file(folder / "lora.gguf", gguf_bytes(adapter));
   }
 
   double error(const tfx::Model& model, size_t chunk) const {

@@ -62,6 +62,8 @@ struct KvLayout {
   size_t key_depth, value_depth, key_elements, head_elements, key_scales, head_bytes, tile_bytes;
 };
 
+struct KvTiles;
+
 }  // namespace detail
 
 /// The keys and values of one sequence in one layer. It grows with use, up to what its window needs.
@@ -108,7 +110,15 @@ class KvCache {
     for (size_t t = first_tile_; t < end_tile(); ++t) archive.bytes(device(), {slot(t), layout_.tile_bytes});
   }
 
-  /// For backends: makes room for positions [position, position + rows), and keeps all that they can see.
+ private:
+  friend struct detail::KvTiles;
+
+  static constexpr size_t tile = detail::KvLayout::tile;
+
+  size_t slots() const { return memory_.size() / layout_.tile_bytes; }
+  size_t end_tile() const { return detail::ceil_div(size_, tile); }
+  std::byte* slot(size_t index) const { return memory_.data() + index % slots() * layout_.tile_bytes; }
+
   void extend(size_t position, size_t rows) {
     const size_t end = detail::ceil_div(position + rows, tile);
     const size_t needed = end - shape_.first_visible(position) / tile;
@@ -122,18 +132,6 @@ class KvCache {
     size_ = position + rows;
     if (end > slots()) first_tile_ = std::max(first_tile_, end - slots());
   }
-
-  /// For backends: one head's part of the tile that holds `position`.
-  std::byte* tile_of(size_t position, size_t head) const { return slot(position / tile) + head * layout_.head_bytes; }
-  /// For backends: tile t is in slot t % slots(), and the slots start at `data()`.
-  size_t slots() const { return memory_.size() / layout_.tile_bytes; }
-  std::byte* data() const { return memory_.data(); }
-
- private:
-  static constexpr size_t tile = detail::KvLayout::tile;
-
-  size_t end_tile() const { return detail::ceil_div(size_, tile); }
-  std::byte* slot(size_t index) const { return memory_.data() + index % slots() * layout_.tile_bytes; }
 
   /// Doubles, so that it seldom moves; but a ring touches all its slots, so it gets only one spare.
   size_t slots_for(size_t needed) const {
@@ -157,6 +155,20 @@ class KvCache {
   Buffer memory_;
   size_t first_tile_ = 0;  // the oldest that is still held
   size_t size_ = 0;        // positions
+};
+
+/// A cache as backends see it. Tile t is in slot t % `slots`, and the slots start at `data`.
+struct detail::KvTiles {
+  /// Makes room for positions [position, position + rows), and keeps all that they can see.
+  static void extend(KvCache& cache, size_t position, size_t rows) { cache.extend(position, rows); }
+
+  /// One head's part of the tile that holds `position`.
+  static std::byte* at(const KvCache& cache, size_t position, size_t head) {
+    return cache.slot(position / KvLayout::tile) + head * cache.layout_.head_bytes;
+  }
+
+  static size_t slots(const KvCache& cache) { return cache.slots(); }
+  static std::byte* data(const KvCache& cache) { return cache.memory_.data(); }
 };
 
 }  // namespace tfx

@@ -48,6 +48,11 @@ struct Panels {
   bool holds(size_t matrix) const { return matrix - first < count; }
 };
 
+struct MatrixSource {
+  size_t id = 0;                   ///< among its model's matrices, from 1
+  const Tensor* stored = nullptr;  ///< in place of the host's panels, tensors that are read from their mapping
+};
+
 }  // namespace detail
 
 /// A weight matrix, or a stack of them, in the backend's own layout. `Loader` makes these.
@@ -56,10 +61,8 @@ struct Matrix {
   size_t columns = 0, rows = 0;  ///< inputs and outputs
   size_t count = 1;              ///< matrices in the stack: experts or heads
 
-  // For backends.
   detail::Panels host{}, device{};
-  const Tensor* stored = nullptr;  ///< in place of `host.data`, `count` tensors that are read from their mapping
-  size_t id = 0;                   ///< among its model's, from 1
+  detail::MatrixSource source{};
 };
 
 struct Linear {

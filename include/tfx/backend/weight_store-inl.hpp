@@ -18,7 +18,7 @@ TFX_INLINE Matrix WeightStore::add(std::vector<Tensor> stack, Format format, siz
   const size_t host_bytes = (stack.size() - on_device) * packed_bytes(kernels_->lanes, matrix);
   std::byte* packed = repack_ && host_bytes > 0 ? memory_.take<std::byte>(host_bytes).data() : nullptr;
   matrix.host = {packed, kernels_->lanes, on_device, stack.size() - on_device};
-  matrix.id = matrices_.size() + 1;
+  matrix.source.id = matrices_.size() + 1;
   Buffer resident;
   if (on_device > 0) {
     const size_t lanes = device_.accelerator()->lanes();
@@ -30,7 +30,7 @@ TFX_INLINE Matrix WeightStore::add(std::vector<Tensor> stack, Format format, siz
     host_layers_[*layer].emplace_back(packed, host_bytes);
   }
   const Entry& entry = matrices_.emplace_back(Entry{std::move(stack), matrix, packed, std::move(resident)});
-  matrix.stored = repack_ ? nullptr : entry.stack.data();
+  matrix.source.stored = repack_ ? nullptr : entry.stack.data();
   return matrix;
 }
 
@@ -74,7 +74,7 @@ TFX_INLINE void WeightStore::pack(ThreadPool& pool, const Checkpoint& source, co
       }
       if (slice.on_device) device_.accelerator()->copy(out, slice.out, slice.strips * size);
       const size_t last = std::min(tensor.rows(), (slice.first_strip + slice.strips) * rows) - 1;
-      source.evict(tensor.row(slice.first_strip * rows), tensor.row(last) + tensor.row_bytes());
+      source.files.evict(tensor.row(slice.first_strip * rows), tensor.row(last) + tensor.row_bytes());
       if (const size_t sum = done += slice.strips * size; worker == 0 && sum < total) report(control, sum, total);
     }
   });

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <filesystem>
+#include <memory>
 #include <span>
 #include <utility>
+#include <vector>
 
 #include "tfx/core/config.hpp"
 
@@ -49,6 +51,23 @@ class Pages {
 
   std::span<std::byte> bytes_;
   size_t fenced_ = 0;  // no fence of `fence` lies past this byte
+};
+
+/// The files behind a model's tensors. Copies share them.
+class MappedFiles {
+ public:
+  /// The mapping lasts as long as this list, or any copy of the result.
+  std::shared_ptr<const Pages> map(const std::filesystem::path& path) {
+    return files_.emplace_back(std::make_shared<Pages>(Pages::map_file(path)));
+  }
+
+  /// Takes the mapped bytes among [begin, end) out of resident memory. They stay readable.
+  void evict(const std::byte* begin, const std::byte* end) const {
+    for (const auto& file : files_) file->evict(begin, end);
+  }
+
+ private:
+  std::vector<std::shared_ptr<const Pages>> files_;
 };
 
 }  // namespace tfx::detail

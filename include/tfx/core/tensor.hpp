@@ -107,4 +107,14 @@ class Tensor {
   std::shared_ptr<const std::vector<size_t>> order_;  // null: rows are in stored order
 };
 
+namespace detail {
+
+/// Rows [first, first + count) of each `stride` rows.
+inline std::vector<Tensor> stripes(const Tensor& tensor, size_t first, size_t count, size_t stride) {
+  std::vector<Tensor> parts;
+  for (size_t row = first; row < tensor.rows(); row += stride) parts.push_back(tensor.slice(row, count));
+  return parts;
+}
+
+}  // namespace detail
 }  // namespace tfx

@@ -13,13 +13,6 @@ inline std::vector<std::string> layers_with(const Exporter& out, std::string_vie
   return prefixes;
 }
 
-/// Rows [first, first + count) of each `stride` rows.
-inline std::vector<Tensor> stripes(const Tensor& tensor, size_t first, size_t count, size_t stride) {
-  std::vector<Tensor> parts;
-  for (size_t row = first; row < tensor.rows(); row += stride) parts.push_back(tensor.slice(row, count));
-  return parts;
-}
-
 /// One tensor each for all gates, all ups and all downs.
 inline void stack_experts(Exporter& out) {
   for (const std::string& name : out.checkpoint.names("blk.#.ffn_*_exps")) {

@@ -131,7 +131,7 @@ struct Exporter {
   std::vector<std::string> warnings{};
 
  private:
-  void release(const Tensor& tensor) const { checkpoint.evict(tensor.row(0), tensor.row(0) + tensor.bytes()); }
+  void release(const Tensor& tensor) const { checkpoint.files.evict(tensor.row(0), tensor.row(0) + tensor.bytes()); }
 };
 
 }  // namespace tfx::detail

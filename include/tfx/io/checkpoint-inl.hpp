@@ -75,12 +75,4 @@ TFX_INLINE void Checkpoint::erase(std::string_view pattern) {
   for (const std::string& name : names(pattern)) tensors.erase(name);
 }
 
-TFX_INLINE std::shared_ptr<const detail::Pages> Checkpoint::map(const std::filesystem::path& path) {
-  return files_.emplace_back(std::make_shared<detail::Pages>(detail::Pages::map_file(path)));
-}
-
-TFX_INLINE void Checkpoint::evict(const std::byte* begin, const std::byte* end) const {
-  for (const auto& file : files_) file->evict(begin, end);
-}
-
 }  // namespace tfx

@@ -27,6 +27,7 @@ class Checkpoint {
 
   Metadata metadata;
   Tensors tensors;
+  detail::MappedFiles files{};
 
   /// `general.architecture`.
   std::string architecture() const { return metadata.get<std::string>("general.architecture"); }
@@ -47,14 +48,6 @@ class Checkpoint {
   void rename(NamePairs pairs);
   void edit(std::string_view pattern, const std::function<Tensor(const Tensor&)>& change);
   void erase(std::string_view pattern);
-
-  /// Maps a file for as long as this view or any tensor made from the result lives.
-  std::shared_ptr<const detail::Pages> map(const std::filesystem::path& path);
-  /// Takes the mapped bytes among [begin, end) out of resident memory. They stay readable.
-  void evict(const std::byte* begin, const std::byte* end) const;
-
- private:
-  std::vector<std::shared_ptr<const detail::Pages>> files_;
 };
 
 }  // namespace tfx

@@ -83,7 +83,7 @@ class GgufWriter {
       low = std::min(low, tensor.row(i));
       high = std::max(high, tensor.row(i));
     }
-    source_->evict(low, high + tensor.row_bytes());
+    source_->files.evict(low, high + tensor.row_bytes());
   }
 
   void pad() {

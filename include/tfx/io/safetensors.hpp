@@ -16,7 +16,7 @@ inline bool is_saved_buffer(std::string_view name) {
 
 inline void add_safetensors_file(const std::filesystem::path& path, Checkpoint& checkpoint) {
   constexpr size_t max_header = size_t{100} << 20;  // the format's own limit
-  const auto file = checkpoint.map(path);
+  const auto file = checkpoint.files.map(path);
   const std::string_view bytes = as_text(*file);
   if (bytes.size() < 9 || bytes[8] != '{') refuse_as("safetensors", bytes);
   ByteReader in(bytes);

@@ -72,7 +72,8 @@ class JointLoad {
     own.end_layer = own.first_layer + counts[ring_->rank()];
     std::shared_ptr<ModelData> model = here([&] {
       for (size_t layer = own.first_layer; layer < own.end_layer; ++layer) {
-        if (const auto& file = whole.missing[layer]) throw Error(ErrorCode::io, "layer {} needs {}, which is not there", layer, *file);
+        if (const auto& file = whole.missing[layer])
+          throw Error(ErrorCode::io, "layer {} needs {}, which is not there", layer, *file);
       }
       std::shared_ptr<ModelData> part = assemble(*found.variant, own, {}, options_, fill);
       if (fill && ring_->rank() == 0) load_text(*part, holdings.view().metadata, path_.string(), options_);

@@ -59,7 +59,7 @@ inline Bytes pack_outline(const Metadata& keys, const Checkpoint& file, bool (*i
     out.field(tensor.shape());
     out.field(samples_of(tensor));
     out.field(std::span(tensor.row(0), in_full(tensor) ? tensor.bytes() : 0));
-    file.evict(tensor.row(0), tensor.row(0) + tensor.bytes());  // The system maps much more than what is read.
+    file.files.evict(tensor.row(0), tensor.row(0) + tensor.bytes());  // The system maps much more than what is read.
   }
   return message;
 }

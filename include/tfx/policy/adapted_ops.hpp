@@ -117,12 +117,12 @@ class AdaptedOps final : public Ops {
   void delta_rule(const DeltaRule& rule, StateView state) override { inner_->delta_rule(rule, state); }
 
  private:
-  bool changes(const Matrix& matrix) const { return deltas_->matrices.contains(matrix.id); }
+  bool changes(const Matrix& matrix) const { return deltas_->matrices.contains(matrix.source.id); }
   Rows scratch(size_t count, size_t width) const { return Step(*frame_).scratch(count, width); }
 
   void add_delta(const Matrix& matrix, Rows in, Rows out, FunctionRef<void(Rows, const Matrix&, Rows)> product) {
     if (!changes(matrix)) return;
-    const auto& [a, b, scale] = deltas_->matrices.at(matrix.id);
+    const auto& [a, b, scale] = deltas_->matrices.at(matrix.source.id);
     const Rows low = scratch(out.count, a.rows), change = scratch(out.count, out.width);
     product(in, a, low);
     product(low, b, change);

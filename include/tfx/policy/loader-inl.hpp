@@ -140,7 +140,7 @@ TFX_INLINE Matrix Loader::matrix(std::vector<Tensor> stack, Precision precision)
       stack[0].name().empty() ? full_name("unnamed.weight") : stack[0].name(), own_layer(), {}, stack.size()};
   if (item.is_experts()) item.uses = std::min(item.uses, get<size_t>("expert_used_count", item.uses));
   item.matrix = context_->store->add(stack, format, on_device, own_layer());
-  context_->origins.add_matrix(item.matrix.id, std::move(stack));
+  context_->origins.add_matrix(item.matrix.source.id, std::move(stack));
   return context_->matrices.emplace_back(std::move(item)).matrix;
 }
 

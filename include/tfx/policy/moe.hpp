@@ -6,19 +6,12 @@
 namespace tfx {
 namespace detail {
 
-/// Matrices [first, first + rows) of every expert, from a tensor that stacks `stride` rows for each.
-inline Matrix expert_stack(const Loader& loader, const Tensor& stacked, size_t first, size_t rows, size_t stride) {
-  std::vector<Tensor> stack;
-  for (size_t row = first; row < stacked.rows(); row += stride) stack.push_back(stacked.slice(row, rows));
-  return loader.matrix(std::move(stack));
-}
-
 /// From `NAME_exps`, or from the older `NAME.0`, `NAME.1` and so on.
 inline Matrix load_expert_stack(const Loader& loader, std::string_view name, size_t inputs, size_t outputs,
                                 size_t experts) {
   if (!loader.has(fmt::format("{}.0", name))) {
-    return expert_stack(loader, loader.tensor(fmt::format("{}_exps", name), {inputs, outputs, experts}), 0, outputs,
-                        outputs);
+    return loader.matrix(
+        stripes(loader.tensor(fmt::format("{}_exps", name), {inputs, outputs, experts}), 0, outputs, outputs));
   }
   std::vector<Tensor> stack;
   // NOLINTNEXTLINE(performance-inefficient-vector-operation): the count is unchecked until its tensors are found
@@ -34,8 +27,8 @@ inline Experts load_experts(const Loader& loader, const Elementwise& activation)
   const Matrix down = load_expert_stack(loader, "ffn_down", hidden, width, count);
   if (loader.has("ffn_gate_up_exps")) {
     const Tensor both = loader.tensor("ffn_gate_up_exps", {width, 2 * hidden, count});
-    return {expert_stack(loader, both, 0, hidden, 2 * hidden), expert_stack(loader, both, hidden, hidden, 2 * hidden),
-            down, activation};
+    return {loader.matrix(stripes(both, 0, hidden, 2 * hidden)),
+            loader.matrix(stripes(both, hidden, hidden, 2 * hidden)), down, activation};
   }
   return {load_expert_stack(loader, "ffn_gate", width, hidden, count),
           load_expert_stack(loader, "ffn_up", width, hidden, count), down, activation};

@@ -7,11 +7,6 @@
 namespace tfx {
 namespace detail {
 
-inline void check_room(const ModelInfo& info, size_t size) {
-  if (size > info.context)
-    throw Error(ErrorCode::context_full, "{} tokens do not fit the context of {}", size, info.context);
-}
-
 TFX_INLINE void check_tokens(const ModelInfo& info, size_t position, std::span<const Token> tokens) {
   for (const Token token : tokens) {
     if (token < 0 || std::cmp_greater_equal(token, info.vocabulary)) {
@@ -19,7 +14,9 @@ TFX_INLINE void check_tokens(const ModelInfo& info, size_t position, std::span<c
                   info.vocabulary);
     }
   }
-  check_room(info, position + tokens.size());
+  if (const size_t size = position + tokens.size(); size > info.context) {
+    throw Error(ErrorCode::context_full, "{} tokens do not fit the context of {}", size, info.context);
+  }
 }
 
 TFX_INLINE void check_insets(const ModelInfo& info, size_t size, std::span<const Inset> insets) {
@@ -85,8 +82,7 @@ TFX_INLINE size_t Engine::check(std::span<const Work> batch, size_t index, size_
     require(!work.sequence->slots_[layer].damaged, "its sequence must be rewound after a failed step");
     require(work.sequence->slots_[layer].size == position, "its sequence is at different positions in these layers");
   }
-  detail::check_tokens(info, position, work.tokens);
-  detail::check_room(info, position + rows);
+  detail::check_tokens(info, position + rows - work.tokens.size(), work.tokens);
   detail::check_insets(info, info.context, work.insets);
   return rows;
 }

@@ -95,7 +95,7 @@ class Lora final : public AdapterBase {
   Matrix keep(std::vector<Tensor> stack) {
     const Format format = stack[0].format();
     Matrix matrix = weights_.add(std::move(stack), format);
-    matrix.id = 0;  // Another adapter must not take it for one of the model's.
+    matrix.source.id = 0;  // Another adapter must not take it for one of the model's.
     return matrix;
   }
 

@@ -3,6 +3,7 @@
 #include "tfx/core/checksum.hpp"
 #include "tfx/io/atomic_file.hpp"
 #include "tfx/io/byte_reader.hpp"
+#include "tfx/runtime/engine.hpp"
 #include "tfx/runtime/session_file.hpp"
 
 namespace tfx::detail {
@@ -94,32 +95,19 @@ std::vector<T> read_values(ByteReader& reader) {
   return values;
 }
 
-inline std::vector<Token> read_tokens(ByteReader& reader, const ModelInfo& info) {
-  std::vector<Token> tokens = read_values<Token>(reader);
-  if (tokens.size() > info.context) {
-    throw Error(ErrorCode::context_full, "the session's {} tokens do not fit the context of {}", tokens.size(),
-                info.context);
-  }
-  if (std::ranges::any_of(tokens,
-                          [&](Token token) { return token < 0 || std::cmp_greater_equal(token, info.vocabulary); })) {
-    throw Error(ErrorCode::bad_file, "the session has a token that is not in the vocabulary");
-  }
-  return tokens;
-}
-
-inline std::vector<Inset> read_insets(ByteReader& reader, size_t width, size_t tokens) {
-  std::vector<Inset> insets;
+inline void read_prompt(ByteReader& reader, const ModelInfo& info, SessionFile& session) try {
+  session.tokens = read_values<Token>(reader);
+  check_tokens(info, 0, session.tokens);
   for (auto left = reader.read<uint64_t>(); left > 0; --left) {
     const auto position = reader.read<uint64_t>();
-    std::vector<float> rows = read_values<float>(reader);
-    const size_t count = rows.size() / width;
-    if (count == 0 || rows.size() % width != 0 || position > tokens || count > tokens - position ||
-        (!insets.empty() && position < insets.back().end())) {
-      throw Error(ErrorCode::bad_file, "the session has an encoder's rows that do not fit its tokens");
-    }
-    insets.push_back({position, count, std::make_shared<const std::vector<float>>(std::move(rows))});
+    const auto rows = std::make_shared<const std::vector<float>>(read_values<float>(reader));
+    session.insets.push_back({position, rows->size() / info.width, rows});
+    check_insets(info, session.tokens.size(),
+                 std::span(session.insets).last(std::min<size_t>(2, session.insets.size())));
   }
-  return insets;
+} catch (const Error& error) {
+  if (error.code() != ErrorCode::invalid_argument) throw;
+  throw Error(ErrorCode::bad_file, "the session is damaged: {}", error.what());
 }
 
 TFX_INLINE void SessionFile::save(const std::filesystem::path& path, std::span<const Token> tokens,
@@ -168,8 +156,8 @@ TFX_INLINE SessionFile SessionFile::open(const std::filesystem::path& path, cons
     if (reader.read<uint64_t>() != model.data_->identity) {
       throw Error(ErrorCode::bad_model, "the session was saved with a different model");
     }
-    SessionFile session{read_tokens(reader, model.info()), {}, Sequence(model)};
-    session.insets = read_insets(reader, model.info().width, session.tokens.size());
+    SessionFile session{{}, {}, Sequence(model)};
+    read_prompt(reader, model.info(), session);
     Sequence& sequence = session.sequence;
     const auto& layers = sequence.layers();
     if (reader.read<uint64_t>() != settings.value_or(model.data_->settings)) return session;

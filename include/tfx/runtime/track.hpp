@@ -12,9 +12,7 @@ struct Track {
   }
 
   size_t shared_with(std::span<const Token> other, std::span<const Inset> other_insets) const {
-    const auto [ours, theirs] = std::ranges::mismatch(insets, other_insets, [](const Inset& a, const Inset& b) {
-      return a.position == b.position && a.count == b.count && (a.rows == b.rows || *a.rows == *b.rows);
-    });
+    const auto [ours, theirs] = std::ranges::mismatch(insets, other_insets);
     return std::min({static_cast<size_t>(std::ranges::mismatch(tokens, other).in1 - tokens.begin()),
                      ours != insets.end() ? ours->position : SIZE_MAX,
                      theirs != other_insets.end() ? theirs->position : SIZE_MAX});

@@ -16,6 +16,12 @@ struct Inset {
   std::shared_ptr<const std::vector<float>> rows;
 
   size_t end() const { return position + count; }
+
+  /// Equal rows need not be the same ones.
+  bool operator==(const Inset& other) const {
+    return position == other.position && count == other.count &&
+           (rows == other.rows || (rows && other.rows && *rows == *other.rows));
+  }
 };
 
 /// An image or a sound as a model reads it: a stretch of a prompt. An `Encoder` makes it, for one model.
@@ -33,12 +39,7 @@ struct Media {
     tokens.insert(tokens.end(), count, sentinel);
   }
 
-  bool operator==(const Media& other) const {
-    return tokens == other.tokens && std::ranges::equal(insets, other.insets, [](const Inset& a, const Inset& b) {
-             return a.position == b.position && a.count == b.count &&
-                    (a.rows == b.rows || (a.rows && b.rows && *a.rows == *b.rows));
-           });
-  }
+  bool operator==(const Media&) const = default;
 };
 
 }  // namespace tfx

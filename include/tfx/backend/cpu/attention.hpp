@@ -21,7 +21,7 @@ class AttentionRun {
 
   void attend(TurnTable& table) {
     for (size_t s = 0; s < pass_.segments.size(); ++s) {
-      pass_.caches[s]->extend(pass_.segments[s].position, pass_.segments[s].rows);
+      KvTiles::extend(*pass_.caches[s], pass_.segments[s].position, pass_.segments[s].rows);
     }
     const size_t rows = pass_.q.count;
     const Rows turns =

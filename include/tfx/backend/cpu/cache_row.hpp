@@ -12,7 +12,7 @@ namespace tfx::detail {
 class CacheRow {
  public:
   CacheRow(const AttentionShape& shape, const KvCache& cache, size_t position, size_t head)
-      : layout_(shape), quantized_(shape.quantized), position_(position), tile_(cache.tile_of(position, head)) {}
+      : layout_(shape), quantized_(shape.quantized), position_(position), tile_(KvTiles::at(cache, position, head)) {}
 
   /// In a latent cache, the key is the value.
   void store(const Kernels& kernels, std::span<const float> key, std::span<const float> value, Arena& scratch) const {

@@ -266,7 +266,7 @@ class Products {
       std::byte* weights = scratch.take<std::byte>(bytes).data();
       const Rows results = take_rows(scratch, piece.tokens, kernels_->strip_rows());
       for (size_t s = 0; s < piece.strips; ++s) {
-        pack_strip(kernels_->lanes, matrix.stored[part], matrix.format, piece.first_strip + s, weights, scratch);
+        pack_strip(kernels_->lanes, matrix.source.stored[part], matrix.format, piece.first_strip + s, weights, scratch);
         kernel({weights, 1, matrix.columns, inputs, results.data});
         for (size_t t = 0; t < piece.tokens; ++t) std::ranges::copy(results[t], &tile[t][s * results.width]);
       }

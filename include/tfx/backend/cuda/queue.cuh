@@ -43,8 +43,8 @@ class CudaQueue final : public DeviceQueue {
     for (size_t s = 0; s < pass.segments.size(); ++s) {
       const auto [first_row, rows, position] = pass.segments[s];
       if (rows == 0) continue;
-      segments_.push_back(
-          {pass.caches[s]->data(), narrow(pass.caches[s]->slots()), narrow(first_row), narrow(rows), narrow(position)});
+      segments_.push_back({KvTiles::data(*pass.caches[s]), narrow(KvTiles::slots(*pass.caches[s])), narrow(first_row),
+                           narrow(rows), narrow(position)});
     }
     gpu::attend(channel_, pass, segments_);
   }

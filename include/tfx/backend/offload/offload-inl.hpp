@@ -207,7 +207,7 @@ class OffloadOps final : public PlacedOps {
     const AttentionShape& shape = pass.shape;
     for (size_t s = 0; s < pass.segments.size(); ++s) {
       const auto [first_row, rows, position] = pass.segments[s];
-      pass.caches[s]->extend(position, rows);
+      KvTiles::extend(*pass.caches[s], position, rows);
       const size_t seen = position + (rows + 1) / 2 - shape.first_visible(position + rows / 2);  // by the middle row
       sides_.effort +=
           {KvCache::bytes(shape, position + rows), rows * seen * shape.heads * (shape.key_size + shape.value_size)};

@@ -173,8 +173,8 @@ inline void attend(const AttentionTask& task) {
 
   for (size_t start = task.begin; start < task.end; start += tile) {
     const size_t positions = std::min(tile, task.end - start);
-    const std::byte* stored = task.cache->tile_of(start, task.kv_head);
-    size_t ahead = reinterpret_cast<uintptr_t>(task.cache->tile_of(start + tile, task.kv_head)) -
+    const std::byte* stored = KvTiles::at(*task.cache, start, task.kv_head);
+    size_t ahead = reinterpret_cast<uintptr_t>(KvTiles::at(*task.cache, start + tile, task.kv_head)) -
                    reinterpret_cast<uintptr_t>(stored);
     if (shape.quantized) dequantize_tile(layout, stored, std::exchange(ahead, 0), task.staging);
     const Half* keys = shape.quantized ? task.staging : reinterpret_cast<const Half*>(stored);
