@@ -10,6 +10,9 @@ set(TFX_SHARED_DATA ${PROJECT_SOURCE_DIR}/../shared/reference CACHE PATH
 FetchContent_GetProperties(catch2)
 list(APPEND CMAKE_MODULE_PATH ${Catch2_DIR} ${catch2_SOURCE_DIR}/extras)
 include(Catch)
+find_package(Python3 3.11 COMPONENTS Interpreter)
+
+add_custom_target(tfx-all-tests)
 
 # `ctest -L LABEL` runs one program's.
 function(tfx_add_tests name label)
@@ -22,6 +25,7 @@ function(tfx_add_tests name label)
   target_compile_options(${name} PRIVATE $<IF:$<CONFIG:Sanitized>,-O0,-O1>)
   target_link_options(${name} PRIVATE LINKER:--wrap=mmap,--wrap=mremap,--wrap=munmap)  # for support/allocations.cpp
   tfx_add_warnings(${name})
+  add_dependencies(tfx-all-tests ${name})
   catch_discover_tests(${name} PROPERTIES SKIP_RETURN_CODE 4 LABELS ${label})
 endfunction()
 
@@ -42,6 +46,8 @@ target_compile_definitions(tfx-audio-tests PRIVATE TFX_AUDIO_MODELS="${PROJECT_B
 tfx_add_tests(tfx-device-tests device device_test.cpp placement_test.cpp)
 target_link_libraries(tfx-device-tests PRIVATE $<TARGET_NAME_IF_EXISTS:tfx::cuda>)
 
+add_subdirectory(compatibility)
+
 # Each wrong composition must fail with its own sentence.
 file(STRINGS compile_errors/wrong.cpp cases REGEX "^#(el)?if CASE == ")
 set(includes "$<TARGET_PROPERTY:tfx::compiled,INTERFACE_INCLUDE_DIRECTORIES>")
@@ -52,9 +58,8 @@ foreach(case IN LISTS cases)
             -DPOLICY=${CMAKE_MATCH_2} "-DSENTENCE=${CMAKE_MATCH_3}" -P ${CMAKE_CURRENT_SOURCE_DIR}/compile_errors/check.cmake)
 endforeach()
 
-find_package(Python3 3.11 COMPONENTS Interpreter)
 if(Python3_FOUND AND TFX_BUILD_EXAMPLES)
-  foreach(name cli device_cli files hub serve docs)
+  foreach(name cli device_cli files hub serve docs headers)
     add_test(NAME ${name}_test COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/${name}_test.py)
     set_tests_properties(${name}_test PROPERTIES
       ENVIRONMENT "TFX_BIN=$<TARGET_FILE_DIR:tfx_command>;TFX_SANITIZED=$<CONFIG:Sanitized>")
@@ -69,6 +74,7 @@ if(TFX_MPI AND Python3_FOUND AND TFX_BUILD_EXAMPLES)
   target_link_libraries(tfx-mpi-tests PRIVATE tfx::mpi)
   target_compile_options(tfx-mpi-tests PRIVATE -O0)  # It runs for seconds, and would compile for many more.
   tfx_add_warnings(tfx-mpi-tests)
+  add_dependencies(tfx-all-tests tfx-mpi-tests)
   add_dependencies(tfx-mpi-tests tfx_command tfx-gpt2 tfx-pipeline)
   add_test(NAME mpi_test COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/mpi_test.py)
   set_tests_properties(mpi_test PROPERTIES

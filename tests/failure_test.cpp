@@ -222,7 +222,8 @@ TEST_CASE("Running out of memory while saving, restoring or converting loses not
   at_each_allocation([&](Trial& trial) {
     write_file(path, "old");
     Session session = holding({1, 2, 3});
-    REQUIRE(trial.fails([&] { session.save(path); }) == (read_file(path) == "old"));
+    const bool failed = trial.fails([&] { session.save(path); });
+    REQUIRE(failed == (read_file(path) == "old"));
     REQUIRE(files_in(folder) == 1);
     check_sound(session);
   });
@@ -248,15 +249,23 @@ TEST_CASE("What a callback of a load or a conversion throws reaches the caller, 
   const fs::path source = data_path("hf/llama"), output = folder / "output";
   tfx::convert(source, output);
   const std::string converted = read_file(output);
-  const Holdings before = holdings();
-  const auto unchanged = [&] {
-    if (holdings() != before) FAIL("it leaks");
-    REQUIRE((files_in(folder) == 1 && read_file(output) == converted));
+  const auto check_throwing = [&](const std::function<void(const Action&)>& action) {
+    at_each_call(
+        [&](const Action& call) {
+          const Holdings before = holdings();
+          try {
+            action(call);
+          } catch (const Thrown&) {
+            if (holdings() != before) FAIL("it leaks");
+            throw;
+          }
+        },
+        [&] { REQUIRE((files_in(folder) == 1 && read_file(output) == converted)); });
   };
-  at_each_call([&](const Action& call) { tfx::load(source, {.control = {{}, [&](auto...) { call(); }}}); }, unchanged);
-  at_each_call([&](const Action& call) { tfx::load(source, {.log = [&](auto...) { call(); }}); }, unchanged);
-  at_each_call([&](const Action& call) { tfx::convert(source, output, {.control = {{}, [&](auto...) { call(); }}}); },
-               unchanged);
+  check_throwing([&](const Action& call) { tfx::load(source, {.control = {{}, [&](auto...) { call(); }}}); });
+  check_throwing([&](const Action& call) { tfx::load(source, {.log = [&](auto...) { call(); }}); });
+  check_throwing(
+      [&](const Action& call) { tfx::convert(source, output, {.control = {{}, [&](auto...) { call(); }}}); });
 }
 
 TEST_CASE("What a callback of a generation throws reaches the caller, and the session goes on") {

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import resource
 import shutil
 import struct
@@ -115,7 +116,7 @@ class OrdinaryText(CommandTest):
     def test_placement_rules(self):
         def reports_both(path):
             log = tfx("info", "-m", QWEN, "--device", "cpu", "--override-tensor-file", path).stderr
-            self.assertRegex(log, r"^[^']*rule 'first' matches nothing[^']*rule 'last' matches nothing\s*$")
+            self.assertEqual(re.findall(r"rule '(.*)' matches nothing", log), ["first", "last"])
 
         self.in_each_form("first=CPU\n# a comment\nattn=CPU\nlast=CPU\n", reports_both)
 

@@ -61,7 +61,8 @@ TEST_CASE("A model that contradicts itself names the key or the tensor") {
   check_fails(bad_model, {"llama.block_count", "-1"}, with_key("llama.block_count", -1));
   check_fails(bad_model, {"llama.embedding_length", "wide"}, with_key("llama.embedding_length", "wide"));
   check_fails(bad_model, {"llama.rope.dimension_count"}, with_key("llama.rope.dimension_count", 18));
-  check_fails(bad_model, {"blk.2.", "missing"}, with_key("llama.block_count", 1'000'000));
+  check_fails(bad_model, {"blk.2.", "missing"}, with_key("llama.block_count", 4096));
+  check_fails(bad_model, {"llama.block_count", "at most 4096"}, with_key("llama.block_count", 1'000'000));
   check_fails(unsupported, {"spiral"}, with_key("llama.rope.scaling.type", "spiral"));
   check_fails(unsupported, {"encoder"}, with_key("llama.attention.causal", false));
   check_fails(bad_model, {"blk.1.attn_v.weight", "missing"},

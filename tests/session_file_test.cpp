@@ -67,6 +67,11 @@ TEST_CASE("A restored session goes on without computing its tokens again") {
   CHECK(resume(name, model_named(name), folder / "saved", 25) == from_25);
 }
 
+TEST_CASE("The state in a session from 0.1 is used as it is") {
+  const std::string name = GENERATE("gemma2", "deepseek2", "qwen3next");
+  CHECK(resume(name, model_named(name), data_path("../compatibility/0.1/" + name + ".session")) == 10);
+}
+
 TEST_CASE("With other load options, a restored session computes its state again") {
   const TemporaryFolder folder;
   save_prefix("qwen3", folder / "saved");

@@ -23,24 +23,25 @@ struct MemoryFile {
 
   static MemoryFile& from(void* self) { return *static_cast<MemoryFile*>(self); }
 
-  static constexpr SF_VIRTUAL_IO callbacks{
-      .get_filelen = [](void* self) -> sf_count_t { return std::ssize(from(self).bytes); },
-      .seek =
-          [](sf_count_t offset, int whence, void* self) {
-            auto& [bytes, at] = from(self);
-            const sf_count_t size = std::ssize(bytes), origin = whence == SEEK_SET ? 0 : whence == SEEK_CUR ? at : size;
-            return at = origin + std::clamp(offset, -origin, size - origin);
-          },
-      .read =
-          [](void* out, sf_count_t count, void* self) {
-            auto& [bytes, at] = from(self);
-            const auto copied = static_cast<sf_count_t>(
-                bytes.copy(static_cast<char*>(out), static_cast<size_t>(count), static_cast<size_t>(at)));
-            at += copied;
-            return copied;
-          },
-      .write = nullptr,
-      .tell = [](void* self) { return from(self).at; }};
+  sf_count_t seek(sf_count_t offset, int whence) {
+    const sf_count_t size = std::ssize(bytes), origin = whence == SEEK_SET ? 0 : whence == SEEK_CUR ? at : size;
+    return at = origin + std::clamp(offset, -origin, size - origin);
+  }
+
+  sf_count_t read(void* out, sf_count_t count) {
+    const auto copied = static_cast<sf_count_t>(
+        bytes.copy(static_cast<char*>(out), static_cast<size_t>(count), static_cast<size_t>(at)));
+    at += copied;
+    return copied;
+  }
+
+  static SF_VIRTUAL_IO callbacks() {
+    return {.get_filelen = [](void* self) -> sf_count_t { return std::ssize(from(self).bytes); },
+            .seek = [](sf_count_t offset, int whence, void* self) { return from(self).seek(offset, whence); },
+            .read = [](void* out, sf_count_t count, void* self) { return from(self).read(out, count); },
+            .write = nullptr,
+            .tell = [](void* self) { return from(self).at; }};
+  }
 };
 
 /// libsndfile reads a WAV file that was cut as a shorter one. Programs that write to a pipe cannot know the size, and
@@ -61,7 +62,7 @@ Recording decode_sound(std::string_view bytes) {
   if (bytes.empty()) throw Error(ErrorCode::bad_file, "the sound file is empty");
   require_whole_wav(bytes);
   MemoryFile memory{bytes};
-  SF_VIRTUAL_IO callbacks = MemoryFile::callbacks;
+  SF_VIRTUAL_IO callbacks = MemoryFile::callbacks();
   SF_INFO info{};
   const std::unique_ptr<SNDFILE, int (*)(SNDFILE*)> file(sf_open_virtual(&callbacks, SFM_READ, &info, &memory),
                                                          sf_close);

@@ -169,7 +169,7 @@ class GgufParser {
 };
 
 TFX_INLINE Metadata add_gguf_file(const std::filesystem::path& path, Checkpoint& checkpoint) {
-  return naming(path.string(), [&] {
+  return naming(path.native(), [&] {
     const std::shared_ptr<const Pages> file = checkpoint.files.map(path);
     return GgufParser({file->data(), file->size()}, file).parse(checkpoint.tensors);
   });

@@ -26,7 +26,7 @@ class HfTokenizerReader {
     if (!has_json) {
       const auto path = folder_ / "tokenizer.model";
       if (!file_exists(path)) return;
-      naming(path.string(), [&] { read_sentencepiece_model(as_text(Pages::map_file(path)), tokens_, *metadata_); });
+      naming(path.native(), [&] { read_sentencepiece_model(as_text(Pages::map_file(path)), tokens_, *metadata_); });
     }
 
     for (const char* role : {"bos", "eos"}) {

@@ -25,7 +25,7 @@ inline bool file_exists(const std::filesystem::path& path) {
 
 template <class Use>
 void with_json_file(const std::filesystem::path& path, const Use& use) {
-  naming(path.string(), [&] {
+  naming(path.native(), [&] {
     const Pages file = Pages::map_file(path);
     if (!as_text(file).starts_with('{')) reject_impostors(as_text(file));
     with_json(as_text(file), use);

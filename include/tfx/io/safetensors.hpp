@@ -70,7 +70,7 @@ inline void add_safetensors(const std::filesystem::path& folder, Checkpoint& che
     if (!file_exists(folder / shard)) {
       throw Error(ErrorCode::io, "one of the {} shards is missing: {}", shards.size(), shard);
     }
-    naming((folder / shard).string(), [&] { add_safetensors_file(folder / shard, checkpoint); });
+    naming((folder / shard).native(), [&] { add_safetensors_file(folder / shard, checkpoint); });
   }
 }
 

@@ -43,7 +43,7 @@ class AudioDecoder {
 
     /// Ends the stream, and returns what was held back: at most 20 ms.
     std::span<const float> finish() {
-      take()->finish(samples_);
+      detail::naming("the audio decoder", [&] { take()->finish(samples_); });
       return samples_;
     }
 
@@ -67,7 +67,7 @@ class AudioDecoder {
                         const std::filesystem::path& vocoder = {}) {
     using detail::Detokenizer;
     options.quantize.reset();
-    detail::naming(path.string(), [&] {
+    detail::naming(path.native(), [&] {
       if (path.extension() == ".safetensors") {
         return load<detail::Mimi>(detail::import_mimi(detail::open_safetensors(path)), options);
       }
@@ -87,13 +87,13 @@ class AudioDecoder {
     });
   }
 
-  Stream stream() const { return Stream(start_()); }
+  Stream stream() const { return Stream(detail::naming("the audio decoder", start_)); }
 
   /// A whole sound: `AudioFrame::samples` for each frame.
   std::vector<float> decode(std::span<const AudioFrame> frames) const {
     Stream whole = stream();
     whole.push(frames);
-    whole.synthesis_->finish(whole.samples_);
+    detail::naming("the audio decoder", [&] { whole.synthesis_->finish(whole.samples_); });
     return std::move(whole.samples_);
   }
 

@@ -15,7 +15,7 @@ class Lfm2Vision {
  public:
   /// `path` is an mmproj GGUF file, or the model's Hugging Face folder. Throws if it does not fit `backbone`.
   Lfm2Vision(const Model& backbone, const std::filesystem::path& path, const ModalityOptions& options = {})
-      : module_(detail::naming(path.string(), [&] {
+      : module_(detail::naming(path.native(), [&] {
           return std::make_shared<const detail::Module<Net>>(detail::open_vision(path), options, backbone.info().simd,
                                                              backbone);
         })) {}

@@ -13,9 +13,9 @@ class Lfm2Voice {
   /// `path` is the model's Hugging Face folder, or `vocoder-*.gguf`. Throws if it does not fit `backbone`.
   /// Without a `decoder`, as `AudioDecoder` takes it, the one that is published with `path` is used.
   Lfm2Voice(const Model& backbone, const std::filesystem::path& path, ModalityOptions options = {},
-            const std::filesystem::path& decoder = {})
+            const std::filesystem::path& decoder = {}) try
       : backbone_(backbone),
-        depth_(detail::naming(path.string(),
+        depth_(detail::naming(path.native(),
                               [&] {
                                 if (!options.pool)
                                   options.pool = std::make_shared<ThreadPool>();  // The decoder shares it.
@@ -26,7 +26,10 @@ class Lfm2Voice {
                                 text_end_ = detail::marker(backbone.tokenizer(), "<|text_end|>");
                                 return depth;
                               })),
-        decoder_(decoder.empty() ? published_decoder(path) : decoder, options, path) {}
+        decoder_(decoder.empty() ? published_decoder(path) : decoder, options, path) {
+  } catch (const std::bad_alloc&) {
+    detail::throw_out_of_memory();
+  }
 
   const Model& backbone() const { return backbone_; }
   const AudioDecoder& decoder() const { return decoder_; }

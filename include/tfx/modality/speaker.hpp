@@ -42,7 +42,7 @@ class Speaker {
   explicit Speaker(Lfm2Voice voice, const SessionOptions& options = {})
       : voice_(std::move(voice)), session_(voice_.backbone(), options) {}
 
-  Speech answer(const Prompt& prompt, const SpeechOptions& options = {}) {
+  Speech answer(const Prompt& prompt, const SpeechOptions& options = {}) try {
     if (prompt.tokens.empty()) throw Error(ErrorCode::invalid_argument, "the prompt is empty");
     Turn turn(voice_, options);
     try {
@@ -52,6 +52,8 @@ class Speaker {
       turn.speech.reason = StopReason::cancelled;
     }
     return turn.finish();
+  } catch (const std::bad_alloc&) {
+    detail::throw_out_of_memory();
   }
 
  private:

@@ -94,7 +94,7 @@ class JointLoad {
   template <class Work>
   std::invoke_result_t<Work> here(const Work& work) const {
     try {
-      return naming(path_.string(), work);
+      return naming(path_.native(), work);
     } catch (const Error& error) {
       throw on_rank(ring_->rank(), error);
     }

@@ -128,7 +128,7 @@ TFX_INLINE ConvertReport convert_model(const std::filesystem::path& input, const
   const size_t vocabulary = load_model(input, {}, variants, false)->info.vocabulary;
 
   Exporter out{open_checkpoint(input)};
-  const NamedRecipes tensors = naming(input.string(), [&] {
+  const NamedRecipes tensors = naming(input.native(), [&] {
     const size_t family = import_unprepared(out.checkpoint, variants);
     translate_model(out, rules[family]);
     if (std::error_code ignored; std::filesystem::is_directory(input, ignored)) {
@@ -140,7 +140,7 @@ TFX_INLINE ConvertReport convert_model(const std::filesystem::path& input, const
     check_translation(out, variants[family]);
     return choose_formats(out, mix);
   });
-  const size_t bytes = naming(output.string(), [&] {
+  const size_t bytes = naming(output.native(), [&] {
     return GgufWriter(out.checkpoint, output, options.threads, options.control).write(tensors);
   });
   return {bytes, std::move(out.warnings)};

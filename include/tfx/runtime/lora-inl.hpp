@@ -112,7 +112,7 @@ TFX_INLINE Adapter make_adapter(const Model& model, Checkpoint file) {
 }  // namespace detail
 
 TFX_INLINE Adapter load_adapter(const Model& model, const std::filesystem::path& path) {
-  return detail::naming(path.string(), [&] { return detail::make_adapter(model, open_checkpoint(path)); });
+  return detail::naming(path.native(), [&] { return detail::make_adapter(model, open_checkpoint(path)); });
 }
 
 }  // namespace tfx

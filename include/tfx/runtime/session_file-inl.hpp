@@ -150,7 +150,7 @@ TFX_INLINE void SessionFile::save(const std::filesystem::path& path, std::span<c
 
 TFX_INLINE SessionFile SessionFile::open(const std::filesystem::path& path, const Model& model,
                                          std::optional<uint64_t> settings) {
-  return naming(path.string(), [&] {
+  return naming(path.native(), [&] {
     const Pages file = Pages::map_file(path);
     ByteReader reader(checked_session(as_text(file)));
     if (reader.read<uint64_t>() != model.data_->identity) {

@@ -26,7 +26,8 @@ inline std::optional<tfx::ErrorCode> failure_of(const std::function<void()>& act
 template <class T>
 std::vector<T> read_values(const fs::path& path) {
   std::vector<T> values(fs::file_size(path) / sizeof(T));
-  std::ifstream(path, std::ios::binary).read(reinterpret_cast<char*>(values.data()), std::ssize(values) * long{sizeof(T)});
+  std::ifstream(path, std::ios::binary)
+      .read(reinterpret_cast<char*>(values.data()), std::ssize(values) * long{sizeof(T)});
   return values;
 }
 

@@ -38,10 +38,12 @@ void check_optional_targets() {
 #endif
 #ifdef TFX_HAVE_MPI
   const tfx::mpi::Options options{
-      .layers = {1, 1}, .chunk = 8, .memory = 1, .timeout = std::chrono::seconds(5), .on_lost = [](const tfx::Error&) {}};
+      .layers = {1, 1}, .chunk = 8, .memory = 1, .timeout = std::chrono::seconds(5), .on_lost = [](const tfx::Error&) {
+      }};
   const tfx::Pipeline pipeline = tfx::mpi::pipeline(MPI_COMM_WORLD, options);
   const fs::path path = data / "models/llama.gguf";
-  check(failure_of([&] { tfx::load(path, {.pipeline = pipeline}); }) == tfx::ErrorCode::invalid_argument);  // no MPI_Init
+  check(failure_of([&] { tfx::load(path, {.pipeline = pipeline}); }) ==
+        tfx::ErrorCode::invalid_argument);  // no MPI_Init
   check(failure_of([&] { tfx::mpi::follow(tfx::load(path)); }) == tfx::ErrorCode::invalid_argument);
 #endif
 }

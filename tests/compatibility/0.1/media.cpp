@@ -20,7 +20,8 @@ void check_images() {
   const tfx::ModalityOptions options{.quantize = {}, .pool = {}, .observer = nullptr};
   const std::vector<uint8_t> grey(tfx::Image::channels * 40 * 30, 128);
   tfx::Image::check_size(40, 30);
-  tfx::Media media = tfx::Lfm2Vision(model, data / "vision/mmproj.gguf", options).encode({.width = 40, .height = 30, .pixels = grey}, {});
+  tfx::Media media = tfx::Lfm2Vision(model, data / "vision/mmproj.gguf", options)
+                         .encode({.width = 40, .height = 30, .pixels = grey}, {});
   media.add_rows(std::vector<float>(model.info().width, 1), model.info().width, 0);
   tfx::Prompt prompt{{1}};
   prompt.append(media);
@@ -34,8 +35,10 @@ void check_speech() {
   const tfx::Model model = tfx::load(audio / "model");
   const std::vector<float> silence(4000);
   tfx::Sound::check_size(4000, 16'000, 1);
-  const tfx::Media heard = tfx::Lfm2Audio(model, audio / "model", {}).encode({.samples = silence, .sample_rate = 16'000, .channels = 1}, {});
-  const std::array messages{tfx::Message{.role = "user", .content = "", .attachments = {tfx::Attachment{.media = heard, .offset = 0}}}};
+  const tfx::Media heard =
+      tfx::Lfm2Audio(model, audio / "model", {}).encode({.samples = silence, .sample_rate = 16'000, .channels = 1}, {});
+  const std::array messages{
+      tfx::Message{.role = "user", .content = "", .attachments = {tfx::Attachment{.media = heard, .offset = 0}}}};
   const tfx::Lfm2Voice voice(model, audio / "model", {}, audio / "mimi");
   std::string text;
   size_t samples = 0;
@@ -46,12 +49,15 @@ void check_speech() {
                                    .control = {},
                                    .on_text = [&](std::string_view piece) { text += piece; },
                                    .on_samples = [&](std::span<const float> more) { samples += more.size(); }};
-  const tfx::Speech speech = tfx::Speaker(voice, {}).answer(model.chat_template().prompt(model.tokenizer(), messages), options);
+  const tfx::Speech speech =
+      tfx::Speaker(voice, {}).answer(model.chat_template().prompt(model.tokenizer(), messages), options);
   check(speech.text == text && speech.reason == tfx::StopReason::length && speech.message.role == "assistant");
   check(speech.frames.size() == 4 && speech.frames[0].codes[0] == 89 && samples == 4 * tfx::AudioFrame::samples);
-  check(speech.reused_tokens == 0 && voice.backbone() == model && voice.decoder().decode(speech.frames) == speech.samples);
+  check(speech.reused_tokens == 0 && voice.backbone() == model &&
+        voice.decoder().decode(speech.frames) == speech.samples);
 
-  tfx::AudioDecoder::Stream stream = tfx::AudioDecoder(audio / "tokenizer-tiny.gguf", {}, audio / "vocoder-tiny.gguf").stream();
+  tfx::AudioDecoder::Stream stream =
+      tfx::AudioDecoder(audio / "tokenizer-tiny.gguf", {}, audio / "vocoder-tiny.gguf").stream();
   const size_t pushed = stream.push(speech.frames).size();
   check(pushed + stream.finish().size() == samples);
 }

@@ -9,8 +9,9 @@ namespace {
 
 using enum tfx::ErrorCode;
 
-[[maybe_unused]] constexpr std::array error_codes{io,           bad_file,      bad_model, unsupported,    invalid_argument, context_full,
-                                 bad_template, out_of_memory, no_device, device_failure, cancelled,        queue_full};
+[[maybe_unused]] constexpr std::array error_codes{
+    io,           bad_file,      bad_model, unsupported,    invalid_argument, context_full,
+    bad_template, out_of_memory, no_device, device_failure, cancelled,        queue_full};
 
 void check_loading(const fs::path& path, const Reference& reference) {
   size_t reports = 0, notes = 0;
@@ -34,7 +35,8 @@ void check_loading(const fs::path& path, const Reference& reference) {
       .repack = true,
       .placement = placement,
       .control = {.stop = {}, .progress = [&](size_t, size_t) { ++reports; }},
-      .log = [&](tfx::LogLevel level, std::string_view) { notes += level == tfx::LogLevel::info || level == tfx::LogLevel::warning; },
+      .log = [&](tfx::LogLevel level,
+                 std::string_view) { notes += level == tfx::LogLevel::info || level == tfx::LogLevel::warning; },
       .pipeline = {}};
   const tfx::Model model = tfx::load(path, options);
   check(reference.fits(model) && reports > 0 && notes > 0 && model == tfx::Model(model) && model.state_bytes(9) > 0);
@@ -69,7 +71,8 @@ void check_steps(const tfx::Model& model, const Reference& reference) {
   std::vector<std::string> seen;
   const tfx::Observer observer{.receive =
                                    [&](const tfx::Intermediate& value) {
-                                     if (value.layer == 1 && value.values.count == value.segments[0].rows) seen.emplace_back(value.name);
+                                     if (value.layer == 1 && value.values.count == value.segments[0].rows)
+                                       seen.emplace_back(value.name);
                                    },
                                .attention_weights = false};
   tfx::Profile profile;
@@ -95,7 +98,10 @@ void check_steps(const tfx::Model& model, const Reference& reference) {
 
 void check_sessions(const tfx::Model& model, const Reference& reference) {
   const std::span<const tfx::Token> tokens = reference.tokens;
-  tfx::Session session(model, tfx::SessionOptions{.threads = 1, .pool = {}, .batch = 7, .adapters = {}, .log = {}, .observer = nullptr, .profile = nullptr});
+  tfx::Session session(
+      model,
+      tfx::SessionOptions{
+          .threads = 1, .pool = {}, .batch = 7, .adapters = {}, .log = {}, .observer = nullptr, .profile = nullptr});
   session.feed(tokens[0]);
   check(session.feed(tokens.subspan(1, 8), 3, {}).count == 3);
   session.checkpoint();

@@ -34,10 +34,14 @@ void check_tokens(const tfx::Model& model) {
   check(tfx::ChatTemplate("{{ a + 1 }}", "").render(R"({"a": 1})", std::tm{}) == "2" && model.has_chat_template());
   const tfx::Tool tool{.name = "f", .description = "Does.", .parameters = R"({"type": "object"})"};
   const tfx::ToolCall call{.id = "1", .name = "f", .arguments = "{}"};
-  const std::vector<tfx::Message> messages{
-      {"user", "Hi"},
-      {.role = "assistant", .content = "", .reasoning = "Hm", .tool_calls = {call}, .tool_call_id = "", .attachments = {}},
-      tfx::Message::tool_result(call, "7")};
+  const std::vector<tfx::Message> messages{{"user", "Hi"},
+                                           {.role = "assistant",
+                                            .content = "",
+                                            .reasoning = "Hm",
+                                            .tool_calls = {call},
+                                            .tool_call_id = "",
+                                            .attachments = {}},
+                                           tfx::Message::tool_result(call, "7")};
   const tfx::PromptOptions options{.add_generation_prompt = true, .variables = "{}", .tools = {tool}};
   const tfx::Prompt prompt = model.chat_template().prompt(tokenizer, messages, options);
   check(prompt.opens_turn && !prompt.opens_reasoning && prompt.tools.size() == 1 && prompt.insets.empty());
@@ -58,8 +62,16 @@ void check_sampling() {
   tfx::Sampler staged(tfx::Sampling::only({own, stage::bias({{0, 0.5F}}), stage::penalties(4, 1, 0, 0), stage::top_k(2),
                                            stage::top_p(1), stage::min_p(0), stage::temperature(0)}));
   check(staged.sample(logits, history) == 3);
-  const tfx::Sampling settings{.stages = {}, .penalty_window = 4, .repeat_penalty = 1, .frequency_penalty = 0, .presence_penalty = 9,
-                               .top_k = 1, .top_p = 1, .min_p = 0, .temperature = 1, .seed = 1};
+  const tfx::Sampling settings{.stages = {},
+                               .penalty_window = 4,
+                               .repeat_penalty = 1,
+                               .frequency_penalty = 0,
+                               .presence_penalty = 9,
+                               .top_k = 1,
+                               .top_p = 1,
+                               .min_p = 0,
+                               .temperature = 1,
+                               .seed = 1};
   const std::array<uint64_t, 1> first_two{0b11};
   check(tfx::Sampler(settings).sample(logits, history, first_two) == 0);
   const tfx::Logprobs odds = tfx::Logprobs::of(logits, 2, 1);
@@ -85,7 +97,12 @@ void check_generating(const tfx::Model& model) {
   check(result.prompt_tokens == 3 && result.reused_tokens == 0 && result.generated_tokens == result.logprobs.size());
   check(job.next(std::chrono::milliseconds(1)).empty());
 
-  tfx::Chat chat(model, tfx::ChatOptions{.system = "Be brief.", .chat_template = "", .variables = "{}", .tools = {}, .drop_turns_for = 9, .session = {}});
+  tfx::Chat chat(model, tfx::ChatOptions{.system = "Be brief.",
+                                         .chat_template = "",
+                                         .variables = "{}",
+                                         .tools = {},
+                                         .drop_turns_for = 9,
+                                         .session = {}});
   options.drafter = tfx::PromptLookup{.shortest = 1, .longest = 4};
   std::string text;
   for (const std::string_view piece : chat.reply("Hi", options)) text += piece;
