@@ -14,16 +14,22 @@ find_package(Python3 3.11 COMPONENTS Interpreter)
 
 add_custom_target(tfx-all-tests)
 
+# Counts a program's allocations and mappings, and fails them on request.
+add_library(tfx_allocations OBJECT EXCLUDE_FROM_ALL support/allocations.cpp)
+target_include_directories(tfx_allocations PUBLIC .)
+target_compile_features(tfx_allocations PRIVATE cxx_std_20)
+target_link_options(tfx_allocations INTERFACE LINKER:--wrap=mmap,--wrap=mremap,--wrap=munmap)
+tfx_add_warnings(tfx_allocations)
+
 # `ctest -L LABEL` runs one program's.
 function(tfx_add_tests name label)
-  add_executable(${name} EXCLUDE_FROM_ALL support/allocations.cpp ${ARGN})
+  add_executable(${name} EXCLUDE_FROM_ALL ${ARGN})
   target_include_directories(${name} PRIVATE . ${PROJECT_SOURCE_DIR}/examples)
-  target_link_libraries(${name} PRIVATE tfx::compiled tfx::tfx Catch2::Catch2WithMain)
+  target_link_libraries(${name} PRIVATE tfx_allocations tfx::compiled tfx::tfx Catch2::Catch2WithMain)
   target_compile_definitions(${name} PRIVATE
     TFX_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data" TFX_SHARED_DATA="${TFX_SHARED_DATA}" TFX_SANITIZED=$<CONFIG:Sanitized>)
   # Their time goes into the library, so they may as well compile quickly.
   target_compile_options(${name} PRIVATE $<IF:$<CONFIG:Sanitized>,-O0,-O1>)
-  target_link_options(${name} PRIVATE LINKER:--wrap=mmap,--wrap=mremap,--wrap=munmap)  # for support/allocations.cpp
   tfx_add_warnings(${name})
   add_dependencies(tfx-all-tests ${name})
   catch_discover_tests(${name} PROPERTIES SKIP_RETURN_CODE 4 LABELS ${label})
@@ -69,9 +75,8 @@ else()
 endif()
 
 if(TFX_MPI AND Python3_FOUND AND TFX_BUILD_EXAMPLES)
-  add_executable(tfx-mpi-tests EXCLUDE_FROM_ALL mpi_api_test.cpp support/allocations.cpp)
-  target_include_directories(tfx-mpi-tests PRIVATE .)
-  target_link_libraries(tfx-mpi-tests PRIVATE tfx::mpi)
+  add_executable(tfx-mpi-tests EXCLUDE_FROM_ALL mpi_api_test.cpp)
+  target_link_libraries(tfx-mpi-tests PRIVATE tfx_allocations tfx::mpi)
   target_compile_options(tfx-mpi-tests PRIVATE -O0)  # It runs for seconds, and would compile for many more.
   tfx_add_warnings(tfx-mpi-tests)
   add_dependencies(tfx-all-tests tfx-mpi-tests)

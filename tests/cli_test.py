@@ -32,6 +32,12 @@ class CommandLine(CommandTest):
         for flag, value in (("--temp", -1), ("-b", 0), ("-t", -1), ("--quant", "Q9"), ("--top-p", 2)):
             self.check_fails(2, flag, "run", "-m", QWEN, "-p", "hi", flag, value)
 
+    def test_keys_and_values_share_one_cache_type(self):
+        both = self.output("info", "-ctk", "q8_0", "-ctv", "Q8_0", "-m", QWEN)
+        self.assertEqual(both, self.output("info", "-m", QWEN, "--cache-type", "q8_0"))
+        self.assertNotEqual(both, self.output("info", "-m", QWEN))
+        self.check_fails(2, "the same format", "info", "-m", QWEN, "-ctk", "q8_0", "-ctv", "f16")
+
     def test_run_and_chat_agree(self):
         common = ("-m", QWEN, "-n", 20, "--seed", 3)
         answer = self.output("run", "-p", "hello", *common)

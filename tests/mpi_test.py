@@ -45,7 +45,7 @@ class MpiTest(CommandTest):
 
     def check_one_error(self, pattern, status, log):
         self.assertNotEqual(status, 0)
-        errors = [line for line in log.splitlines() if line.startswith("error: ")]
+        errors = re.findall(r"^\0?error: .*", log, re.MULTILINE)  # Open MPI ends its own notices with a NUL.
         self.assertEqual(len(errors), 1, log)
         self.assertRegex(errors[0], pattern)
 
@@ -135,7 +135,11 @@ class Shares(MpiTest):
 
     def test_tables_that_every_layer_reads_reach_every_rank(self):
         model = DATA / "models/phi3-longrope.gguf"
-        self.check_same_logits(model, self.deal(self.split_by_layer(model, 2), [0, 1], [2, 3]))
+        starts = ("rope_factors", "token_embd", "blk.0", ("blk.1", "output"))
+        parts = Gguf.read(model).split(self.folder / "model", lambda name: [*map(name.startswith, starts)].index(True))
+        self.check_same_logits(model, self.deal(parts, [0, 1, 2], [1, 3]))
+        # The head is tied to the embedding, so the last rank needs that too.
+        self.check_refused("rank 1 has no whole layer.*head", *((path,) for path in self.deal(parts, [0, 1, 2], [3])))
 
 
 class Commands(MpiTest):

@@ -38,10 +38,16 @@ CLI::App& add_model_command(CLI::App& app, const char* name, const char* descrip
       .add_option("-b,--batch-size", model.options.placement.batch, "Tokens in a step; the default suits the placement")
       ->check(at_least(1));
   command
-      .add_option_function<std::string>(
+      .add_option_function<std::vector<std::string>>(
           "--cache-type,--cache-type-k,--cache-type-v",
-          [&](const std::string& format) { model.options.quantized_cache = format == "q8_0"; },
+          [&](const std::vector<std::string>& formats) {
+            if (std::ranges::count(formats, formats[0]) != std::ssize(formats)) {
+              throw CLI::ValidationError("--cache-type", "keys and values must have the same format");
+            }
+            model.options.quantized_cache = formats[0] == "q8_0";
+          },
           "The format of cached keys and values")
+      ->allow_extra_args(false)
       ->transform(CLI::IsMember({"f16", "q8_0"}, CLI::ignore_case));
   command.add_option("--simd", model.options.simd, "The SIMD target; the default is the best")
       ->check(CLI::IsMember(tfx::simd_targets()));

@@ -247,7 +247,9 @@ class JointLoad {
           offer.free.device + offer.free.host / std::max<size_t>(1, sharers);
     }
     if (auto counts = divide_layers(offers[0].costs, capacities)) return *std::move(counts);
-    throw Error(ErrorCode::io, "the ranks' files do not give each a run of layers that follows the last: {}",
+    throw Error(ErrorCode::io,
+                "the ranks' files do not give each a run of layers that follows the last: {}. The first layer counts "
+                "only with the embedding, and the last only with the head, which may be the same tensor",
                 list_holdings(capacities));
   }
 
