@@ -1,11 +1,12 @@
 """Writes mmproj files of the published shapes, with random weights."""
 
 from pathlib import Path
+from typing import TypeAlias
 
 import gguf
 import numpy as np
 
-Kind = gguf.GGMLQuantizationType
+Kind: TypeAlias = gguf.GGMLQuantizationType
 RNG = np.random.default_rng(1)
 
 
