@@ -143,6 +143,7 @@ void carries_large_messages(const Model& piped, const Model& alone) {
   const auto logits = [&](const Model& model) {  // 22 MB of them
     std::vector<tfx::Sequence> sequences(300, tfx::Sequence(model));
     std::vector<tfx::Work> batch;
+    batch.reserve(sequences.size());
     for (tfx::Sequence& sequence : sequences) batch.push_back({&sequence, tokens, {}, tokens.size()});
     return values(tfx::Engine(model, std::make_shared<tfx::ThreadPool>(1)).step(batch));
   };

@@ -9,7 +9,7 @@ namespace cli {
 namespace {
 
 /// The first rank's complaint, or nothing if none has one. All ranks must call it.
-std::optional<std::string> first_complaint(int rank, std::optional<std::string> own) {
+std::optional<std::string> first_complaint(int rank, const std::optional<std::string>& own) {
   int first = own ? rank : INT32_MAX;
   MPI_Allreduce(MPI_IN_PLACE, &first, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD);
   if (first == INT32_MAX) return std::nullopt;

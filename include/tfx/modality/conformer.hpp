@@ -22,6 +22,7 @@ class RelativeAttention : public CachedAttention {
     const size_t size = shape().value_size;
     const Tensor weight = loader.tensor("linear_pos", {loader.width(), loader.width()});
     std::vector<Tensor> heads;
+    heads.reserve(shape().heads);
     for (size_t head = 0; head < shape().heads; ++head) heads.push_back(weight.slice(head * size, size).transposed());
     to_sinusoids_ = loader.matrix(std::move(heads), Loader::Precision::high);
     rotation_.head_size = shape().key_size;

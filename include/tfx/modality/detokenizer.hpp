@@ -110,7 +110,8 @@ class Detokenizer {
       samples.push_back(state.sums[i] / state.weights[i]);
     }
     for (auto* line : {&state.sums, &state.weights}) {
-      std::fill(std::shift_left(line->begin(), line->end(), static_cast<ptrdiff_t>(count)), line->end(), 0.0F);
+      line->erase(line->begin(), line->begin() + static_cast<ptrdiff_t>(count));
+      line->resize(line->size() + count);
     }
   }
 

@@ -41,7 +41,8 @@ class Lfm2Audio {
           layers_(detail::Stack::of<detail::ConformerBlock>(context)) {}
 
     Media encode(detail::Runner& runner, const Sound& sound, const std::stop_token& stop) const {
-      std::vector<float> samples = detail::resampled(detail::mono(sound), sound.sample_rate, mel_.sample_rate);
+      std::vector<float> samples =
+          detail::resampled(detail::mono(sound), sound.sample_rate, detail::MelSpectrogram::sample_rate);
       runner.begin(1).observe("waveform", detail::rows_of(samples, samples.size()));
       const Rows mel = mel_.forward(runner, samples);
       runner.advance(mel.count, 0).observe("mel", mel);

@@ -194,8 +194,8 @@ class JointLoad {
 
   std::vector<Offer> gather_offers(const Survey& whole) const {
     const auto write = [&](const Packer& out) {
-      std::vector<uint8_t> holds;
-      for (const auto& file : whole.missing) holds.push_back(file ? 0 : 1);
+      std::vector<uint8_t> holds(whole.missing.size());
+      std::ranges::transform(whole.missing, holds.begin(), [](const auto& file) { return !file; });
       out.field(terms(whole.info));
       out.field(host_name());
       out.value(wishes_->memory != 0 ? FreeMemory{} : here([&] { return free_memory(options_.placement); }));
