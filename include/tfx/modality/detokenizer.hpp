@@ -110,8 +110,7 @@ class Detokenizer {
       samples.push_back(state.sums[i] / state.weights[i]);
     }
     for (auto* line : {&state.sums, &state.weights}) {
-      line->erase(line->begin(), line->begin() + static_cast<ptrdiff_t>(count));
-      line->resize(line->size() + count);
+      std::ranges::fill(std::shift_left(line->begin(), line->end(), static_cast<ptrdiff_t>(count)), line->end(), 0.0F);
     }
   }
 
