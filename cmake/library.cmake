@@ -51,4 +51,10 @@ target_compile_definitions(tfx_compiled PUBLIC TFX_COMPILED)
 target_link_libraries(tfx_compiled PUBLIC tfx_headers PRIVATE tfx_header_only)
 tfx_add_warnings(tfx_compiled)
 # Unoptimised kernels are a hundred times slower, which would make a host's debug build useless.
-set_source_files_properties(${PROJECT_BINARY_DIR}/compiled/kernels.cpp PROPERTIES COMPILE_OPTIONS -O2)
+set(kernel_options -O2)
+if(CMAKE_BUILD_TYPE STREQUAL "Sanitized")
+  # These checks keep every vector in memory, and then GCC takes a quarter of an hour. The fuzz preset has them on.
+  list(APPEND kernel_options -fno-sanitize=null,alignment,object-size,vptr,pointer-overflow
+                             -fno-sanitize-address-use-after-scope)
+endif()
+set_source_files_properties(${PROJECT_BINARY_DIR}/compiled/kernels.cpp PROPERTIES COMPILE_OPTIONS "${kernel_options}")

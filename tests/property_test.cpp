@@ -131,3 +131,20 @@ TEST_CASE("After any calls, a session gives the logits of a fresh one with its t
     REQUIRE(std::ranges::equal(logits, tfx::Session(model, {.threads = 1}).feed(tokens)));
   }
 }
+
+TEST_CASE("A value that is not finite spoils only its own sequence") {
+  const fs::path path = data_path(GENERATE("quants/llama-Q4_0.gguf", "quants/llama-Q4_K_M.gguf"));
+  for (const std::string& simd : tfx::simd_targets()) {
+    const tfx::Model model = tfx::load(path, {.simd = simd});
+    tfx::Engine engine(model, std::make_shared<tfx::ThreadPool>(1));
+    const std::array tokens{1, 2, 3};
+    Random random = seeded();
+    for (const float wild : {HUGE_VALF, -HUGE_VALF, NAN}) {
+      std::vector<float> row(model.info().width, 1);
+      row[random() % row.size()] = wild;
+      tfx::Sequence spoilt(model), sound(model);
+      const std::array batch{tfx::Work{&spoilt, {}, row}, tfx::Work{&sound, tokens}};
+      CHECK(std::ranges::equal(engine.step(batch)[1], tfx::Session(model, {.threads = 1}).feed(tokens)));
+    }
+  }
+}

@@ -46,10 +46,10 @@ struct PairDot {
 
   /// Moves each input to the half of a word whose partial sum it joins.
   static HWY_INLINE Ints place(Ints inputs) { return hn::Shl(inputs, hn::Dup128VecFromValues(i32, 0, 0, 16, 16)); }
-  /// A partial sum of `factor` times a total of placed inputs.
+  /// A partial sum of `factor` times a total of placed inputs. The total may be anything if an input was not a number.
   static int32_t partial_word(int32_t placed_total, int factor) {
     const auto low = static_cast<int16_t>(placed_total);
-    const int high = (placed_total - low) >> 16;
+    const auto high = static_cast<int>((int64_t{placed_total} - low) >> 16);
     return static_cast<int32_t>(static_cast<uint16_t>(low * factor) | (static_cast<uint32_t>(high * factor) << 16));
   }
 };
@@ -76,7 +76,9 @@ struct QuadDot {
   static HWY_INLINE Ints widen(Partial sum) { return sum; }
 
   static HWY_INLINE Ints place(Ints inputs) { return inputs; }
-  static int32_t partial_word(int32_t placed_total, int factor) { return placed_total * factor; }
+  static int32_t partial_word(int32_t placed_total, int factor) {
+    return static_cast<int32_t>(int64_t{placed_total} * factor);
+  }
 };
 
 // SSE2 has none of these instructions. It takes the VNNI path, which every x86 machine can therefore test.
