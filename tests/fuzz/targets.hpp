@@ -135,6 +135,13 @@ inline tfx::Completion parse_reply(std::string_view reply, size_t chunk) {
   return completion;
 }
 
+/// A template may write 64 MiB, and under the sanitizers tokenising that takes minutes.
+inline bool writes_megabytes(const tfx::ChatTemplate& source) try {
+  return source.render(R"({"messages": [{"role": "user", "content": "Hi"}]})", std::tm{}).size() > size_t{1} << 18;
+} catch (const tfx::Error&) {
+  return false;
+}
+
 /// Parts: a Jinja template; its variables, or else a model's reply, which is parsed and becomes one of its messages.
 inline void run_template(std::string_view input) {
   const Parts parts(input);
@@ -145,7 +152,8 @@ inline void run_template(std::string_view input) {
       "a reply reads the same in pieces of any size");
   const std::vector<tfx::Message> messages{
       {"user", std::string(parts[1])}, {"assistant", whole.text, whole.reasoning, whole.tool_calls}, {"tool", "7"}};
-  tfx::ChatTemplate(parts[0]).prompt(usual_tokenizer(), messages, {.tools = usual_tools()});
+  const tfx::ChatTemplate source(parts[0]);
+  if (!writes_megabytes(source)) source.prompt(usual_tokenizer(), messages, {.tools = usual_tools()});
 }
 
 /// Parts: GBNF, or a JSON schema; a text to match. Then a random walk through the allowed tokens must match too.
