@@ -13,7 +13,7 @@ from commands import AUDIO, BIN, DATA, QWEN, CommandTest, tfx
 
 CHAT, COMPLETIONS, EMBEDDINGS = "/v1/chat/completions", "/v1/completions", "/v1/embeddings"
 HELLO = {"messages": [{"role": "user", "content": "hello"}], "temperature": 0, "max_tokens": 12}
-ENDLESS = {"prompt": "x", "max_tokens": 10**6, "grammar": "root ::= [a-z]{1000000}"}
+ENDLESS = {"prompt": "x", "max_tokens": 10**6, "grammar": "root ::= run{1000}\nrun ::= [a-z]{1000}"}
 CITY = {"type": "object", "properties": {"city": {"enum": ["Oslo", "Lima"]}}, "required": ["city"]}
 TOOLS = [{"type": "function", "function": {"name": name, "parameters": CITY}} for name in ("weather", "time")]
 

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <algorithm>
+#include <memory>
+
 #include "tfx/core/control.hpp"
 #include "tfx/mpi/order.hpp"
 #include "tfx/mpi/ring.hpp"

@@ -5,6 +5,7 @@
 #include <mpi.h>
 
 #include <array>
+#include <functional>
 #include <list>
 #include <optional>
 

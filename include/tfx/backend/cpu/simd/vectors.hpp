@@ -10,6 +10,8 @@
 
 #include <hwy/highway.h>
 
+#include <cstring>
+
 #include "tfx/backend/cpu/kernels.hpp"
 
 // Loops over the registers of a tile must vanish, or the tile lives in memory.
