@@ -1,5 +1,6 @@
 // Memory that runs out, callbacks that throw, and memory over a long life.
 
+#include <tfx/core/paths.hpp>
 #include <tfx/runtime/convert.hpp>
 #include <tfx/runtime/lora.hpp>
 #include <tfx/runtime/scheduler.hpp>
@@ -109,7 +110,7 @@ size_t resident_bytes() {
 }  // namespace
 
 TEST_CASE("A load that runs out of memory throws an Error and leaks nothing") {
-  const fs::path path = data_path(GENERATE("models/qwen3moe.gguf", "hf/llama", "hf/lfm2", "odd/qwen3",
+  const fs::path path = data_path(GENERATE("models/qwen3moe.gguf", "hf/llama/", "hf/lfm2", "odd/qwen3",
                                            "quants/split/llama-Q4_K_M-00002-of-00003.gguf"));
   const tfx::LoadOptions options{.threads = 1};
   const std::vector<float> expected = all_logits(tfx::load(path), std::array{1, 2, 3}, 3, 1);
@@ -119,6 +120,17 @@ TEST_CASE("A load that runs out of memory throws an Error and leaks nothing") {
     if (trial.fails([&] { model = tfx::load(path, options); })) return;
     REQUIRE(all_logits(*model, std::array{1, 2, 3}, 3, 1) == expected);
     if (path.parent_path().stem() != "odd") model->tokenizer();
+  });
+}
+
+TEST_CASE("Joining paths survives any failed allocation") {
+  const fs::path folder = GENERATE("", "/", "models", "models/", "/models/llama/");
+  const fs::path name = GENERATE("a name too long for a short string", "../config.json", "/absolute/path");
+  const fs::path expected = folder / name;
+  at_each_allocation([&](Trial& trial) {
+    fs::path joined;
+    const auto join = [&] { joined = tfx::detail::inside(folder, name); };
+    if (!trial.fails([&] { tfx::detail::naming("joining", join); })) REQUIRE(joined.native() == expected.native());
   });
 }
 

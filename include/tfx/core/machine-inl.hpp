@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "tfx/core/machine.hpp"
+#include "tfx/core/paths.hpp"
 
 namespace tfx {
 namespace detail {
@@ -21,25 +22,27 @@ TFX_INLINE CgroupLimits cgroup_limits(const std::filesystem::path& membership, c
   const auto read_group = [&](const std::filesystem::path& group) {
     // "No limit" is spelt "max" or -1, and neither reads as a positive number.
     int64_t quota = 0, period = 0;
-    if (!(std::ifstream(group / "cpu.max") >> quota >> period)) {
-      std::ifstream(group / "cpu.cfs_quota_us") >> quota;
-      std::ifstream(group / "cpu.cfs_period_us") >> period;
+    if (!(std::ifstream(inside(group, "cpu.max")) >> quota >> period)) {
+      std::ifstream(inside(group, "cpu.cfs_quota_us")) >> quota;
+      std::ifstream(inside(group, "cpu.cfs_period_us")) >> period;
     }
     if (quota > 0 && period > 0) {
       tighten(limits.cpus, ceil_div(static_cast<size_t>(quota), static_cast<size_t>(period)));
     }
     for (const char* name : {"memory.max", "memory.limit_in_bytes"}) {
       int64_t bytes = 0;
-      if (std::ifstream(group / name) >> bytes && bytes > 0) tighten(limits.memory, static_cast<size_t>(bytes));
+      if (std::ifstream(inside(group, name)) >> bytes && bytes > 0) tighten(limits.memory, static_cast<size_t>(bytes));
     }
   };
 
   std::ifstream lines(membership);
   for (std::string id, controllers, path;
        std::getline(lines, id, ':') && std::getline(lines, controllers, ':') && std::getline(lines, path);) {
-    std::filesystem::path group = root / controllers;
+    std::filesystem::path group = inside(root, controllers);
     read_group(group);
-    for (const std::filesystem::path& part : std::filesystem::path(path).relative_path()) read_group(group /= part);
+    for (const std::filesystem::path& part : std::filesystem::path(path).relative_path()) {
+      read_group(group = inside(group, part));
+    }
   }
   return limits;
 }

@@ -6,6 +6,7 @@
 #include <system_error>
 
 #include "tfx/core/error.hpp"
+#include "tfx/core/paths.hpp"
 #include "tfx/io/atomic_file.hpp"
 
 namespace tfx {
@@ -21,7 +22,7 @@ TFX_INLINE AtomicFile::AtomicFile(const std::filesystem::path& path) try : path_
   }
   constexpr int max_links = 40;  // as the system has it; the last one's target need not exist yet
   for (int links = 0; links < max_links && fs::is_symlink(path_, ignored); ++links) {
-    path_ = path_.parent_path() / fs::read_symlink(path_, ignored);
+    path_ = detail::inside(path_.parent_path(), fs::read_symlink(path_, ignored));
   }
   for (size_t attempt = 0; !file_; ++attempt) {  // Another thread may be writing the same path.
     temporary_ = fmt::format("{}.{}-{}.tmp", path_.string(), ::getpid(), attempt);

@@ -4,6 +4,7 @@
 
 #include <charconv>
 
+#include "tfx/core/paths.hpp"
 #include "tfx/io/sentencepiece_model.hpp"
 #include "tfx/io/tokenizer_json.hpp"
 
@@ -24,7 +25,7 @@ class HfTokenizerReader {
       }
     });
     if (!has_json) {
-      const auto path = folder_ / "tokenizer.model";
+      const auto path = inside(folder_, "tokenizer.model");
       if (!file_exists(path)) return;
       naming(path.native(), [&] { read_sentencepiece_model(as_text(Pages::map_file(path)), tokens_, *metadata_); });
     }
@@ -37,7 +38,7 @@ class HfTokenizerReader {
     if_json("special_tokens_map.json", [&](const nlohmann::json& json) { read_roles(json); });
     if_json("tokenizer_config.json", [&](const nlohmann::json& json) { read_config(json, has_json); });
     read_end_tokens();
-    if (const auto path = folder_ / "chat_template.jinja"; file_exists(path)) {
+    if (const auto path = inside(folder_, "chat_template.jinja"); file_exists(path)) {
       metadata_->set("tokenizer.chat_template", std::string(as_text(Pages::map_file(path))));
     }
 
@@ -50,8 +51,8 @@ class HfTokenizerReader {
  private:
   template <class Use>
   bool if_json(const char* name, const Use& use) {
-    if (!file_exists(folder_ / name)) return false;
-    with_json_file(folder_ / name, use);
+    if (!file_exists(inside(folder_, name))) return false;
+    with_json_file(inside(folder_, name), use);
     return true;
   }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "tfx/core/paths.hpp"
 #include "tfx/io/gguf.hpp"
 #include "tfx/io/hf_tokenizer.hpp"
 #include "tfx/io/open.hpp"
@@ -36,11 +37,11 @@ inline void flatten_json(const std::string& key, const nlohmann::json& value, Me
 }
 
 inline Checkpoint open_hf_folder(const std::filesystem::path& folder) {
-  if (!file_exists(folder / "config.json")) {
+  if (!file_exists(inside(folder, "config.json"))) {
     throw Error(ErrorCode::io, "the folder has no config.json; give a Hugging Face model folder or a GGUF file");
   }
   Checkpoint checkpoint;
-  with_json_file(folder / "config.json",
+  with_json_file(inside(folder, "config.json"),
                  [&](const nlohmann::json& json) { flatten_json("config", json, checkpoint.metadata); });
   if (const auto method = checkpoint.config<std::string>("quantization_config.quant_method")) {
     throw Error(ErrorCode::unsupported, "weights quantised by '{}' are not supported; use the unquantised model",
@@ -48,8 +49,8 @@ inline Checkpoint open_hf_folder(const std::filesystem::path& folder) {
   }
   // transformers 4 and 5 keep an image processor's settings in different files.
   for (const char* name : {"preprocessor_config.json", "processor_config.json"}) {
-    if (!file_exists(folder / name)) continue;
-    with_json_file(folder / name, [&](const nlohmann::json& json) {
+    if (!file_exists(inside(folder, name))) continue;
+    with_json_file(inside(folder, name), [&](const nlohmann::json& json) {
       const nlohmann::json& nested = member(json, "image_processor");
       flatten_json("config.image_processor", nested.is_null() ? json : nested, checkpoint.metadata);
     });

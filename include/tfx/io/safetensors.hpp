@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "tfx/core/paths.hpp"
 #include "tfx/io/checkpoint.hpp"
 #include "tfx/io/json_file.hpp"
 #include "tfx/io/tensor_extents.hpp"
@@ -54,9 +55,9 @@ inline void add_safetensors_file(const std::filesystem::path& path, Checkpoint& 
 /// Adds the tensors of `model.safetensors`, or of the shards that its index lists.
 inline void add_safetensors(const std::filesystem::path& folder, Checkpoint& checkpoint) {
   std::set<std::string> shards;
-  if (file_exists(folder / "model.safetensors")) {
+  if (file_exists(inside(folder, "model.safetensors"))) {
     shards.insert("model.safetensors");
-  } else if (const auto index = folder / "model.safetensors.index.json"; file_exists(index)) {
+  } else if (const auto index = inside(folder, "model.safetensors.index.json"); file_exists(index)) {
     with_json_file(index, [&](const nlohmann::json& json) {
       for (const auto& shard : json.at("weight_map")) shards.insert(shard.get<std::string>());
     });
@@ -67,10 +68,10 @@ inline void add_safetensors(const std::filesystem::path& folder, Checkpoint& che
     if (shard.find('/') != std::string::npos) {
       throw Error(ErrorCode::bad_file, "the shard '{}' is outside the folder", shard);
     }
-    if (!file_exists(folder / shard)) {
+    if (!file_exists(inside(folder, shard))) {
       throw Error(ErrorCode::io, "one of the {} shards is missing: {}", shards.size(), shard);
     }
-    naming((folder / shard).native(), [&] { add_safetensors_file(folder / shard, checkpoint); });
+    naming(inside(folder, shard).native(), [&] { add_safetensors_file(inside(folder, shard), checkpoint); });
   }
 }
 

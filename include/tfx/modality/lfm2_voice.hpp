@@ -1,5 +1,6 @@
 #pragma once
 
+#include "tfx/core/paths.hpp"
 #include "tfx/modality/audio_decoder.hpp"
 #include "tfx/modality/depth_transformer.hpp"
 #include "tfx/runtime/model.hpp"
@@ -41,9 +42,9 @@ class Lfm2Voice {
     constexpr std::string_view prefix = "vocoder-";
     const std::string name = path.filename().string();
     const std::filesystem::path sibling =
-        name.starts_with(prefix) ? path.parent_path() / ("tokenizer-" + name.substr(prefix.size())) : "";
-    for (const auto& candidate :
-         {path / "audio_detokenizer", path / "tokenizer-e351c8d8-checkpoint125.safetensors", sibling}) {
+        name.starts_with(prefix) ? detail::inside(path.parent_path(), "tokenizer-" + name.substr(prefix.size())) : "";
+    for (const auto& candidate : {detail::inside(path, "audio_detokenizer"),
+                                  detail::inside(path, "tokenizer-e351c8d8-checkpoint125.safetensors"), sibling}) {
       if (std::error_code ignored; std::filesystem::exists(candidate, ignored)) return candidate;
     }
     throw Error(ErrorCode::io, "{}: no audio decoder is with it, so name one: Mimi, or the detokenizer", path.string());

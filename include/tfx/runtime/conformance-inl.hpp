@@ -4,6 +4,7 @@
 
 #include <random>
 
+#include "tfx/core/paths.hpp"
 #include "tfx/runtime/conformance.hpp"
 #include "tfx/runtime/engine.hpp"
 #include "tfx/runtime/session_file.hpp"
@@ -21,7 +22,7 @@ struct TemporaryFile {
   TemporaryFile& operator=(const TemporaryFile&) = delete;
   ~TemporaryFile() { ::unlink(path.c_str()); }
 
-  std::string path = std::filesystem::temp_directory_path() / "tfx-XXXXXX";
+  std::string path = inside(std::filesystem::temp_directory_path(), "tfx-XXXXXX");
 };
 
 /// Each way of feeding one list of tokens returns its worst error.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "tfx/core/paths.hpp"
 #include "tfx/family/export_keys.hpp"
 #include "tfx/family/export_layouts.hpp"
 #include "tfx/io/gguf_writer.hpp"
@@ -111,7 +112,8 @@ inline void check_translation(const Exporter& out, const Variant& variant) {
 /// A folder's own files are no place for the result.
 inline void check_destination(const std::filesystem::path& folder, const std::filesystem::path& output) {
   std::error_code ignored;
-  if (output.extension() != ".gguf" && std::filesystem::equivalent(folder / output.filename(), output, ignored)) {
+  if (output.extension() != ".gguf" &&
+      std::filesystem::equivalent(inside(folder, output.filename()), output, ignored)) {
     throw Error(ErrorCode::invalid_argument, "{} is part of the model that is being converted", output.string());
   }
 }
