@@ -57,13 +57,13 @@ class Trial {
   bool lasting_, struck_ = false;
 };
 
-/// Runs `scene` with each allocation of its trial failing in turn, and checks that no run leaks. Past the first 40,
+/// Runs `scene` with each allocation of its trial failing in turn, and checks that no run leaks. Past the first 400,
 /// they are sampled ever more thinly, unless TFX_TEST_THOROUGH is set.
 void at_each_allocation(const std::function<void(Trial&)>& scene) {
   const bool thorough = std::getenv("TFX_TEST_THOROUGH") != nullptr;
   Trial warm_up(PTRDIFF_MAX, false);
   scene(warm_up);
-  for (size_t spared = 0;; spared += thorough ? 1 : 1 + spared / 40) {
+  for (size_t spared = 0;; spared += thorough || spared < 400 ? 1 : 1 + spared / 40) {
     for (const bool lasting : {false, true}) {
       Trial trial(spared, lasting);
       const Holdings before = holdings();
@@ -131,6 +131,17 @@ TEST_CASE("Joining paths survives any failed allocation") {
     fs::path joined;
     const auto join = [&] { joined = tfx::detail::inside(folder, name); };
     if (!trial.fails([&] { tfx::detail::naming("joining", join); })) REQUIRE(joined.native() == expected.native());
+  });
+}
+
+TEST_CASE("Copying a model's keys survives any failed allocation") {
+  tfx::Metadata keys;
+  keys.set("text", std::string(99, 'x'));
+  keys.set("texts", std::vector<std::string>(2, std::string(99, 'y')));
+  at_each_allocation([&](Trial& trial) {
+    tfx::Metadata copy;
+    const bool failed = trial.fails([&] { tfx::detail::naming("copying", [&] { copy = keys; }); });
+    REQUIRE((failed || copy.entries() == keys.entries()));
   });
 }
 

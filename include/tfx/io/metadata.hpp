@@ -16,8 +16,19 @@ namespace tfx {
 class Metadata {
  public:
   /// Booleans are the integers 0 and 1.
-  using Value =
+  using Variant =
       std::variant<int64_t, double, std::string, std::vector<int64_t>, std::vector<double>, std::vector<std::string>>;
+
+  /// It copies by alternative, because libstdc++ 12's copy of such a variant crashes if an allocation fails.
+  struct Value : Variant {
+    using Variant::Variant;
+    Value() = default;
+    Value(const Value& other) : Variant(std::visit([](const auto& held) { return Variant(held); }, other)) {}
+    Value(Value&&) = default;
+    Value& operator=(const Value& other) { return *this = Value(other); }
+    Value& operator=(Value&&) = default;
+    ~Value() = default;
+  };
   using Entries = std::map<std::string, Value, std::less<>>;
 
   const Entries& entries() const { return entries_; }

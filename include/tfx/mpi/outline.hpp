@@ -69,8 +69,8 @@ inline Outline unpack_outline(std::span<const std::byte> message) {
   Unpacker in(message);
   for (auto left = in.value<size_t>(); left > 0; --left) {
     std::string key = in.text();
-    boost::mp11::mp_with_index<std::variant_size_v<Metadata::Value>>(in.value<size_t>(), [&](auto kind) {
-      outline.view.metadata.set(std::move(key), unpack_value<std::variant_alternative_t<kind, Metadata::Value>>(in));
+    boost::mp11::mp_with_index<std::variant_size_v<Metadata::Variant>>(in.value<size_t>(), [&](auto kind) {
+      outline.view.metadata.set(std::move(key), unpack_value<std::variant_alternative_t<kind, Metadata::Variant>>(in));
     });
   }
   auto zeros = std::make_shared<Pages>();

@@ -118,6 +118,10 @@ class Batcher {
   /// Takes the slot that shares the most with the prompt, unless that would waste most of what it holds and there is
   /// room for another. Returns the tokens reused.
   size_t seat(const std::shared_ptr<JobState>& job) {
+    // A step that had no memory to list its jobs could not fail them, and would be tried again for ever.
+    for (std::list<Flight>* flights : {&flights_, &spare_}) {
+      for (Flight& flight : *flights) flight.reserve(running_.size() + 1);
+    }
     const std::vector<Token>& prompt = job->prompt.tokens;
     const auto shared = [&](const Slot& slot) { return slot.track.shared_with(prompt, job->prompt.insets); };
     auto slot = std::ranges::max_element(idle_, {}, shared);
