@@ -69,7 +69,10 @@ class Sequence {
     Held() = default;
     Held(const Held& other) : state(other.state ? other.state->clone() : nullptr) {}
     Held(Held&&) noexcept = default;
-    Held& operator=(const Held& other) { return this == &other ? *this : *this = Held(other); }
+    Held& operator=(const Held& other) {
+      if (this != &other) *this = Held(other);
+      return *this;
+    }
     Held& operator=(Held&&) noexcept = default;
     ~Held() = default;
 
