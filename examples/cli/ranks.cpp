@@ -82,7 +82,10 @@ void Ranks::start(const RankArguments& /*arguments*/) {
 }
 
 // Nothing gets this far.
-tfx::Pipeline Ranks::join(const std::function<void()>& /*prepare*/) { return {}; }
+tfx::Pipeline Ranks::join(const std::function<void()>& /*prepare*/) {
+  joined_ = true;
+  return {};
+}
 void Ranks::follow(const tfx::Model& /*model*/) const {}
 
 }  // namespace cli

@@ -110,7 +110,7 @@ class Detokenizer {
       samples.push_back(state.sums[i] / state.weights[i]);
     }
     for (auto* line : {&state.sums, &state.weights}) {
-      std::ranges::fill(std::shift_left(line->begin(), line->end(), static_cast<ptrdiff_t>(count)), line->end(), 0.0F);
+      std::ranges::fill(std::ranges::rotate(*line, line->begin() + count), 0.0F);
     }
   }
 
