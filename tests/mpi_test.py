@@ -16,6 +16,9 @@ from commands import BIN, DATA, QWEN, CommandTest
 from gguf_file import Gguf
 
 MPIRUN = [os.environ["TFX_MPIRUN"], "--oversubscribe", "--bind-to", "none"]
+# Otherwise Open MPI 5 holds back an unfinished line of stdout, and may then print it on stderr.
+if "MPI) 4." not in subprocess.run([MPIRUN[0], "--version"], capture_output=True, text=True).stdout:
+    MPIRUN += ["--output", ":raw"]
 # CI runs as root; and the ranks, being on one machine, need look for no network.
 os.environ |= {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
