@@ -45,7 +45,7 @@ def main() -> None:
     parser.add_argument("--mpirun", default="mpirun", help="with any flags of its own")
     parser.add_argument("--models", type=Path, required=True, help="where the generated models are kept")
     parser.add_argument("--ranks", default="2")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
 
     model = generate(Case("llama-3.2-1b", "Q4_K_M"), args.models)

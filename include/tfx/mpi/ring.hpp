@@ -67,16 +67,19 @@ class Ring : Pinned {
   /// For an end that comes too early.
   static Error deserted() { return {ErrorCode::device_failure, "a rank has left the pipeline"}; }
 
-  /// Asks until `done`. MPI's own waits spin, which would take a core from whichever rank is computing. These naps
-  /// add under 1% to a long wait.
+  /// Asks until `done`. A core that has been idle loses some milliseconds of the next step, so this one stays awake
+  /// through a short wait. Unlike MPI's own waits it naps once another thread wants the core, as that may be the very
+  /// rank that it waits for. The naps add under 1% to a long wait.
   void await(FunctionRef<bool()> done) const {
     using namespace std::chrono_literals;
+    bool core_is_wanted = false;
     for (const auto start = Clock::now(); !done();) {
-      const auto waited = Clock::now() - start;
-      if (waited < 200us || (in_transit_ && waited < 100ms)) {
+      const auto now = Clock::now();
+      if (now - start < 100ms && (in_transit_ || !core_is_wanted)) {
         std::this_thread::yield();
+        core_is_wanted |= Clock::now() - now > 1ms;
       } else {
-        std::this_thread::sleep_for(std::min<Clock::duration>(waited / 256, in_transit_ ? 50us : 2ms));
+        std::this_thread::sleep_for(std::min<Clock::duration>((now - start) / 256, in_transit_ ? 50us : 2ms));
       }
     }
   }
