@@ -1,6 +1,7 @@
 """Files as users have them: the ordinary ones in all their spellings, and the broken ones."""
 
 import json
+import math
 import random
 import re
 import resource
@@ -101,6 +102,15 @@ class OrdinaryText(CommandTest):
             shutil.copy(config, folder / "config.json")
             with self.subTest(model=config.stem):
                 self.check_model(folder, DATA / "odd" / config.stem)
+
+    def test_numbers_that_python_writes_and_json_lacks(self):
+        folder = shutil.copytree(DATA / "odd/llama", self.folder / "llama")
+        config = json.loads((folder / "config.json").read_text())
+        config |= {"note": 'NaN " Infinity \\', "limits": [-math.inf, math.inf], "loss": math.nan}
+        (folder / "config.json").write_text(json.dumps(config))
+        self.check_model(folder, DATA / "odd/llama")
+        (folder / "config.json").write_text(json.dumps(config | {"rms_norm_eps": math.inf}))
+        self.check_fails(1, "is 'Infinity', where a number is needed", "info", "-m", folder)
 
     def test_a_token_list(self):
         lines = QWEN.with_suffix(".tokens").read_text().replace(" ", "\n")

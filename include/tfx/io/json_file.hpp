@@ -23,12 +23,33 @@ inline bool file_exists(const std::filesystem::path& path) {
   return std::filesystem::exists(path, ignored);
 }
 
+/// Python writes numbers that are not finite as bare words, which JSON lacks. As strings, they matter only to a model
+/// that reads them.
+inline std::string with_python_words_quoted(std::string_view json) {
+  std::string quoted;
+  size_t copied = 0;
+  bool in_string = false;
+  for (size_t i = 0; i < json.size(); ++i) {
+    if (json[i] == '"') in_string = !in_string;
+    if (json[i] == '\\') ++i;
+    if (in_string || i >= json.size()) continue;
+    for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
+      if (json[i] != word[0] || !json.substr(i).starts_with(word)) continue;
+      quoted.append(json.substr(copied, i - copied)).append(1, '"').append(word).append(1, '"');
+      copied = i + word.size();
+      i = copied - 1;
+    }
+  }
+  return quoted.append(json.substr(copied));
+}
+
 template <class Use>
 void with_json_file(const std::filesystem::path& path, const Use& use) {
   naming(path.native(), [&] {
     const Pages file = Pages::map_file(path);
     if (!as_text(file).starts_with('{')) reject_impostors(as_text(file));
-    with_json(as_text(file), use);
+    if (!path.native().ends_with("config.json")) return with_json(as_text(file), use);
+    with_json(with_python_words_quoted(as_text(file)), use);
   });
 }
 
