@@ -1,13 +1,17 @@
 """`tfx serve` on a tiny random model, through plain HTTP. check_server.py uses OpenAI's client and a real model."""
 
 import base64
+import io
 import json
+import select
 import struct
 import subprocess
 import time
 import unittest
+import wave
 from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
+from pathlib import Path
 
 from commands import AUDIO, BIN, DATA, QWEN, CommandTest, tfx
 
@@ -198,6 +202,36 @@ class ServerTest(CommandTest):
         self.process.terminate()
         self.assertEqual(staying.read().decode().count("the server is stopping"), 1)
         self.assertEqual(self.process.wait(30), 0)
+
+    def test_a_client_that_leaves_ends_the_encoding_of_its_sounds(self):
+        def request(levels):
+            parts = []
+            for level in levels:
+                with io.BytesIO() as file, wave.open(file, "wb") as sound:
+                    sound.setparams((1, 1, 1000, 0, "NONE", ""))
+                    sound.writeframes(bytes([level, 0]) * 50_000)
+                    parts.append(
+                        {"type": "input_audio", "input_audio": {"data": base64.b64encode(file.getvalue()).decode()}}
+                    )
+            return HELLO | {"messages": [{"role": "user", "content": parts}], "max_tokens": 1}
+
+        def cpu_ticks():
+            return sum(map(int, Path(f"/proc/{self.process.pid}/stat").read_text().split()[13:15]))
+
+        self.start(model=AUDIO / "model")
+        if b"no sound files" in self.send(CHAT, request([99])).getresponse().read():
+            self.skipTest("built without libsndfile")
+        idle = cpu_ticks()
+        self.ask(CHAT, request([98]))
+        for_one = cpu_ticks() - idle
+        leaving = self.send(CHAT, request(range(1, 33)))
+        while cpu_ticks() < idle + 3 * for_one and not select.select([leaving.sock], [], [], 0.01)[0]:
+            pass
+        leaving.close()
+        earlier = left = cpu_ticks()
+        while time.sleep(0.5) or cpu_ticks() > earlier:
+            earlier = cpu_ticks()
+        self.assertLess(earlier - left, 10 * for_one)
 
     def test_concurrent_answers_equal_lone_ones(self):
         self.start()

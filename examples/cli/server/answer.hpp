@@ -9,8 +9,6 @@ namespace cli {
 /// The generations of one request, as OpenAI's objects. Its end cancels them.
 class Answer {
  public:
-  using Connected = std::function<bool()>;
-
   Answer(const Served& served, tfx::Scheduler& scheduler, GenerationRequest request);
 
   bool streams() const { return request_.stream; }

@@ -99,7 +99,7 @@ std::string read_schema(const Field& format) {
 }
 
 /// Adds to `files`, the count of the request's.
-tfx::Media read_media(const Served& served, const Field& part, size_t& files) {
+tfx::Media read_media(const Served& served, const Field& part, const Connected& connected, size_t& files) {
   constexpr size_t most_files = 32;
   const bool image = part["type"].text() == "image_url";
   part["type"].require(image || part["type"].text() == "input_audio", "must be text, image_url or input_audio");
@@ -112,10 +112,11 @@ tfx::Media read_media(const Served& served, const Field& part, size_t& files) {
   field.require(is_url || !image, "must be a data: URL in base64; nothing is fetched");
   const auto bytes = from_base64(std::string_view(text).substr(is_url ? text.find(mark) + mark.size() : 0));
   field.require(bytes.has_value(), "is not valid base64");
-  return served.encoders->from_bytes(image ? Medium::image : Medium::sound, *bytes, served.options.control);
+  const ClientWatch watch(connected, served.options.control.stop);
+  return served.encoders->from_bytes(image ? Medium::image : Medium::sound, *bytes, {watch.token()});
 }
 
-tfx::Message read_message(const Served& served, const Field& field, size_t& files) {
+tfx::Message read_message(const Served& served, const Field& field, const Connected& connected, size_t& files) {
   const Field content = field["content"];
   tfx::Message message{.role = field["role"].text(),
                        .content = content.is_text() ? content.text() : "",
@@ -127,7 +128,7 @@ tfx::Message read_message(const Served& served, const Field& field, size_t& file
     if (is_text) {
       message.content += (after_text ? "\n" : "") + part["text"].text();
     } else {
-      message.attachments.push_back({read_media(served, part, files), message.content.size()});
+      message.attachments.push_back({read_media(served, part, connected, files), message.content.size()});
     }
     after_text = is_text;
   }
@@ -170,7 +171,7 @@ std::vector<tfx::Tool> read_tool_choice(const Field& choice, std::vector<tfx::To
 
 }  // namespace
 
-GenerationRequest read_chat_request(const Served& served, const Field& body) {
+GenerationRequest read_chat_request(const Served& served, const Field& body, const Connected& connected) {
   GenerationRequest request = read_common(served, body, SIZE_MAX);
   request.chat = true;
   for (const char* name : {"functions", "audio"}) body[name].require(!body[name], "is not supported");
@@ -179,7 +180,7 @@ GenerationRequest read_chat_request(const Served& served, const Field& body) {
 
   std::vector<tfx::Message> messages;
   for (size_t files = 0; const Field& message : body["messages"].items())
-    messages.push_back(read_message(served, message, files));
+    messages.push_back(read_message(served, message, connected, files));
   body["messages"].require(!messages.empty(), "needs at least one message");
   if (!served.chat.system.empty() && messages[0].role != "system") {
     messages.insert(messages.begin(), {"system", served.chat.system});
@@ -201,7 +202,7 @@ GenerationRequest read_chat_request(const Served& served, const Field& body) {
   return request;
 }
 
-GenerationRequest read_completion_request(const Served& served, const Field& body) {
+GenerationRequest read_completion_request(const Served& served, const Field& body, const Connected& /*connected*/) {
   constexpr size_t usual_tokens = 16;  // OpenAI's default
   GenerationRequest request = read_common(served, body, usual_tokens);
   body["suffix"].require(body["suffix"].text("").empty(), "is not supported");

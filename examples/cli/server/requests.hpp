@@ -5,6 +5,7 @@
 #include <tfx/tfx.hpp>
 
 #include "cli/encoders.hpp"
+#include "cli/server/client_watch.hpp"
 #include "cli/server/json.hpp"
 
 namespace cli {
@@ -37,8 +38,9 @@ struct EmbeddingRequest {
   bool base64 = false;
 };
 
-GenerationRequest read_chat_request(const Served& served, const Field& body);
-GenerationRequest read_completion_request(const Served& served, const Field& body);
+/// It encodes the images and sounds, while the client is `connected`.
+GenerationRequest read_chat_request(const Served& served, const Field& body, const Connected& connected);
+GenerationRequest read_completion_request(const Served& served, const Field& body, const Connected& connected);
 EmbeddingRequest read_embedding_request(const Served& served, const Field& body);
 
 }  // namespace cli

@@ -127,11 +127,12 @@ class Server {
     send_json(response, model);
   }
 
-  template <GenerationRequest (*read)(const Served&, const Field&)>
+  template <GenerationRequest (*read)(const Served&, const Field&, const Connected&)>
   void generate(const Request& request, Response& response) {
     const Json body = parse_body(request.body);
-    const auto answer = std::make_shared<Answer>(served_, scheduler_, read(served_, Field(&body)));
-    if (!answer->streams()) return send_json(response, answer->whole([&] { return !request.is_connection_closed(); }));
+    const Connected connected = [&] { return !request.is_connection_closed(); };
+    const auto answer = std::make_shared<Answer>(served_, scheduler_, read(served_, Field(&body), connected));
+    if (!answer->streams()) return send_json(response, answer->whole(connected));
 
     response.set_header("Cache-Control", "no-cache");
     response.set_chunked_content_provider("text/event-stream", [answer, closed = request.is_connection_closed](
