@@ -4,6 +4,7 @@
 
 #include "cli/sound_file.hpp"
 #include "support/stages.hpp"
+#include "support/trials.hpp"
 
 using namespace test;
 using nlohmann::json;
@@ -196,6 +197,40 @@ TEST_CASE("Audio parts and sounds that do not fit are refused") {
   check_fails(cancelled, {"cancelled"}, [&] { ear.encode({samples}, {stop.get_token()}); });
   samples[9] = NAN;
   check_fails(invalid_argument, {"sample 9"}, [&] { ear.encode({samples}); });
+}
+
+TEST_CASE("A Mimi whose residual block changes the width is refused as it loads") {
+  tfx::Checkpoint file = tfx::detail::import_mimi(tfx::open_checkpoint(model_path("mimi")));
+  file.tensors["decoder.12.block.3.weight"] = tfx::Tensor::from(std::vector<float>(5), {1, 1, 5});
+  file.tensors["decoder.12.block.3.bias"] = tfx::Tensor::from(std::vector<float>(5), {5});
+  file.tensors["decoder.14.weight"] = tfx::Tensor::from(std::vector<float>(15), {3, 5, 1});
+  check_fails(bad_model, {"decoder.12", "5 channels to 2"},
+              [&] { tfx::detail::Module<tfx::detail::Mimi>(file, {}, ""); });
+}
+
+TEST_CASE("Audio parts that run out of memory throw an Error, leak nothing and go on") {
+  const tfx::Model model = tfx::load(model_path("model"));
+  const fs::path mmproj = model_path("mmproj-tiny.gguf"), vocoder = model_path("vocoder-tiny.gguf"),
+                 decoder = model_path(GENERATE("mimi", "tokenizer-tiny.gguf"));
+  const tfx::ModalityOptions options{.pool = std::make_shared<tfx::ThreadPool>(1)};
+  at_each_allocation([&](Trial& trial) { trial.fails([&] { tfx::Lfm2Audio(model, mmproj, options); }); });
+  at_each_allocation([&](Trial& trial) { trial.fails([&] { tfx::Lfm2Voice(model, vocoder, options, decoder); }); });
+
+  const tfx::Lfm2Audio ear(model, mmproj, options);
+  const std::vector<float> question = sound(8000, 1, 400);
+  at_each_allocation([&](Trial& trial) { trial.fails([&] { ear.encode({question, 8000}); }); });
+
+  const tfx::Lfm2Voice voice(model, vocoder, options, decoder);
+  const tfx::Prompt prompt{{1, 2, 3}};
+  tfx::SpeechOptions speech{.max_steps = 8, .text = {.stages = {tfx::stage::bias({{7, -HUGE_VALF}})}, .seed = 1}};
+  speech.audio.seed = 2;
+  const std::vector<float> whole = tfx::Speaker(voice).answer(prompt, speech).samples;
+  REQUIRE(!whole.empty());
+  at_each_allocation([&](Trial& trial) {
+    tfx::Speaker speaker(voice, {.pool = options.pool});
+    trial.fails([&] { speaker.answer(prompt, speech); });
+    REQUIRE(speaker.answer(prompt, speech).samples == whole);
+  });
 }
 
 #ifdef TFX_HAVE_SNDFILE

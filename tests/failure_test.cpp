@@ -6,8 +6,8 @@
 #include <tfx/runtime/scheduler.hpp>
 #include <tfx/text/grammar.hpp>
 
-#include "support/allocations.hpp"
 #include "support/edited_model.hpp"
+#include "support/trials.hpp"
 
 using namespace test;
 using tfx::Session;
@@ -15,66 +15,12 @@ using tfx::Token;
 
 namespace {
 
-using Action = std::function<void()>;
-
 std::vector<float> copy_of(std::span<const float> logits) { return {logits.begin(), logits.end()}; }
 
 /// The logits after one more token show whether a session's state belongs to its tokens.
 void check_sound(Session& session) {
   const std::vector<float> logits = copy_of(session.feed(7));
   REQUIRE(logits == copy_of(Session(session.model(), {.threads = 1}).feed(session.tokens())));
-}
-
-/// One run of an action, in which one allocation fails, or all from that one on.
-class Trial {
- public:
-  Trial(size_t spared, bool lasting) : spared_(spared), lasting_(lasting) {}
-
-  /// Whether the action threw. All that it may throw is an `out_of_memory`, and only if an allocation did fail.
-  bool fails(const Action& action) {
-    std::optional<tfx::Error> thrown;
-    try {
-      const Shortage shortage(spared_, lasting_);
-      try {
-        action();
-      } catch (const tfx::Error& error) {
-        thrown = error;
-      }
-      struck_ = shortage.struck();
-    } catch (const std::exception& error) {
-      FAIL("allocation " << spared_ << " gave " << error.what());
-    }
-    if (thrown && (!struck_ || thrown->code() != tfx::ErrorCode::out_of_memory)) {
-      FAIL("allocation " << spared_ << " gave " << thrown->what());
-    }
-    return thrown.has_value();
-  }
-
-  bool struck() const { return struck_; }
-
- private:
-  size_t spared_;
-  bool lasting_, struck_ = false;
-};
-
-/// Runs `scene` with each allocation of its trial failing in turn, and checks that no run leaks. Past the first 400,
-/// they are sampled ever more thinly, unless TFX_TEST_THOROUGH is set.
-void at_each_allocation(const std::function<void(Trial&)>& scene) {
-  const bool thorough = std::getenv("TFX_TEST_THOROUGH") != nullptr;
-  Trial warm_up(PTRDIFF_MAX, false);
-  scene(warm_up);
-  for (size_t spared = 0;; spared += thorough || spared < 400 ? 1 : 1 + spared / 40) {
-    for (const bool lasting : {false, true}) {
-      Trial trial(spared, lasting);
-      const Holdings before = holdings();
-      scene(trial);
-      if (holdings() != before) FAIL("a failure of allocation " << spared << " leaks");
-      if (trial.struck()) continue;
-      if (thorough) WARN(spared << " allocations");
-      REQUIRE(spared > 0);
-      return;
-    }
-  }
 }
 
 size_t files_in(const TemporaryFolder& folder) {

@@ -4,7 +4,9 @@
 #include <tfx/runtime/scheduler.hpp>
 
 #include "cli/image_file.hpp"
+#include "support/gguf_bytes.hpp"
 #include "support/stages.hpp"
+#include "support/trials.hpp"
 
 using namespace test;
 using nlohmann::json;
@@ -157,6 +159,11 @@ TEST_CASE("An encoder or an image that does not fit is refused") {
   check_fails(bad_model, {"not an encoder"}, open(model, data_path("models/lfm2.gguf")));
   check_fails(unsupported, {"lfm2_vl"}, open(model, data_path("hf/lfm2")));
   check_fails(unsupported, {"an encoder"}, [&] { tfx::load(mmproj); });
+  const TemporaryFolder folder;
+  tfx::Checkpoint uneven = tfx::open_checkpoint(mmproj);
+  uneven.metadata.set("clip.vision.attention.head_count", std::vector<int64_t>{1, 27, 27});
+  write_file(folder / "uneven.gguf", gguf_bytes(uneven));
+  check_fails(bad_model, {"head_count", "one value"}, open(model, folder / "uneven.gguf"));
 
   const tfx::Lfm2Vision vision(model, mmproj);
   const std::vector<uint8_t> pixels(12);
@@ -166,6 +173,20 @@ TEST_CASE("An encoder or an image that does not fit is refused") {
   const std::stop_source stop;
   stop.request_stop();
   check_fails(cancelled, {"cancelled"}, [&] { vision.encode({2, 2, pixels}, {stop.get_token()}); });
+}
+
+TEST_CASE("An image encoder that runs out of memory throws an Error, leaks nothing and goes on") {
+  const tfx::Model model = tfx::load(data_path("vision/model"));
+  const fs::path path = data_path(GENERATE("vision/model", "vision/mmproj.gguf"));
+  const tfx::ModalityOptions options{.pool = std::make_shared<tfx::ThreadPool>(1)};
+  at_each_allocation([&](Trial& trial) { trial.fails([&] { tfx::Lfm2Vision(model, path, options); }); });
+
+  const tfx::Lfm2Vision vision(model, path, options);
+  const std::vector<uint8_t> pixels(12, 99);
+  const auto encode = [&] { return vision.encode({2, 2, pixels}); };
+  const tfx::Media whole = encode();
+  at_each_allocation([&](Trial& trial) { trial.fails(encode); });
+  CHECK(*encode().insets[0].rows == *whole.insets[0].rows);
 }
 
 #ifdef TFX_HAVE_IMAGE_LIBRARIES

@@ -38,7 +38,7 @@ class Lfm2Audio {
         : projector_(Loader(context), Loader(context).width(), backbone_width),
           subsampler_(Loader(context), Loader(context).size("num_mel_bins")),
           mel_(Loader(context), Loader(context).size("num_mel_bins")),
-          layers_(detail::Stack::of<detail::ConformerBlock>(context)) {}
+          layers_(detail::Stack::uniform<detail::ConformerBlock>(context)) {}
 
     Media encode(detail::Runner& runner, const Sound& sound, const std::stop_token& stop) const {
       std::vector<float> samples =

@@ -85,7 +85,12 @@ class Mimi {
     add(CausalConvolution::plain, "decoder.0");
     for (; loader.has(fmt::format("decoder.{}.block.1", index + 1)); index += 3) {
       add(CausalConvolution::transposed, fmt::format("decoder.{}", index));
+      const size_t residual = channels;
       for (const int part : {1, 3}) add(CausalConvolution::plain, fmt::format("decoder.{}.block.{}", index + 1, part));
+      if (channels != residual) {
+        throw Error(ErrorCode::bad_model, "the block 'decoder.{}' adds {} channels to {}", index + 1, channels,
+                    residual);
+      }
     }
     add(CausalConvolution::plain, fmt::format("decoder.{}", index));
     if (channels != 1 || samples != AudioFrame::samples) {

@@ -62,6 +62,13 @@ class Stack {
     return stack;
   }
 
+  /// For `forward_whole`: the keys may not give each layer's attention a shape of its own.
+  template <class Composition>
+  static Stack uniform(LoadContext& context) {
+    load_attention_shape(Loader(context));
+    return of<Composition>(context);
+  }
+
   State make_state() const {
     State state;
     for (const auto& layer : network_.layers)
@@ -73,7 +80,7 @@ class Stack {
     network_.run_layers(runner.frame(), x, 0, network_.layers.size(), state.by_layer, {});
   }
 
-  /// A whole sequence in one step. The layers must have one shape, as they take turns with one cache.
+  /// A whole sequence in one step. The stack must be `uniform`, as its layers take turns with one cache.
   void forward_whole(Runner& runner, Rows x, const std::stop_token& stop) const {
     const std::unique_ptr<LayerState> cache = network_.layers[0]->make_state();
     const std::vector<LayerState*> states(network_.layers.size(), cache.get());

@@ -10,7 +10,7 @@ class Siglip {
  public:
   using Layer = Block<LayerNorm, Attention<NoPosition, Bidirectional>, Mlp<GeluTanh>, Sequential>;
 
-  explicit Siglip(LoadContext& context) : Siglip(Loader(context)) { layers_ = Stack::of<Layer>(context); }
+  explicit Siglip(LoadContext& context) : Siglip(Loader(context)) { layers_ = Stack::uniform<Layer>(context); }
 
   size_t patch_side() const { return patch_side_; }
 
