@@ -1,3 +1,8 @@
+# These models have tables of the published lengths, which are mostly zeros.
+file(ARCHIVE_EXTRACT INPUT ${CMAKE_CURRENT_SOURCE_DIR}/data/audio/models.tar.xz DESTINATION ${PROJECT_BINARY_DIR}/audio)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS data/audio/models.tar.xz)
+set(tfx_fixtures TFX_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data" TFX_AUDIO_MODELS="${PROJECT_BINARY_DIR}/audio")
+
 option(TFX_FUZZ "Build the libFuzzer targets; the preset fuzz has the flags that they need" OFF)
 if(TFX_FUZZ)
   add_subdirectory(fuzz)
@@ -27,7 +32,7 @@ function(tfx_add_tests name label)
   target_include_directories(${name} PRIVATE . ${PROJECT_SOURCE_DIR}/examples)
   target_link_libraries(${name} PRIVATE tfx_allocations tfx::compiled tfx::tfx Catch2::Catch2WithMain)
   target_compile_definitions(${name} PRIVATE
-    TFX_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data" TFX_SHARED_DATA="${TFX_SHARED_DATA}" TFX_SANITIZED=$<CONFIG:Sanitized>)
+    ${tfx_fixtures} TFX_SHARED_DATA="${TFX_SHARED_DATA}" TFX_SANITIZED=$<CONFIG:Sanitized>)
   # Their time goes into the library, so they may as well compile quickly.
   target_compile_options(${name} PRIVATE $<IF:$<CONFIG:Sanitized>,-O0,-O1>)
   tfx_add_warnings(${name})
@@ -45,10 +50,6 @@ tfx_add_tests(tfx-vision-tests vision vision_test.cpp)
 target_link_libraries(tfx-vision-tests PRIVATE $<TARGET_NAME_IF_EXISTS:tfx_image_file>)
 tfx_add_tests(tfx-audio-tests audio audio_test.cpp)
 target_link_libraries(tfx-audio-tests PRIVATE $<TARGET_NAME_IF_EXISTS:tfx_sound_file>)
-# These models have tables of the published lengths, which are mostly zeros.
-file(ARCHIVE_EXTRACT INPUT ${CMAKE_CURRENT_SOURCE_DIR}/data/audio/models.tar.xz DESTINATION ${PROJECT_BINARY_DIR}/audio)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS data/audio/models.tar.xz)
-target_compile_definitions(tfx-audio-tests PRIVATE TFX_AUDIO_MODELS="${PROJECT_BINARY_DIR}/audio")
 tfx_add_tests(tfx-device-tests device device_test.cpp placement_test.cpp)
 target_link_libraries(tfx-device-tests PRIVATE $<TARGET_NAME_IF_EXISTS:tfx::cuda>)
 

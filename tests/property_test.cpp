@@ -1,5 +1,6 @@
 // What holds for any input, tried on seeded random ones. TFX_TEST_SEED picks other inputs.
 
+#include <catch2/generators/catch_generators_range.hpp>
 #include <regex>
 
 #include "fuzz/all.hpp"
@@ -49,7 +50,7 @@ std::string random_pattern(Random& random, size_t depth = 0) {
 }  // namespace
 
 TEST_CASE("A damaged input gives an Error or a result") {
-  const fuzz::Target& target = fuzz::targets[GENERATE(0U, 1U, 2U, 3U, 4U, 5U)];
+  const fuzz::Target& target = fuzz::targets[GENERATE(range(size_t{0}, fuzz::targets.size()))];
   const fuzz::Seeds seeds = target.seeds();
   Random random = seeded();
   constexpr size_t rounds = 400;

@@ -7,6 +7,7 @@ set_source_files_properties(${PROJECT_BINARY_DIR}/compiled/kernels.cpp TARGET_DI
 add_executable(tfx-fuzz main.cpp)
 target_include_directories(tfx-fuzz PRIVATE ..)
 target_link_libraries(tfx-fuzz PRIVATE tfx::compiled nlohmann_json::nlohmann_json)
-target_compile_definitions(tfx-fuzz PRIVATE TFX_TEST_DATA="${PROJECT_SOURCE_DIR}/tests/data")
+target_compile_definitions(tfx-fuzz PRIVATE ${tfx_fixtures})
+target_compile_options(tfx-fuzz PRIVATE -fsanitize=fuzzer-no-link)  # The encoders are compiled here.
 target_link_options(tfx-fuzz PRIVATE -fsanitize=fuzzer)
 tfx_add_warnings(tfx-fuzz)

@@ -14,6 +14,21 @@ using Random = std::mt19937_64;
 
 inline const auto& pick(const auto& options, Random& random) { return options[random() % options.size()]; }
 
+/// Where the numbers in a text begin, leaving out those that are part of a name.
+inline std::vector<size_t> number_starts(std::string_view text) {
+  std::vector<size_t> starts;
+  for (size_t i = 1; i < text.size(); ++i) {
+    if (text[i] >= '0' && text[i] <= '9' && std::string_view(" :,[({").find(text[i - 1]) != std::string::npos) {
+      starts.push_back(i);
+    }
+  }
+  return starts;
+}
+
+inline std::string number_at(const std::string& text, size_t start) {
+  return text.substr(start, text.find_first_not_of("0123456789.e-", start) - start);
+}
+
 /// Replaces a number in JSON, a template or a grammar.
 inline void change_written_number(std::string& input, Random& random) {
   constexpr std::array numbers{"0",
@@ -42,15 +57,38 @@ inline void change_written_number(std::string& input, Random& random) {
                                "255",
                                "100000",
                                "-9223372036854775807"};
-  std::vector<size_t> starts;
-  for (size_t i = 1; i < input.size(); ++i) {
-    if (input[i] >= '0' && input[i] <= '9' && std::string_view(" :,[({").find(input[i - 1]) != std::string::npos) {
-      starts.push_back(i);
-    }
-  }
+  const std::vector<size_t> starts = number_starts(input);
   if (starts.empty()) return;
   const size_t start = pick(starts, random);
-  input.replace(start, input.find_first_not_of("0123456789.e-", start) - start, pick(numbers, random));
+  input.replace(start, number_at(input, start).size(), pick(numbers, random));
+}
+
+/// Changes a size, and the same size nearby or everywhere, so that the tensors which share it still agree. Or it gives
+/// each layer a value of its own, drops some lines, or does what `change_written_number` does.
+inline void change_layout(std::string& input, Random& random) {
+  std::vector<size_t> starts = number_starts(input);
+  const size_t kind = random() % 8;
+  if (starts.empty() || kind == 0) return change_written_number(input, random);
+  const size_t start = pick(starts, random);
+  if (kind == 1) {
+    const size_t line = input.rfind('\n', start) + 1;
+    input.erase(line, input.find('\n', start + random() % 2 * (random() % 200)) - line + 1);
+    return;
+  }
+  const std::string old = number_at(input, start);
+  const size_t size = std::strtoull(old.c_str(), nullptr, 10);
+  const std::string changed = std::to_string(
+      pick(std::array{size / 2, size * 2, size * 3, size + 1, size - 1, size_t{1}, 1 + random() % 64}, random));
+  if (kind == 2) {
+    input.replace(start, old.size(), '[' + old + ',' + changed + ',' + old + ',' + changed + ']');
+    return;
+  }
+  const size_t reach = pick(std::array<size_t, 5>{0, 70, 200, 1000, input.size()}, random);
+  for (; !starts.empty(); starts.pop_back()) {
+    const size_t at = starts.back();
+    if (at + reach >= start && at <= start + reach && number_at(input, at) == old)
+      input.replace(at, old.size(), changed);
+  }
 }
 
 template <class T>

@@ -18,8 +18,6 @@ inline std::set<fs::path> entries_of(std::string_view folder) {
   return {fs::directory_iterator(data_path(folder)), {}};
 }
 
-inline std::string read_if_there(const fs::path& path) { return fs::exists(path) ? read_file(path) : ""; }
-
 inline std::string gguf_header_of(const fs::path& path, bool with_tokenizer) {
   const tfx::Checkpoint checkpoint = tfx::open_checkpoint(path);
   tfx::Metadata kept;

@@ -18,6 +18,8 @@ inline std::string read_file(const fs::path& path) {
   return bytes.str();
 }
 
+inline std::string read_if_there(const fs::path& path) { return fs::exists(path) ? read_file(path) : ""; }
+
 inline void write_file(const fs::path& path, std::string_view bytes) { std::ofstream(path, std::ios::binary) << bytes; }
 
 /// Its name has a space and a letter outside ASCII, as users' folders do.
