@@ -23,10 +23,12 @@ class JobState {
   void cancel() { stop_.request_stop(); }
   std::stop_token stop_token() const { return stop_.get_token(); }
 
-  /// Cancels, and waits for a callback that is running.
+  /// Cancels, and waits for a callback that is running. A failure is let go on the reader's thread: ThreadSanitizer
+  /// cannot see libstdc++ count an exception's owners, and would report a race if the scheduler's were the last.
   void abandon() {
     cancel();
     const std::scoped_lock lock(mutex_);
+    failure_ = nullptr;
   }
 
   /// Whether it needs no more steps. It takes no lock, so a callback may submit.

@@ -86,14 +86,19 @@ class Batcher {
   /// What `half` of a step throws fails all the jobs in that step.
   template <class Half>
   static bool attempt(Flight& flight, const Half& half) {
+    std::exception_ptr failure;
     try {
       half(flight);
       return true;
     } catch (...) {
-      for (const Rider& rider : flight) rider.job->advance([](auto&...) { throw; });
-      flight.clear();
-      return false;
+      failure = std::current_exception();
     }
+    for (const Rider& rider : flight) {  // The last takes it from this thread, for the reason that `abandon` gives.
+      rider.job->advance(
+          [&](auto&...) { std::rethrow_exception(&rider == &flight.back() ? std::exchange(failure, {}) : failure); });
+    }
+    flight.clear();
+    return false;
   }
 
   void retire() {
