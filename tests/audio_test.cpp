@@ -14,7 +14,6 @@ using enum tfx::ErrorCode;
 
 namespace {
 
-fs::path model_path(std::string_view name) { return fs::path(TFX_AUDIO_MODELS) / name; }
 json expected() { return json::parse(read_file(data_path("audio/expected.json"))); }
 
 /// As `sound` in fixtures/make_audio.py.
@@ -42,7 +41,7 @@ std::vector<AudioFrame> frames(size_t count) {
 }
 
 tfx::AudioDecoder open_decoder(std::string_view name) {
-  return tfx::AudioDecoder(model_path(name), {}, model_path("vocoder-tiny.gguf"));
+  return tfx::AudioDecoder(audio_path(name), {}, audio_path("vocoder-tiny.gguf"));
 }
 
 void check_speech(const tfx::Speech& speech, const json& reference) {
@@ -71,8 +70,8 @@ tfx::Speech tell(const tfx::Model& model, const tfx::Lfm2Audio& ear, tfx::Speake
 }  // namespace
 
 TEST_CASE("Every stage of the sound encoder matches liquid-audio, from a folder and from GGUF") {
-  const tfx::Model model = tfx::load(model_path("model"));
-  const fs::path path = model_path(GENERATE("model", "mmproj-tiny.gguf"));
+  const tfx::Model model = tfx::load(audio_path("model"));
+  const fs::path path = audio_path(GENERATE("model", "mmproj-tiny.gguf"));
   const json clips = expected().at("clips");
   for (const json& reference : clips) {
     const auto [rate, channels, instants] = reference.at("clip").get<std::array<size_t, 3>>();
@@ -116,9 +115,9 @@ TEST_CASE("Spoken conversations match liquid-audio in tokens, codes and sound, f
   const bool gguf = GENERATE(false, true);
   const std::string mode = GENERATE("interleaved", "sequential");
   INFO(mode << (gguf ? " from GGUF" : ""));
-  const tfx::Model model = tfx::load(model_path(gguf ? "tiny.gguf" : "model"));
-  const tfx::Lfm2Audio ear(model, model_path(gguf ? "mmproj-tiny.gguf" : "model"));
-  tfx::Speaker speaker({model, model_path(gguf ? "vocoder-tiny.gguf" : "model")});
+  const tfx::Model model = tfx::load(audio_path(gguf ? "tiny.gguf" : "model"));
+  const tfx::Lfm2Audio ear(model, audio_path(gguf ? "mmproj-tiny.gguf" : "model"));
+  tfx::Speaker speaker({model, audio_path(gguf ? "vocoder-tiny.gguf" : "model")});
   const json conversation = expected().at("conversations").at(mode);
   std::vector<tfx::Message> messages{{"system", conversation.at("system")}};
   for (size_t earlier = 0; const json& reference : conversation.at("turns")) {
@@ -144,9 +143,9 @@ TEST_CASE("Spoken conversations match liquid-audio in tokens, codes and sound, f
 }
 
 TEST_CASE("A speaker gives the same answer after a stop and after a callback that throws, and heeds the context") {
-  const tfx::Model model = tfx::load(model_path("model"), {.context = 96});
-  const tfx::Lfm2Audio ear(model, model_path("model"));
-  tfx::Speaker speaker({model, model_path("model"), {}, model_path("mimi")});
+  const tfx::Model model = tfx::load(audio_path("model"), {.context = 96});
+  const tfx::Lfm2Audio ear(model, audio_path("model"));
+  tfx::Speaker speaker({model, audio_path("model"), {}, audio_path("mimi")});
   const std::vector<float> question = sound(16000, 1, 8000);
   tfx::SpeechOptions options{.text = {.stages = {tfx::stage::bias({{7, -HUGE_VALF}})}, .seed = 1}};
   options.audio.seed = 2;
@@ -167,8 +166,8 @@ TEST_CASE("A speaker gives the same answer after a stop and after a callback tha
 }
 
 TEST_CASE("Audio parts and sounds that do not fit are refused") {
-  const tfx::Model model = tfx::load(model_path("model")), other = tfx::load(data_path("models/lfm2.gguf"));
-  const fs::path mmproj = model_path("mmproj-tiny.gguf"), vocoder = model_path("vocoder-tiny.gguf");
+  const tfx::Model model = tfx::load(audio_path("model")), other = tfx::load(data_path("models/lfm2.gguf"));
+  const fs::path mmproj = audio_path("mmproj-tiny.gguf"), vocoder = audio_path("vocoder-tiny.gguf");
   check_fails(bad_model, {"mmproj-tiny.gguf", "width 24", "64"}, [&] { return tfx::Lfm2Audio(other, mmproj); });
   check_fails(unsupported, {"'lfm2'", "sounds"},
               [&] { return tfx::Lfm2Audio(model, data_path("vision/mmproj.gguf")); });
@@ -176,8 +175,8 @@ TEST_CASE("Audio parts and sounds that do not fit are refused") {
   check_fails(bad_model, {"vocoder-tiny.gguf", "width 24"}, [&] { return tfx::Lfm2Voice(other, vocoder); });
   check_fails(bad_model, {"vocoder"}, [&] { return tfx::Lfm2Voice(model, mmproj); });
   check_fails(unsupported, {"neither Mimi"}, [&] { return tfx::AudioDecoder(mmproj); });
-  check_fails(bad_model, {"missing"}, [&] { return tfx::AudioDecoder(model_path("model/model.safetensors")); });
-  check_fails(invalid_argument, {"vocoder-"}, [&] { return tfx::AudioDecoder(model_path("tokenizer-tiny.gguf")); });
+  check_fails(bad_model, {"missing"}, [&] { return tfx::AudioDecoder(audio_path("model/model.safetensors")); });
+  check_fails(invalid_argument, {"vocoder-"}, [&] { return tfx::AudioDecoder(audio_path("tokenizer-tiny.gguf")); });
   const TemporaryFolder folder;
   fs::copy(vocoder, folder / "vocoder-alone.gguf");
   check_fails(io, {"no audio decoder"}, [&] { return tfx::Lfm2Voice(model, folder / "vocoder-alone.gguf"); });
@@ -200,7 +199,7 @@ TEST_CASE("Audio parts and sounds that do not fit are refused") {
 }
 
 TEST_CASE("A Mimi whose residual block changes the width is refused as it loads") {
-  tfx::Checkpoint file = tfx::detail::import_mimi(tfx::open_checkpoint(model_path("mimi")));
+  tfx::Checkpoint file = tfx::detail::import_mimi(tfx::open_checkpoint(audio_path("mimi")));
   file.tensors["decoder.12.block.3.weight"] = tfx::Tensor::from(std::vector<float>(5), {1, 1, 5});
   file.tensors["decoder.12.block.3.bias"] = tfx::Tensor::from(std::vector<float>(5), {5});
   file.tensors["decoder.14.weight"] = tfx::Tensor::from(std::vector<float>(15), {3, 5, 1});
@@ -209,9 +208,9 @@ TEST_CASE("A Mimi whose residual block changes the width is refused as it loads"
 }
 
 TEST_CASE("Audio parts that run out of memory throw an Error, leak nothing and go on") {
-  const tfx::Model model = tfx::load(model_path("model"));
-  const fs::path mmproj = model_path("mmproj-tiny.gguf"), vocoder = model_path("vocoder-tiny.gguf"),
-                 decoder = model_path(GENERATE("mimi", "tokenizer-tiny.gguf"));
+  const tfx::Model model = tfx::load(audio_path("model"));
+  const fs::path mmproj = audio_path("mmproj-tiny.gguf"), vocoder = audio_path("vocoder-tiny.gguf"),
+                 decoder = audio_path(GENERATE("mimi", "tokenizer-tiny.gguf"));
   const tfx::ModalityOptions options{.pool = std::make_shared<tfx::ThreadPool>(1)};
   at_each_allocation([&](Trial& trial) { trial.fails([&] { tfx::Lfm2Audio(model, mmproj, options); }); });
   at_each_allocation([&](Trial& trial) { trial.fails([&] { tfx::Lfm2Voice(model, vocoder, options, decoder); }); });

@@ -84,6 +84,24 @@ TEST_CASE("Every stage of LFM2-VL matches transformers, from a folder and from G
   }
 }
 
+TEST_CASE("An encoder may list its heads layer by layer, if the layers agree") {
+  const tfx::Model model = tfx::load(data_path("vision/model"));
+  const TemporaryFolder folder;
+  tfx::Checkpoint file = tfx::open_checkpoint(data_path("vision/mmproj.gguf"));
+  const std::string key = "clip.vision.attention.head_count";
+  std::vector heads(file.metadata.get<size_t>("clip.vision.block_count"), file.metadata.get<int64_t>(key));
+  const auto write_as = [&](std::string_view name) {
+    file.metadata.set(key, heads);
+    write_file(folder / name, gguf_bytes(file));
+    return folder / name;
+  };
+  const json cases = expected().at("cases");
+  const auto plain = std::ranges::find_if(cases, [](const json& each) { return each.at("settings").empty(); });
+  check_case(*plain, model, write_as("even.gguf"));
+  heads[1] = 1;
+  check_fails(bad_model, {"layers 0 and 1", "heads"}, [&] { return tfx::Lfm2Vision(model, write_as("uneven.gguf")); });
+}
+
 TEST_CASE("Images of any shape are laid out as transformers lays them out") {
   const tfx::detail::Tiling tiling({}, 32);
   for (const auto& layout : expected().at("layouts").get<std::vector<std::array<size_t, 6>>>()) {
@@ -159,11 +177,6 @@ TEST_CASE("An encoder or an image that does not fit is refused") {
   check_fails(bad_model, {"not an encoder"}, open(model, data_path("models/lfm2.gguf")));
   check_fails(unsupported, {"lfm2_vl"}, open(model, data_path("hf/lfm2")));
   check_fails(unsupported, {"an encoder"}, [&] { tfx::load(mmproj); });
-  const TemporaryFolder folder;
-  tfx::Checkpoint uneven = tfx::open_checkpoint(mmproj);
-  uneven.metadata.set("clip.vision.attention.head_count", std::vector<int64_t>{1, 27, 27});
-  write_file(folder / "uneven.gguf", gguf_bytes(uneven));
-  check_fails(bad_model, {"head_count", "one value"}, open(model, folder / "uneven.gguf"));
 
   const tfx::Lfm2Vision vision(model, mmproj);
   const std::vector<uint8_t> pixels(12);

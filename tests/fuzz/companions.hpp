@@ -12,8 +12,6 @@
 
 namespace test::fuzz {
 
-inline fs::path audio_path(std::string_view name) { return fs::path(TFX_AUDIO_MODELS) / name; }
-
 inline const tfx::Model& audio_backbone() {
   static const tfx::Model model = tfx::load(audio_path("model"));
   return model;

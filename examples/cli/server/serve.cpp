@@ -162,10 +162,8 @@ class Server {
       throw tfx::Error(tfx::ErrorCode::queue_full, "{} embeddings are waiting", arguments_.max_queue);
     }
     const std::scoped_lock turn(*place);
-    const auto check_client = [&](size_t /*done*/, size_t /*total*/) {
-      if (request.is_connection_closed()) throw tfx::Error(tfx::ErrorCode::cancelled, "cancelled");
-    };
-    const tfx::EmbedOptions options{.pooling = arguments_.pooling, .control = {stopping_.get_token(), check_client}};
+    const ClientWatch watch([&] { return !request.is_connection_closed(); }, stopping_.get_token());
+    const tfx::EmbedOptions options{.pooling = arguments_.pooling, .control = {watch.token()}};
     send_json(response,
               embeddings_answer(served_, wanted, [&](auto tokens) { return embedder_.embed(tokens, options); }));
   }

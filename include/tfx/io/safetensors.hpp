@@ -68,10 +68,9 @@ inline void add_safetensors(const std::filesystem::path& folder, Checkpoint& che
     if (shard.find('/') != std::string::npos) {
       throw Error(ErrorCode::bad_file, "the shard '{}' is outside the folder", shard);
     }
-    if (!file_exists(inside(folder, shard))) {
-      throw Error(ErrorCode::io, "one of the {} shards is missing: {}", shards.size(), shard);
-    }
-    naming(inside(folder, shard).native(), [&] { add_safetensors_file(inside(folder, shard), checkpoint); });
+    const std::filesystem::path path = inside(folder, shard);
+    if (!file_exists(path)) throw Error(ErrorCode::io, "one of the {} shards is missing: {}", shards.size(), shard);
+    naming(path.native(), [&] { add_safetensors_file(path, checkpoint); });
   }
 }
 

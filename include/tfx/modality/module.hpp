@@ -65,7 +65,14 @@ class Stack {
   /// For `forward_whole`: the keys may not give each layer's attention a shape of its own.
   template <class Composition>
   static Stack uniform(LoadContext& context) {
-    load_attention_shape(Loader(context));
+    const auto sizes = [&](size_t layer) {
+      const AttentionShape shape = load_attention_shape(Loader(context, layer));
+      return std::array{shape.heads, shape.kv_heads, shape.key_size, shape.value_size};
+    };
+    for (size_t i = 1, count = Loader(context).layer_count(); i < count; ++i) {
+      if (sizes(i) == sizes(0)) continue;
+      throw Error(ErrorCode::bad_model, "layers 0 and {} differ in the number or size of their attention heads", i);
+    }
     return of<Composition>(context);
   }
 
