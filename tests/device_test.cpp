@@ -155,13 +155,7 @@ DEVICE_TEST_CASE("Batching, rewinding, forking and saving work on every placemen
          {tfx::check_conformance<tfx::Gemma2>(recipe), tfx::check_conformance<tfx::Qwen3Next>(recipe),
           tfx::check_conformance<tfx::Lfm2>(recipe), tfx::check_conformance<tfx::DeepSeek2>(recipe)}) {
       INFO(name << "\n" << result.report());
-      // Where a cache is on the host, long steps attend on the device and short ones do not. A GPU rounds queries and
-      // the CPU does not, so those runs agree as two engines do.
-      if (TestType::rounding > 0 && (name == "layer-wise prefill" || name == "scattered")) {
-        CHECK(std::ranges::max(result.checks, {}, &tfx::Conformance::Check::error).error < 1e-2);
-      } else {
-        CHECK(result.passed());
-      }
+      CHECK(result.passed());
     }
   }
 }
