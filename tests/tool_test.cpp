@@ -42,6 +42,16 @@ TEST_CASE("Reasoning is told from the answer") {
   CHECK(parsed("<think>a</think>", {{1}}) == "|<think>a</think>|");
 }
 
+TEST_CASE("A blank of several bytes is a blank wherever the reply is cut") {
+  const std::string call = R"({"name": "weather"})", marked = "<tool_call>" + call + "</tool_call>";
+  for (const std::string blank : {"\u00a0", "\u2003", "\u3000"}) {
+    CHECK(parsed(fmt::format("{0}<think>{0}Hm{0}</think>{0}Yes.{0}", blank)) == "Hm|Yes." + blank + '|');
+    CHECK(parsed(fmt::format("So{0}{1}{0}on", blank, marked)) == "|Soon|weather {};");
+    CHECK(parsed(blank + call + blank) == "||weather {};");
+  }
+  CHECK(parsed("<think>Hm</think>\u3000\xe3\x80") == "Hm|\ufffd|");
+}
+
 TEST_CASE("Tool calls are read in each convention") {
   const std::string oslo = R"(weather {"city": "Oslo", "days": 2};)", json = R"({"city":"Oslo","days":2})";
   const std::string hermes = "<tool_call>\n{\"name\": \"weather\", \"arguments\": " + json + "}\n</tool_call>";

@@ -37,7 +37,8 @@ TFX_INLINE bool ReplyParser::reads(std::string_view spelling) const {
 }
 
 TFX_INLINE void ReplyParser::push(std::string_view text, Completion& out) {
-  held_ += text;
+  cut_ += text;
+  cut_.erase(0, append_repaired(held_, cut_, true));
   for (bool moved = true; moved;) {
     skip_blanks();
     switch (part_) {
@@ -51,6 +52,7 @@ TFX_INLINE void ReplyParser::push(std::string_view text, Completion& out) {
 }
 
 TFX_INLINE void ReplyParser::finish(Completion& out) {
+  cut_.erase(0, append_repaired(held_, cut_));
   if (part_ == Part::call && add_calls(strip_left(held_).substr(call_.open.size()), out)) held_.clear();
   if (part_ == Part::call && !held_.empty() && call_.open.empty()) {  // It was text, in which markers may follow.
     part_ = Part::text;

@@ -41,6 +41,7 @@ class ReplyParser {
   bool after_marker_;  // Blanks that follow a marker are layout.
   std::vector<Tool> tools_;
   Markers call_;
+  std::string cut_;  // The start of a character, which may yet turn out to be a blank.
   std::string held_;
   size_t searched_ = 0;  // of `held_`, for the end of a call
   uint64_t next_id_;
