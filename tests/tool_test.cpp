@@ -47,7 +47,7 @@ TEST_CASE("A blank of several bytes is a blank wherever the reply is cut") {
   for (const std::string blank : {"\u00a0", "\u2003", "\u3000"}) {
     CHECK(parsed(fmt::format("{0}<think>{0}Hm{0}</think>{0}Yes.{0}", blank)) == "Hm|Yes." + blank + '|');
     CHECK(parsed(fmt::format("So{0}{1}{0}on", blank, marked)) == "|Soon|weather {};");
-    CHECK(parsed(blank + call + blank) == "||weather {};");
+    CHECK(parsed(fmt::format("{0}{1}{0}", blank, call)) == "||weather {};");
   }
   CHECK(parsed("<think>Hm</think>\u3000\xe3\x80") == "Hm|\ufffd|");
 }
