@@ -4,6 +4,7 @@
 #include <cerrno>
 #include <system_error>
 #include <tfx/core/error.hpp>
+#include <tfx/io/text_file.hpp>
 
 namespace cli {
 
@@ -30,11 +31,7 @@ std::string read_bytes(const std::filesystem::path& path) {
 }
 
 std::string read_text(const std::filesystem::path& path) {
-  std::string text = read_bytes(path);
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
-    throw tfx::Error(tfx::ErrorCode::bad_file, "{}: the file is UTF-16; save it as UTF-8", path.string());
-  }
-  return text.erase(0, text.starts_with("\xEF\xBB\xBF") ? 3 : 0);
+  return tfx::checked_text(read_bytes(path), path == "-" ? "stdin" : path.string());
 }
 
 void emit(std::string_view text) {

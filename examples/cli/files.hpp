@@ -18,7 +18,7 @@ File open_file(const std::filesystem::path& path, const char* mode);
 
 /// "-" is stdin.
 std::string read_bytes(const std::filesystem::path& path);
-/// Without the byte-order mark that some editors write.
+/// The `tfx::checked_text` of those bytes.
 std::string read_text(const std::filesystem::path& path);
 
 /// Writes to stdout at once.

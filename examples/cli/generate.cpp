@@ -75,7 +75,7 @@ std::optional<std::string> read_message() {
   std::string message;
   for (std::string line; std::getline(std::cin, line);) {
     if (line.ends_with('\r')) line.pop_back();
-    message += line;
+    message += tfx::checked_text(line, "stdin");
     if (!message.ends_with('\\')) return message;
     message.back() = '\n';
   }
@@ -119,11 +119,11 @@ void chat(const ModelArguments& model, const GenerateArguments& arguments) {
   }
   while (true) {
     if (interactive) fmt::print(stderr, "\n> ");
-    const std::optional<std::string> message = read_message();
-    if (!message || message == "/exit") return;
-    if (message == "/clear") conversation.clear(), attachments.clear();
-    if (message == "/clear" || (message->empty() && attachments.empty())) continue;
     try {
+      const std::optional<std::string> message = read_message();
+      if (!message || message == "/exit") return;
+      if (message == "/clear") conversation.clear(), attachments.clear();
+      if (message == "/clear" || (message->empty() && attachments.empty())) continue;
       const std::stop_source stop;
       const CatchSignal guard(SIGINT, stop);
       setup.generate.control.stop = stop.get_token();

@@ -7,6 +7,7 @@
 #include "tfx/core/machine.hpp"
 #include "tfx/io/atomic_file.hpp"
 #include "tfx/io/open.hpp"
+#include "tfx/io/text_file.hpp"
 #include "tfx/runtime/ceilings.hpp"
 #include "tfx/runtime/chat.hpp"
 #include "tfx/runtime/embedder.hpp"

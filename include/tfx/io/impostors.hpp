@@ -22,7 +22,6 @@ inline void reject_impostors(std::string_view bytes) {
   for (const std::string_view tag : {"<!DOCTYPE", "<!doctype", "<html", "<HTML", "<head", "<?xml"}) {
     if (start.find(tag) != std::string_view::npos) refuse("this is a web page, not a model; download the file itself");
   }
-  if (start.starts_with("\xFF\xFE") || start.starts_with("\xFE\xFF")) refuse("the file is UTF-16; save it as UTF-8");
 }
 
 /// For a file that lacks the signature of `format`. Text is quoted, because it is usually a server's complaint.
