@@ -23,6 +23,7 @@ configure_package_config_file(${CMAKE_CURRENT_LIST_DIR}/tfxConfig.cmake.in ${PRO
 write_basic_package_version_file(${PROJECT_BINARY_DIR}/package/tfxConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/package/tfxConfig.cmake ${PROJECT_BINARY_DIR}/package/tfxConfigVersion.cmake
               ${CMAKE_CURRENT_LIST_DIR}/find_mp11.cmake ${CMAKE_CURRENT_LIST_DIR}/find_pcre2.cmake
+              ${CMAKE_CURRENT_LIST_DIR}/find_utf8proc.cmake
         DESTINATION ${tfx_package_dir})
 
 if(PROJECT_IS_TOP_LEVEL)

@@ -20,12 +20,8 @@ add_library(tfx_header_only INTERFACE)
 add_library(tfx::tfx ALIAS tfx_header_only)
 set_target_properties(tfx_header_only PROPERTIES EXPORT_NAME tfx)
 target_link_libraries(tfx_header_only INTERFACE tfx_headers
-                      "$<BUILD_INTERFACE:hwy::hwy;PCRE2::8BIT;nlohmann_json::nlohmann_json>")
-if(TARGET utf8proc::utf8proc)
-  set(tfx_has_utf8proc TRUE)
-  target_link_libraries(tfx_header_only INTERFACE $<BUILD_INTERFACE:utf8proc::utf8proc>)
-  target_compile_definitions(tfx_header_only INTERFACE TFX_HAVE_UTF8PROC)
-endif()
+                      "$<BUILD_INTERFACE:hwy::hwy;PCRE2::8BIT;nlohmann_json::nlohmann_json;utf8proc::utf8proc>")
+target_compile_definitions(tfx_header_only INTERFACE TFX_HAVE_UTF8PROC)
 
 # One translation unit per folder, and one for the kernels.
 file(GLOB_RECURSE definitions CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/include/*-inl.hpp)
