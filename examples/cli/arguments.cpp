@@ -12,10 +12,50 @@ namespace {
 
 CLI::Range at_least(int64_t least) { return {least, int64_t{UINT32_MAX}, least == 0 ? "COUNT" : "POSITIVE"}; }
 
-CLI::Option* add_model_name(CLI::App& command, ModelArguments& model) {
-  return command
-      .add_option("-m,--model", model.name, "A GGUF file, a Hugging Face folder, or hf:OWNER/REPO[:FILE or QUANT]")
+/// An option that may be given many times, with one value each. `use` returns whether it understood the value.
+void add_repeated(CLI::App& command, const char* names, const char* description,
+                  std::function<bool(const std::string&)> use) {
+  command
+      .add_option(
+          names, [use = std::move(use)](const CLI::results_t& values) { return std::ranges::all_of(values, use); },
+          description)
+      ->type_name("TEXT")
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+}
+
+template <class Number>
+bool read_number(std::string_view text, Number& number) {
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  return error == std::errc{} && end == text.data() + text.size();
+}
+
+/// Reads KEY=TYPE:VALUE, and returns whether it is of that form.
+bool read_override(const std::string& given, tfx::Metadata& overrides) {
+  const size_t equals = given.find('='), colon = given.find(':', equals);
+  if (equals == 0 || colon == std::string::npos) return false;
+  const std::string key = given.substr(0, equals), type = given.substr(equals + 1, colon - equals - 1),
+                    value = given.substr(colon + 1);
+  if (int64_t integer = 0; type == "int" && read_number(value, integer)) {
+    overrides.set(key, integer);
+  } else if (double real = 0; type == "float" && read_number(value, real)) {
+    overrides.set(key, real);
+  } else if (type == "bool" && (value == "true" || value == "false")) {
+    overrides.set(key, value == "true");
+  } else if (type == "str") {
+    overrides.set(key, value);
+  } else {
+    return false;
+  }
+  return true;
+}
+
+void add_model_name(CLI::App& command, ModelArguments& model) {
+  command
+      .add_option("-m,--model", model.name,
+                  "A GGUF file, a Hugging Face folder, or hf:OWNER/REPO[@REVISION][:FILE or QUANT]")
       ->required();
+  add_repeated(command, "--override-kv", "KEY=TYPE:VALUE in place of the model's own; TYPE is int, float, bool or str",
+               [&](const std::string& given) { return read_override(given, model.options.overrides); });
 }
 
 CLI::App& add_model_command(CLI::App& app, const char* name, const char* description, ModelArguments& model) {
@@ -61,23 +101,6 @@ CLI::App& add_model_command(CLI::App& app, const char* name, const char* descrip
       "Say what the library decides");
   add_placement(command, model);
   return command;
-}
-
-/// An option that may be given many times, with one value each. `use` returns whether it understood the value.
-void add_repeated(CLI::App& command, const char* names, const char* description,
-                  std::function<bool(const std::string&)> use) {
-  command
-      .add_option(
-          names, [use = std::move(use)](const CLI::results_t& values) { return std::ranges::all_of(values, use); },
-          description)
-      ->type_name("TEXT")
-      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
-}
-
-template <class Number>
-bool read_number(std::string_view text, Number& number) {
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  return error == std::errc{} && end == text.data() + text.size();
 }
 
 void add_adapters(CLI::App& command, ModelArguments& model) {
@@ -178,25 +201,29 @@ void add_generation(CLI::App& command, GenerateArguments& arguments) {
   tfx::Sampling& sampling = arguments.options.sampling;
   const CLI::Range probability(0.0, 1.0), or_minus_one(int64_t{-1}, INT64_MAX, "COUNT");
   // -1 converts to the largest size, which means no limit.
-  const auto limit = [](size_t& target) { return [&target](int64_t value) { target = static_cast<size_t>(value); }; };
+  const auto limit = [](auto& target) { return [&target](int64_t value) { target = static_cast<size_t>(value); }; };
+  const auto add_setting = [&]<class T>(const char* names, tfx::Setting<T>& setting, const char* description = "") {
+    return command.add_option_function<T>(
+                      names, [&setting](T value) { setting = value; }, description)
+        ->default_str(fmt::format("the model's, or {}", T{setting}));
+  };
   command
       .add_option_function<int64_t>("-n,--predict,--n-predict", limit(arguments.options.max_tokens),
                                     "The most tokens in an answer; -1 is no limit")
       ->check(or_minus_one);
-  command.add_option("--temp,--temperature", sampling.temperature, "0 always takes the best token")
-      ->check(CLI::NonNegativeNumber)
-      ->capture_default_str();
-  command.add_option("--top-k", sampling.top_k, "0 keeps all")->check(at_least(0))->capture_default_str();
-  command.add_option("--top-p", sampling.top_p)->check(probability)->capture_default_str();
-  command.add_option("--min-p", sampling.min_p)->check(probability)->capture_default_str();
-  command.add_option("--repeat-penalty", sampling.repeat_penalty)->check(CLI::PositiveNumber)->capture_default_str();
-  command.add_option("--frequency-penalty", sampling.frequency_penalty)->capture_default_str();
-  command.add_option("--presence-penalty", sampling.presence_penalty)->capture_default_str();
+  add_setting("--temp,--temperature", sampling.temperature, "0 always takes the best token")
+      ->check(CLI::NonNegativeNumber);
+  add_setting("--top-k", sampling.top_k, "0 keeps all")->check(at_least(0));
+  add_setting("--top-p", sampling.top_p)->check(probability);
+  add_setting("--min-p", sampling.min_p)->check(probability);
+  add_setting("--repeat-penalty", sampling.repeat_penalty)->check(CLI::PositiveNumber);
+  add_setting("--frequency-penalty", sampling.frequency_penalty);
+  add_setting("--presence-penalty", sampling.presence_penalty);
   command
       .add_option_function<int64_t>("--repeat-last-n", limit(sampling.penalty_window),
                                     "The tokens that penalties count; -1 is all")
       ->check(or_minus_one)
-      ->default_str("64");
+      ->default_str("the model's, or 64");
   command
       .add_option_function<int64_t>(
           "-s,--seed",
@@ -314,7 +341,7 @@ int parse_and_run(int argc, char** argv, const Families& families, Ranks& ranks)
   std::string input_file, output_file;
   add_model_name(tokenize_command, model);
   add_text(tokenize_command, text);
-  tokenize_command.callback([&] { tokenize(model, text.file.empty() ? text.read() : read_bytes(text.file)); });
+  tokenize_command.callback([&] { tokenize(model, text.read()); });
 
   CLI::App& logits_command = add_model_command(app, "logits", "Write the float32 logits of every position", model);
   logits_command.add_option("--tokens", input_file, "A file of token ids")->required();

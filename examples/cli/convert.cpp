@@ -38,8 +38,11 @@ tfx::ConvertReport write_file(const ModelArguments& model, const std::string& ou
   const CatchSignal on_interrupt(SIGINT, stop), on_terminate(SIGTERM, stop);
   ProgressLine line;
   const auto progress = [&](size_t done, size_t total) { line.show(done, total); };
-  return model.families.convert(
-      input, output, {.quant = quant, .threads = model.options.threads, .control = {stop.get_token(), progress}});
+  return model.families.convert(input, output,
+                                {.quant = quant,
+                                 .threads = model.options.threads,
+                                 .control = {stop.get_token(), progress},
+                                 .overrides = model.options.overrides});
 }
 
 }  // namespace

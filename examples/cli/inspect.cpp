@@ -67,7 +67,9 @@ void info(const ModelArguments& model) {
 }
 
 void tokenize(const ModelArguments& model, const std::string& text) {
-  const tfx::Tokenizer tokenizer(tfx::open_checkpoint(locate(model.name)).metadata);
+  tfx::Metadata keys = tfx::open_checkpoint(locate(model.name)).metadata;
+  keys.update(model.options.overrides);
+  const tfx::Tokenizer tokenizer(keys);
   fmt::print("{}\n", fmt::join(tokenizer.encode(text), " "));
 }
 

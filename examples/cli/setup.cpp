@@ -79,6 +79,7 @@ Setup::Setup(const ModelArguments& model_arguments, const GenerateArguments& arg
   if (arguments.draft_model.empty()) return;
   ModelArguments draft = model_arguments;
   draft.name = arguments.draft_model;
+  draft.options.overrides = {};
   draft.ranks = nullptr;  // It is small, and runs on this rank alone.
   generate.drafter = tfx::DraftModel(draft.load(), model, {.pool = chat.session.pool});
 }

@@ -55,9 +55,9 @@ void read_sampling(const Field& body, const tfx::Model& model, tfx::Sampling& sa
                                       {"repeat_penalty", &sampling.repeat_penalty},
                                       {"frequency_penalty", &sampling.frequency_penalty},
                                       {"presence_penalty", &sampling.presence_penalty}}) {
-    *setting = body[name].number(*setting);
+    if (const Field value = body[name]) *setting = value.number(0);
   }
-  sampling.top_k = body["top_k"].count(sampling.top_k);
+  if (const Field count = body["top_k"]) sampling.top_k = count.count(0);
   if (const Field seed = body["seed"]) {
     seed.require(seed.json().is_number_integer(), "must be an integer");
     sampling.seed = seed.json().get<uint64_t>();

@@ -43,6 +43,11 @@ class Metadata {
     }
   }
 
+  /// Takes all of `other`'s keys, in place of any of the same names.
+  void update(const Metadata& other) {
+    for (const auto& [key, value] : other.entries_) entries_.insert_or_assign(key, value);
+  }
+
   void erase(const std::string& key) { entries_.erase(key); }
 
   /// `T` is a number, `bool`, `std::string` or a vector of those. With `index`, an array gives that element and a

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "tfx/core/paths.hpp"
+#include "tfx/io/generation_config.hpp"
 #include "tfx/io/gguf.hpp"
 #include "tfx/io/hf_tokenizer.hpp"
 #include "tfx/io/open.hpp"
@@ -55,6 +56,7 @@ inline Checkpoint open_hf_folder(const std::filesystem::path& folder) {
       flatten_json("config.image_processor", nested.is_null() ? json : nested, checkpoint.metadata);
     });
   }
+  read_generation_config(folder, checkpoint.metadata);
   try {
     add_safetensors(folder, checkpoint);
     HfTokenizerReader(folder, checkpoint.metadata).read();

@@ -119,7 +119,7 @@ class Speaker {
 
     const Lfm2Voice* voice_;
     const SpeechOptions* options_;
-    Sampler text_sampler_{options_->text}, audio_sampler_{options_->audio};
+    Sampler text_sampler_{options_->text.or_else(voice_->backbone().info().sampling)}, audio_sampler_{options_->audio};
     TextStream text_{voice_->backbone().tokenizer(), true};
     AudioDecoder::Stream sound_ = voice_->decoder().stream();
     detail::Runner runner_ = voice_->depth_->runner();

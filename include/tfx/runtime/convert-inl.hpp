@@ -12,13 +12,6 @@
 namespace tfx {
 namespace detail {
 
-/// Finds the family and imports a folder. Its options are left for whoever loads the new file, or they would act twice.
-inline size_t import_unprepared(Checkpoint& checkpoint, std::span<const Variant> variants) {
-  std::vector<Variant> unprepared(variants.begin(), variants.end());
-  for (Variant& variant : unprepared) variant.prepare = [](Checkpoint& /*checkpoint*/) {};
-  return static_cast<size_t>(&dispatch(checkpoint, unprepared) - unprepared.data());
-}
-
 /// Leaves every tensor among the recipes, in llama.cpp's terms if the family knows them.
 inline void translate_model(Exporter& out, const ExportRule& rule) {
   const std::string architecture = out.checkpoint.architecture();
@@ -127,11 +120,13 @@ TFX_INLINE ConvertReport convert_model(const std::filesystem::path& input, const
                 fmt::join(quant_names(), " "));
   }
   throw_if_stopped(options.control.stop);
-  const size_t vocabulary = load_model(input, {}, variants, false)->info.vocabulary;
+  const size_t vocabulary = load_model(input, {.overrides = options.overrides}, variants, false)->info.vocabulary;
 
   Exporter out{open_checkpoint(input)};
   const NamedRecipes tensors = naming(input.native(), [&] {
-    const size_t family = import_unprepared(out.checkpoint, variants);
+    // The family's options are left for whoever loads the new file, or they would act twice.
+    const auto family = static_cast<size_t>(&dispatch(out.checkpoint, variants) - variants.data());
+    out.checkpoint.metadata.update(options.overrides);
     translate_model(out, rules[family]);
     if (std::error_code ignored; std::filesystem::is_directory(input, ignored)) {
       check_destination(input, output);

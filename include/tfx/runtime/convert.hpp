@@ -15,6 +15,8 @@ struct ConvertOptions {
   size_t threads = 0;
   /// Progress counts the bytes of the new file.
   Control control{};
+  /// As in `LoadOptions`. The new file has them.
+  Metadata overrides{};
 };
 
 struct ConvertReport {

@@ -7,21 +7,19 @@
 #include "tfx/io/open.hpp"
 #include "tfx/runtime/fingerprint.hpp"
 #include "tfx/runtime/load.hpp"
+#include "tfx/text/model_sampling.hpp"
 
 namespace tfx {
 namespace detail {
 
-/// Finds the family, and leaves the view in the terms that its policies read.
+/// Finds the family, and gives a folder's view the keys and tensors of a GGUF file.
 inline const Variant& dispatch(Checkpoint& checkpoint, std::span<const Variant> variants) {
   auto model_type = checkpoint.config<std::string>("model_type");
   if (!model_type) model_type = checkpoint.metadata.find<std::string>("config.architectures", 0);
   const std::string wanted = model_type ? *model_type : checkpoint.architecture();
   std::string known;
   for (size_t i = variants.size(); i-- > 0;) {
-    if (model_type ? variants[i].import(checkpoint, wanted) : variants[i].runs(wanted)) {
-      variants[i].prepare(checkpoint);
-      return variants[i];
-    }
+    if (model_type ? variants[i].import(checkpoint, wanted) : variants[i].runs(wanted)) return variants[i];
     known.insert(0, fmt::format(" {}", variants[i].name));
   }
   reject_encoder(checkpoint.metadata);
@@ -53,6 +51,7 @@ inline void describe_network(ModelData& model, const Checkpoint& checkpoint, siz
   if (model.network.exit) info.output = model.network.exit->composition();
   const auto pooling = checkpoint.metadata.find<int64_t>(checkpoint.key("pooling_type"));
   info.pooling = pooling == 2 ? Pooling::first : pooling == 3 ? Pooling::last : Pooling::mean;
+  info.sampling = sampling_of(checkpoint.metadata);
   info.simd = model.weights.kernels().target;
   info.weight_bytes = plan.on_host.weights + plan.on_device.weights;
   info.plan = std::move(plan);
@@ -170,7 +169,10 @@ TFX_INLINE Recognized recognize(Checkpoint& checkpoint, const LoadOptions& optio
     ModelInfo::Tally& tally = formats[std::string(tensor.format().name())];
     tally = {tally.tensors + 1, tally.weights + tensor.size(), tally.bytes + tensor.bytes()};
   }
+  checkpoint.metadata.update(options.overrides);
   const Variant& variant = dispatch(checkpoint, variants);
+  checkpoint.metadata.update(options.overrides);  // Importing a folder has set keys of its own.
+  variant.prepare(checkpoint);
   if (checkpoint.metadata.find<bool>(checkpoint.key("attention.causal")) == false) {
     throw Error(ErrorCode::unsupported, "this is an encoder, not a causal language model");
   }

@@ -35,6 +35,8 @@ struct LoadOptions {
   Log log{};
   /// Makes the load collective: every rank must take part, and keeps only its own layers.
   Pipeline pipeline{};
+  /// Keys that replace the model's own or add to them, by their full GGUF names: `tokenizer.ggml.pre`, for one.
+  Metadata overrides{};
 };
 
 /// The SIMD targets that `LoadOptions::simd` accepts on this machine, best first.

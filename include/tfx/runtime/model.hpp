@@ -9,6 +9,7 @@
 #include "tfx/policy/origins.hpp"
 #include "tfx/runtime/downstream.hpp"
 #include "tfx/text/chat_template.hpp"
+#include "tfx/text/sampler.hpp"
 
 namespace tfx {
 
@@ -40,6 +41,7 @@ struct ModelInfo {
   size_t state_bytes = 0;           ///< of one sequence that fills the context; it grows to this with use
   Plan plan;                        ///< of this process
   Pooling pooling = Pooling::mean;  ///< unless the file names another
+  Sampling sampling;                ///< what its publisher recommends, for the settings that a generation does not give
   std::vector<Rank> ranks;          ///< one, unless the model runs as a pipeline
 };
 

@@ -10,7 +10,7 @@ TFX_INLINE Writer::Writer(const Model& model, const Prompt& prompt, const Genera
       context_(model.info().context),
       logprobs_(options.logprobs),
       on_reasoning_(options.on_reasoning),
-      sampler_(options.sampling),
+      sampler_(options.sampling.or_else(model.info().sampling)),
       stream_(tokenizer_, prompt.opens_turn && !options.constraint),  // A constraint's text must come out as it is.
       stops_(options.stop_strings),
       parser_(prompt),

@@ -13,7 +13,7 @@ TFX_INLINE Sampler::Sampler(const Sampling& settings) try
   stages_.insert(stages_.end(),
                  {stage::penalties(settings.penalty_window, settings.repeat_penalty, settings.frequency_penalty,
                                    settings.presence_penalty),
-                  stage::top_k(settings.temperature == 0 ? 1 : settings.top_k), stage::top_p(settings.top_p),
+                  stage::top_k(settings.temperature == 0 ? 1 : size_t{settings.top_k}), stage::top_p(settings.top_p),
                   stage::min_p(settings.min_p), stage::temperature(settings.temperature)});
 } catch (const std::bad_alloc&) {
   detail::throw_out_of_memory();

@@ -6,20 +6,72 @@
 
 namespace tfx {
 
-/// Applied in the order of the fields; see `tfx::stage` for each. The defaults are llama.cpp's.
+/// A number that reads and is assigned as a `T`, and remembers whether anybody gave it.
+template <class T>
+class Setting {
+ public:
+  Setting(T value) : value_(value) {}
+  /// One that nobody gave, and that reads as `fallback`.
+  static Setting unset(T fallback) {
+    Setting setting(fallback);
+    setting.given_ = false;
+    return setting;
+  }
+
+  operator T() const { return value_; }
+  bool given() const { return given_; }
+  Setting or_else(Setting other) const { return given_ ? *this : other; }
+
+  friend T format_as(Setting setting) { return setting; }
+
+ private:
+  T value_;
+  bool given_ = true;
+};
+
+/// Applied in the order of the fields; see `tfx::stage` for each. In a generation, a setting that is not given takes
+/// the model's own value, or failing that the one here, which is llama.cpp's.
 struct Sampling {
   /// Built-in stages and your own, in any order.
   std::vector<SamplingStage> stages{};
-  size_t penalty_window = 64;
-  float repeat_penalty = 1, frequency_penalty = 0, presence_penalty = 0;
-  size_t top_k = 40;
-  float top_p = 0.95F, min_p = 0.05F, temperature = 0.8F;
+  Setting<size_t> penalty_window = Setting<size_t>::unset(64);
+  Setting<float> repeat_penalty = Setting<float>::unset(1);
+  Setting<float> frequency_penalty = Setting<float>::unset(0);
+  Setting<float> presence_penalty = Setting<float>::unset(0);
+  Setting<size_t> top_k = Setting<size_t>::unset(40);
+  Setting<float> top_p = Setting<float>::unset(0.95F);
+  Setting<float> min_p = Setting<float>::unset(0.05F);
+  Setting<float> temperature = Setting<float>::unset(0.8F);
   std::optional<uint64_t> seed{};  ///< the same seed and logits give the same tokens; none picks one at random
 
-  static Sampling greedy() { return {.temperature = 0}; }
+  /// Always the best token, whatever penalties the model asks for.
+  static Sampling greedy() {
+    return {.repeat_penalty = 1, .frequency_penalty = 0, .presence_penalty = 0, .temperature = 0};
+  }
   /// These stages and no others.
   static Sampling only(std::vector<SamplingStage> chosen) {
-    return {.stages = std::move(chosen), .top_k = 0, .top_p = 1, .min_p = 0, .temperature = 1};
+    return {.stages = std::move(chosen),
+            .repeat_penalty = 1,
+            .frequency_penalty = 0,
+            .presence_penalty = 0,
+            .top_k = 0,
+            .top_p = 1,
+            .min_p = 0,
+            .temperature = 1};
+  }
+
+  /// A copy in which the settings that are not given are those of `defaults`, such as `ModelInfo::sampling`.
+  Sampling or_else(const Sampling& defaults) const {
+    return {stages,
+            penalty_window.or_else(defaults.penalty_window),
+            repeat_penalty.or_else(defaults.repeat_penalty),
+            frequency_penalty.or_else(defaults.frequency_penalty),
+            presence_penalty.or_else(defaults.presence_penalty),
+            top_k.or_else(defaults.top_k),
+            top_p.or_else(defaults.top_p),
+            min_p.or_else(defaults.min_p),
+            temperature.or_else(defaults.temperature),
+            seed};
   }
 };
 
