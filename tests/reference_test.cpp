@@ -1,5 +1,7 @@
 // Logits against independent implementations. tests/data/README.md says where each set comes from.
 
+#include <nlohmann/json.hpp>
+
 #include "gpt2/gpt2.hpp"
 #include "support/common.hpp"
 
@@ -7,26 +9,28 @@ using namespace test;
 
 namespace {
 
-void check_model(const fs::path& path, const std::string& stem, double tolerance) {
+void check_model(const fs::path& path, const std::string& stem) {
+  const fs::path table = data_path(stem).replace_filename("bounds.json");
+  const double bound = nlohmann::json::parse(read_file(table)).at(fs::path(stem).filename());
   const Reference reference(stem);
   for (const std::string& simd : tfx::simd_targets()) {
     const tfx::Model model =
         stem.ends_with("gpt2") ? tfx::load<Gpt2>(path, {.simd = simd}) : tfx::load(path, {.simd = simd});
     for (const size_t chunk : {512U, 7U, 1U}) {
       CAPTURE(path, simd, chunk);
-      CHECK(reference.error(model, chunk) < tolerance);
+      CHECK(reference.error(model, chunk) < bound);
     }
   }
 }
 
 /// Returns the number of models.
-size_t check_folder(const std::string& folder, double tolerance) {
+size_t check_folder(const std::string& folder) {
   size_t count = 0;
   for (fs::path path : fs::directory_iterator(data_path(folder))) {
     if (path.extension() != ".logits") continue;
     path.replace_extension();
-    check_model(fs::is_directory(path) ? path : fs::path(path).concat(".gguf"), folder + "/" + path.filename().string(),
-                tolerance);
+    check_model(fs::is_directory(path) ? path : fs::path(path).concat(".gguf"),
+                folder + "/" + path.filename().string());
     ++count;
   }
   return count;
@@ -34,21 +38,20 @@ size_t check_folder(const std::string& folder, double tolerance) {
 
 }  // namespace
 
-TEST_CASE("Every family matches its reference") { CHECK(check_folder("models", 1e-2) == 27); }
-TEST_CASE("Every family matches at odd sizes, from a Hugging Face folder") { CHECK(check_folder("odd", 1e-2) == 24); }
-TEST_CASE("Quantised models match their dequantised weights") { CHECK(check_folder("quants", 5e-2) == 7); }
-TEST_CASE("Quantised experts and latent attention match") { CHECK(check_folder("quantized", 5e-2) == 3); }
+TEST_CASE("Every family matches its reference") { CHECK(check_folder("models") == 27); }
+TEST_CASE("Every family matches at odd sizes, from a Hugging Face folder") { CHECK(check_folder("odd") == 24); }
+TEST_CASE("Quantised models match their dequantised weights") { CHECK(check_folder("quants") == 7); }
+TEST_CASE("Quantised experts and latent attention match") { CHECK(check_folder("quantized") == 3); }
 
 TEST_CASE("The checkpoints behind the reference files match them") {
   for (const std::string name : {"llama", "qwen3moe", "gemma2", "lfm2"}) {
-    check_model(data_path("hf/" + name), "models/" + name, 1e-2);
+    check_model(data_path("hf/" + name), "models/" + name);
   }
 }
 
 TEST_CASE("A split model opens from any part") {
   for (const int part : {1, 2, 3}) {
-    check_model(data_path(fmt::format("quants/split/llama-Q4_K_M-0000{}-of-00003.gguf", part)), "quants/llama-Q4_K_M",
-                5e-2);
+    check_model(data_path(fmt::format("quants/split/llama-Q4_K_M-0000{}-of-00003.gguf", part)), "quants/llama-Q4_K_M");
   }
 }
 

@@ -28,7 +28,7 @@ void check_stored_files() {
     }
   }
   for (const std::string name : {"mistral", "deepseek2"}) {
-    check(Reference("odd/" + name).fits(tfx::load(stored / (name + ".gguf"))));
+    check(Reference("../compatibility/0.1/" + name).fits(tfx::load(stored / (name + ".gguf"))));
   }
 }
 
