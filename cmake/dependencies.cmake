@@ -75,6 +75,10 @@ if(TFX_BUILD_EXAMPLES)
   set(tfx_httplib_off HTTPLIB_INSTALL HTTPLIB_USE_OPENSSL_IF_AVAILABLE HTTPLIB_USE_ZLIB_IF_AVAILABLE
                       HTTPLIB_USE_BROTLI_IF_AVAILABLE HTTPLIB_USE_ZSTD_IF_AVAILABLE)
 endif()
+if(TFX_BUILD_EXAMPLES OR TFX_BUILD_TESTS)
+  list(APPEND tfx_dependencies media)
+  set(tfx_media_target tfx::media_libraries)
+endif()
 if(TFX_BUILD_TESTS)
   list(APPEND tfx_dependencies catch2)
   set(tfx_catch2_target Catch2::Catch2WithMain)
@@ -133,6 +137,11 @@ if(PROJECT_IS_TOP_LEVEL AND TFX_FETCH_DEPENDENCIES)
 endif()
 tfx_find_dependencies()
 
+if(media IN_LIST tfx_missing)  # libjpeg-turbo cannot be built as a subproject.
+  message(FATAL_ERROR "The tfx program and the tests need libpng, libjpeg-turbo and libsndfile. Install them (on Debian, "
+          "libpng-dev, libturbojpeg0-dev and libsndfile1-dev), or put micromamba on the PATH. The library alone needs "
+          "none: set TFX_BUILD_EXAMPLES and TFX_BUILD_TESTS to OFF.")
+endif()
 if(tfx_missing AND NOT TFX_FETCH_DEPENDENCIES)
   message(FATAL_ERROR "tfx needs ${tfx_missing}. Install them, or set TFX_FETCH_DEPENDENCIES=ON to download them.")
 endif()

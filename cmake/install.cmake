@@ -26,6 +26,23 @@ install(FILES ${PROJECT_BINARY_DIR}/package/tfxConfig.cmake ${PROJECT_BINARY_DIR
               ${CMAKE_CURRENT_LIST_DIR}/find_utf8proc.cmake
         DESTINATION ${tfx_package_dir})
 
+# Installs a program as the component `command`. The shared libraries that are not the system's go with it, because
+# those of the conda-forge environment would end with the build folder. They find each other beside themselves.
+function(tfx_install_program target)
+  set(private_libraries ${CMAKE_INSTALL_LIBDIR}/tfx)
+  file(RELATIVE_PATH from_program ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR}/tfx)
+  set(search_path $ORIGIN/${from_program})
+  # The libraries of MPI and CUDA belong to the machine's own installations, and stay there.
+  foreach(library IN LISTS MPI_CXX_LIBRARIES CUDA_cublas_LIBRARY)
+    cmake_path(GET library PARENT_PATH folder)
+    list(APPEND search_path ${folder})
+  endforeach()
+  set_target_properties(${target} PROPERTIES INSTALL_RPATH "${search_path}")
+  install(TARGETS ${target} RUNTIME_DEPENDENCY_SET ${target}_libraries COMPONENT command)
+  install(RUNTIME_DEPENDENCY_SET ${target}_libraries DESTINATION ${private_libraries} COMPONENT command
+          PRE_EXCLUDE_REGEXES "^lib(mpi|cublas|cuda)" POST_EXCLUDE_REGEXES "^(/usr)?/lib(32|64)?/")
+endfunction()
+
 if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_GENERATOR TGZ)
   set(CPACK_PACKAGE_FILE_NAME tfx-${PROJECT_VERSION}-${CMAKE_SYSTEM_NAME}-${CMAKE_SYSTEM_PROCESSOR})

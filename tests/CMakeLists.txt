@@ -44,12 +44,13 @@ tfx_add_tests(tfx-tests core
   adapter_test.cpp composition_test.cpp control_test.cpp convert_test.cpp format_test.cpp gguf_test.cpp
   grammar_test.cpp hugging_face_test.cpp kernel_test.cpp layout_test.cpp reference_test.cpp runtime_test.cpp
   sampler_test.cpp scheduler_test.cpp session_file_test.cpp template_test.cpp thread_test.cpp tokenizer_test.cpp
-  tool_test.cpp failure_test.cpp property_test.cpp)
+  tool_test.cpp failure_test.cpp property_test.cpp
+  long_rope_test.cpp model_file_test.cpp settings_test.cpp)
 set_source_files_properties(failure_test.cpp property_test.cpp PROPERTIES COMPILE_OPTIONS -O0)
 tfx_add_tests(tfx-vision-tests vision vision_test.cpp)
-target_link_libraries(tfx-vision-tests PRIVATE $<TARGET_NAME_IF_EXISTS:tfx_image_file>)
+target_link_libraries(tfx-vision-tests PRIVATE tfx_media_files)
 tfx_add_tests(tfx-audio-tests audio audio_test.cpp)
-target_link_libraries(tfx-audio-tests PRIVATE $<TARGET_NAME_IF_EXISTS:tfx_sound_file>)
+target_link_libraries(tfx-audio-tests PRIVATE tfx_media_files)
 tfx_add_tests(tfx-device-tests device device_test.cpp placement_test.cpp)
 target_link_libraries(tfx-device-tests PRIVATE $<TARGET_NAME_IF_EXISTS:tfx::cuda>)
 
@@ -66,7 +67,7 @@ foreach(case IN LISTS cases)
 endforeach()
 
 if(Python3_FOUND AND TFX_BUILD_EXAMPLES)
-  foreach(name cli device_cli files hub serve docs headers)
+  foreach(name cli device_cli files hub serve docs headers outputs text_files)
     add_test(NAME ${name}_test COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/${name}_test.py)
     set_tests_properties(${name}_test PROPERTIES
       ENVIRONMENT "TFX_BIN=$<TARGET_FILE_DIR:tfx_command>;TFX_SANITIZED=$<CONFIG:Sanitized>")

@@ -232,7 +232,6 @@ TEST_CASE("Audio parts that run out of memory throw an Error, leak nothing and g
   });
 }
 
-#ifdef TFX_HAVE_SNDFILE
 TEST_CASE("Sound files decode to what was recorded, and cut ones are refused") {
   size_t files = 0;
   for (const fs::path& path : fs::directory_iterator(data_path("audio/files"))) {
@@ -258,4 +257,3 @@ TEST_CASE("Sound files decode to what was recorded, and cut ones are refused") {
   CHECK(cli::decode_sound(piped).samples.size() == 1200);
   check_fails(invalid_argument, {"625 s"}, [&] { cli::decode_sound(piped + std::string(20'000'000, '\0')); });
 }
-#endif

@@ -134,8 +134,6 @@ class CommandLine(CommandTest):
         flags = ("-n", 18, "-l", "7-inf", "--temp", 0, "--audio-temp", 0)
         alone, first, second = (self.folder / name for name in ("alone.wav", "chat.wav", "chat-2.wav"))
         result = tfx("run", "-m", AUDIO / "model", "-p", "hello", *flags, "--speak", alone)
-        if "no sound files" in result.stderr:
-            self.skipTest("built without libsndfile")
         both = self.output("chat", "-m", AUDIO / "model", *flags, "--speak", first, input="hello\nagain\n")
         self.assertTrue(both.startswith(result.stdout) and both != result.stdout)
         self.assertEqual(alone.read_bytes(), first.read_bytes())

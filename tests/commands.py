@@ -34,8 +34,8 @@ class CommandTest(unittest.TestCase):
         self.assertEqual(result.returncode, 0, result.stderr)
         return result.stdout
 
-    def check_fails(self, status, words, *arguments):
-        result = tfx(*arguments)
+    def check_fails(self, status, words, *arguments, **options):
+        result = tfx(*arguments, **options)
         self.assertEqual((result.returncode, result.stdout), (status, ""), result.stderr)
         self.assertIn(words, result.stderr)
 

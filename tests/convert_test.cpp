@@ -204,7 +204,7 @@ TEST_CASE("Rows that are not whole blocks take llama-quantize's spare formats") 
   CHECK(format("output.weight") == "Q8_0");
 }
 
-TEST_CASE("Split files are joined, and a file may replace itself") {
+TEST_CASE("Split files are joined, and no file replaces itself") {
   const Converted joined(*fs::directory_iterator(data_path("quants/split")));
   CHECK(!joined.open().metadata.contains("split.count"));
   CHECK(joined.report.warnings.empty());
@@ -212,8 +212,13 @@ TEST_CASE("Split files are joined, and a file may replace itself") {
 
   const Converted apart(joined.path, "Q8_0");
   CHECK(apart.warns("second time"));
-  tfx::convert(joined.path, joined.path, {.quant = "Q8_0", .threads = 1});
-  CHECK((read_file(joined.path) == read_file(apart.path)));
+  const std::string before = read_file(joined.path), converted = read_file(apart.path);
+  check_fails(invalid_argument, {"part of the model"},
+              [&] { tfx::convert(joined.path, joined.path, {.force = true}); });
+  check_fails(invalid_argument, {"another model", "force"}, [&] { tfx::convert(apart.path, joined.path); });
+  CHECK((read_file(joined.path) == before));
+  tfx::convert(joined.path, apart.path, {.quant = "Q8_0", .threads = 1});
+  CHECK((read_file(apart.path) == converted));
 }
 
 TEST_CASE("Tokenizers convert to the same ids") {

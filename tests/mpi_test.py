@@ -85,7 +85,7 @@ class Logits(MpiTest):
         runs = {2: 0, 3: 0}
         for tokens in sorted(DATA.glob("*/*.tokens")):
             model = next(filter(Path.exists, (tokens.with_suffix(".gguf"), tokens.with_suffix(""))), None)
-            if model is None:
+            if model is None or tokens.parent.name == "layer_types":  # No built-in family runs that one.
                 continue
             info = self.output("info", "-m", model, program="tfx-gpt2" if "gpt2" in model.name else "tfx")
             for ranks in range(2, min(3, int(re.search(r"(\d+) layers", info)[1])) + 1):

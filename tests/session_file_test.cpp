@@ -58,6 +58,33 @@ TEST_CASE("The checksum is the documented one") {
   CHECK(checksum.value() == 0xa6fff2ac2f2a441d);  // from that formula, in Python's integers
 }
 
+TEST_CASE("The identity of the weights is the documented one, however they are loaded") {
+  const TemporaryFolder folder;
+  for (const tfx::LoadOptions& options :
+       {tfx::LoadOptions{.threads = 3}, {.repack = false}, {.simd = tfx::simd_targets().back()}}) {
+    Session(tfx::load(data_path("quants/llama-Q8_0.gguf"), options)).save(folder / "saved");
+    uint64_t identity = 0;
+    read_file(folder / "saved").copy(reinterpret_cast<char*>(&identity), 8, 16);
+    CHECK(identity == 0xf6b013c3d1fcc179);  // from the formula, in Python's integers
+  }
+}
+
+TEST_CASE("A session is refused by a model that differs in any one weight") {
+  const TemporaryFolder folder;
+  const auto [name, repack] =
+      GENERATE(table<std::string, bool>({{"mixtral", true}, {"deepseek3", true}, {"lfm2", false}}));
+  save_prefix(name, folder / "saved");
+  const std::string file = read_file(data_path("models/" + name + ".gguf"));
+  const auto bytes = std::as_bytes(std::span(file));
+  for (const auto& [tensor_name, tensor] : tfx::detail::open_gguf(bytes, nullptr).tensors) {
+    std::string changed = file;
+    changed[static_cast<size_t>(tensor.row(tensor.rows() / 3) - bytes.data()) + tensor.row_bytes() - 4] ^= 1;
+    INFO(tensor_name);
+    Session session(tfx::load_from_memory(std::as_bytes(std::span(changed)), {.repack = repack}));
+    check_fails(bad_model, {"different model"}, [&] { session.restore(folder / "saved"); });
+  }
+}
+
 TEST_CASE("A restored session goes on without computing its tokens again") {
   const TemporaryFolder folder;
   const auto [name, from_25] =
@@ -67,9 +94,11 @@ TEST_CASE("A restored session goes on without computing its tokens again") {
   CHECK(resume(name, model_named(name), folder / "saved", 25) == from_25);
 }
 
-TEST_CASE("The state in a session from 0.1 is used as it is") {
+TEST_CASE("A session of format 1, which knows its model by samples, has its state computed again") {
   const std::string name = GENERATE("gemma2", "deepseek2", "qwen3next");
-  CHECK(resume(name, model_named(name), data_path("../compatibility/0.1/" + name + ".session")) == 10);
+  CHECK(resume(name, model_named(name), data_path("../compatibility/0.1/" + name + ".session")) == 40);
+  check_fails(bad_model, {"different model"},
+              [&] { Session(model_named("gemma")).restore(data_path("../compatibility/0.1/" + name + ".session")); });
 }
 
 TEST_CASE("With other load options, a restored session computes its state again") {
@@ -95,7 +124,7 @@ TEST_CASE("A file that cannot be restored is named, and the session stays as it 
     check_refused(bad_file, "cut", good.substr(0, size));
   for (size_t at = 16; at < good.size(); at += 997)
     check_refused(bad_file, "checksum", std::string(good).replace(at, 1, 1, static_cast<char>(good[at] ^ 0x80)));
-  check_refused(unsupported, "version 2", with_word(good, 1, 2));
+  check_refused(unsupported, "version 3", with_word(good, 1, 3));
   check_refused(bad_file, "vocabulary", with_word(good, 4, 304));
   check_fails(io, {"nowhere"}, [&] { session.restore(folder / "nowhere"); });
   CHECK(std::ranges::equal(session.tokens(), std::array{1, 2}));

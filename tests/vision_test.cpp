@@ -202,7 +202,6 @@ TEST_CASE("An image encoder that runs out of memory throws an Error, leaks nothi
   CHECK(*encode().insets[0].rows == *whole.insets[0].rows);
 }
 
-#ifdef TFX_HAVE_IMAGE_LIBRARIES
 TEST_CASE("Image files decode to what Pillow shows, and cut ones are refused") {
   size_t files = 0;
   for (fs::path path : fs::directory_iterator(data_path("vision/files"))) {
@@ -224,4 +223,3 @@ TEST_CASE("Image files decode to what Pillow shows, and cut ones are refused") {
   huge.replace(huge.find("\xFF\xC0") + 5, 4, "\xF0\x01\xF0\x01");
   check_fails(invalid_argument, {"61441 x 61441"}, [&] { cli::decode_image(huge); });
 }
-#endif

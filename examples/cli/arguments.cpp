@@ -357,7 +357,9 @@ int parse_and_run(int argc, char** argv, const Families& families, Ranks& ranks)
       ->check(CLI::IsMember(tfx::quant_names(), CLI::ignore_case));
   convert_command.add_option("-t,--threads", model.options.threads, "0 is as many as this process may use")
       ->check(CLI::Range(size_t{0}, tfx::ThreadPool::max_threads));
-  convert_command.callback([&] { convert(model, output_file, quant); });
+  bool force = false;
+  convert_command.add_flag("--force", force, "Replace the output even if it is another model");
+  convert_command.callback([&] { convert(model, output_file, quant, force); });
 
   BenchArguments bench_arguments;
   CLI::App& bench_command = add_model_command(app, "bench", "Measure prefill and decode speed", model);

@@ -16,11 +16,14 @@ struct ModelArguments {
   tfx::LoadOptions options{};
   std::string device{};
   std::vector<std::pair<std::string, float>> adapters{};  ///< each file and its scale
+  std::vector<std::string> rule_files{};                  ///< of the placement
   Ranks* ranks = nullptr;                                 ///< with `--mpi`; then every rank must load or inspect, once
 
   tfx::Model load() const;
   tfx::ModelInfo inspect() const;
   tfx::SessionOptions session(const tfx::Model& model) const;
+  /// Throws if writing `output` would replace a model, or a file that these arguments or `inputs` name.
+  void check_output(const std::filesystem::path& output, std::vector<std::string> inputs) const;
 };
 
 struct TextOrFile {
@@ -46,6 +49,9 @@ struct GenerateArguments {
   tfx::ChatOptions chat;
   tfx::GenerateOptions options;
   bool raw = false, lookup = false;
+
+  /// The files that these name.
+  std::vector<std::string> inputs() const;
 };
 
 /// What the commands that generate start from. Small files are read before the model.
@@ -79,13 +85,13 @@ struct PerplexityArguments {
 };
 
 void run(const ModelArguments& model, const GenerateArguments& arguments);
-void chat(const ModelArguments& model, const GenerateArguments& arguments);
+void chat(const ModelArguments& model, GenerateArguments arguments);
 void serve(const ModelArguments& model, const GenerateArguments& defaults, const ServeArguments& arguments);
 void render_template(const std::string& template_file, const std::string& context_file, const std::string& now);
 void info(const ModelArguments& model);
 void tokenize(const ModelArguments& model, const std::string& text);
 void logits(const ModelArguments& model, const std::string& tokens_file, const std::string& output_file);
-void convert(const ModelArguments& model, const std::string& output, const std::string& quant);
+void convert(const ModelArguments& model, const std::string& output, const std::string& quant, bool force);
 void bench(const ModelArguments& model, const BenchArguments& arguments);
 void perplexity(const ModelArguments& model, const PerplexityArguments& arguments);
 

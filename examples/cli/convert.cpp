@@ -31,24 +31,24 @@ class ProgressLine {
   std::optional<size_t> shown_;
 };
 
-tfx::ConvertReport write_file(const ModelArguments& model, const std::string& output, const std::string& quant) {
+tfx::ConvertReport write_file(const ModelArguments& model, const std::string& output, const std::string& quant,
+                              bool force) {
   const std::filesystem::path input = locate(model.name);
-  // A signal cancels the conversion, so that its unfinished file is removed.
-  const std::stop_source stop;
-  const CatchSignal on_interrupt(SIGINT, stop), on_terminate(SIGTERM, stop);
+  const Interruption interruption;
   ProgressLine line;
   const auto progress = [&](size_t done, size_t total) { line.show(done, total); };
   return model.families.convert(input, output,
                                 {.quant = quant,
                                  .threads = model.options.threads,
-                                 .control = {stop.get_token(), progress},
-                                 .overrides = model.options.overrides});
+                                 .control = {interruption.token(), progress},
+                                 .overrides = model.options.overrides,
+                                 .force = force});
 }
 
 }  // namespace
 
-void convert(const ModelArguments& model, const std::string& output, const std::string& quant) {
-  const tfx::ConvertReport report = write_file(model, output, quant);
+void convert(const ModelArguments& model, const std::string& output, const std::string& quant, bool force) {
+  const tfx::ConvertReport report = write_file(model, output, quant, force);
   for (const std::string& warning : report.warnings) fmt::print(stderr, "warning: {}\n", warning);
   fmt::print(stderr, "[wrote {} to {}]\n", format_bytes(report.bytes), output);
 }

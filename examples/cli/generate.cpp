@@ -55,7 +55,7 @@ class Conversation {
   Conversation(const ModelArguments& model, const Setup& setup, const GenerateArguments& arguments)
       : chat_(setup.model, setup.chat),
         opening_(chat_.messages()),
-        speak_(arguments.speech.output.empty() ? nullptr : open_voice(model, setup, arguments.speech)) {}
+        speak_(arguments.speech.output.empty() ? nullptr : open_voice(model, setup, arguments)) {}
 
   void reply(const tfx::Message& turn, const tfx::GenerateOptions& options) {
     if (speak_) return speak_(chat_.messages(), turn, options.control);
@@ -107,7 +107,8 @@ void run(const ModelArguments& model_arguments, const GenerateArguments& argumen
   stream(setup.generate, [&](const auto& options) { return tfx::Generation(session, raw, options); });
 }
 
-void chat(const ModelArguments& model, const GenerateArguments& arguments) {
+void chat(const ModelArguments& model, GenerateArguments arguments) {
+  arguments.prompt.file = "-";
   Setup setup(model, arguments);
   Conversation conversation(model, setup, arguments);
   std::vector<tfx::Attachment> attachments = encode_attachments(setup, arguments);
@@ -129,8 +130,9 @@ void chat(const ModelArguments& model, const GenerateArguments& arguments) {
       setup.generate.control.stop = stop.get_token();
       if (const bool image = message->starts_with("/image "); image || message->starts_with("/audio ")) {
         const std::string file = message->substr(message->find(' ') + 1);
-        attachments.push_back(
-            {setup.encoders->from_file(image ? Medium::image : Medium::sound, file, setup.generate.control)});
+        const Medium medium = image ? Medium::image : Medium::sound;
+        attachments.push_back({setup.encoders->from_file(medium, file, setup.generate.control)});
+        arguments.attachments.emplace_back(medium, file);  // A spoken answer must not replace it.
         continue;
       }
       conversation.reply({.role = "user", .content = *message, .attachments = attachments}, setup.generate);

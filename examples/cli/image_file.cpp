@@ -2,13 +2,11 @@
 
 #include "cli/image_file.hpp"
 
-#include <tfx/modality/image.hpp>
-
-#ifdef TFX_HAVE_IMAGE_LIBRARIES
 #include <png.h>
 #include <turbojpeg.h>
 
 #include <memory>
+#include <tfx/modality/image.hpp>
 
 namespace cli {
 namespace {
@@ -126,11 +124,3 @@ Pixels decode_image(std::string_view bytes) {
 }
 
 }  // namespace cli
-
-#else
-
-cli::Pixels cli::decode_image(std::string_view /*bytes*/) {
-  throw tfx::Error(tfx::ErrorCode::unsupported, "this build reads no images: it needs libpng and libjpeg-turbo");
-}
-
-#endif

@@ -8,6 +8,7 @@
 
 #include "cli/commands.hpp"
 #include "cli/files.hpp"
+#include "cli/interrupt.hpp"
 
 namespace cli {
 namespace {
@@ -53,8 +54,9 @@ void info(const ModelArguments& model) {
     print_field(format,
                 fmt::format("{} tensors, {} weights, {}", tally.tensors, tally.weights, format_bytes(tally.bytes)));
   }
-  print_field("memory", fmt::format("{} of weights, and up to {} for a sequence that fills the context",
-                                    format_bytes(info.weight_bytes), format_bytes(info.state_bytes)));
+  print_field("memory",
+              fmt::format("{} of weights, and up to {} for a sequence that fills the context",
+                          format_bytes(info.weight_bytes + info.table_bytes), format_bytes(info.state_bytes)));
   print_field("SIMD target", info.simd);
   print_field("placement",
               fmt::format("{}CPU, {} threads, weights {}", info.plan.device.empty() ? "" : info.plan.device + "; ",
@@ -86,19 +88,25 @@ void render_template(const std::string& template_file, const std::string& contex
 }
 
 void logits(const ModelArguments& model_arguments, const std::string& tokens_file, const std::string& output_file) {
+  model_arguments.check_output(output_file, {tokens_file});
   const std::vector<tfx::Token> tokens = read_token_ids(tokens_file);
   const tfx::Model model = model_arguments.load();
   if (tokens.size() > model.info().context) {
     throw tfx::Error(tfx::ErrorCode::context_full, "{} tokens do not fit the context of {}", tokens.size(),
                      model.info().context);
   }
-  tfx::Session session(model, model_arguments.session(model));
+  const tfx::SessionOptions options = model_arguments.session(model);
+  tfx::Engine engine(model, options.pool, options.adapters);
+  tfx::Sequence sequence(model);
+  const Interruption interruption;
   tfx::AtomicFile output(output_file);
   const size_t batch = model.info().plan.batch;
   for (size_t first = 0; first < tokens.size(); first += batch) {
-    const size_t count = std::min(batch, tokens.size() - first);
-    const tfx::Rows rows = session.feed(std::span(tokens).subspan(first, count), count);
-    for (size_t row = 0; row < count; ++row) output.write(rows[row]);
+    const auto part = std::span(tokens).subspan(first, std::min(batch, tokens.size() - first));
+    const tfx::Rows rows =
+        engine.step({.sequence = &sequence, .tokens = part, .outputs = part.size(), .length = tokens.size()},
+                    {.stop = interruption.token()});
+    for (size_t row = 0; row < rows.count; ++row) output.write(rows[row]);
   }
   output.commit();
 }

@@ -18,7 +18,10 @@ class CatchSignal {
             if (int expected = signal; caught.compare_exchange_strong(expected, 0)) stop.request_stop();
             std::this_thread::sleep_for(std::chrono::milliseconds(20));
           }
-        }) {}
+        }) {
+    // Under `nohup`, a hang-up is not meant to stop anything.
+    if (signal == SIGHUP && previous_ == SIG_IGN) static_cast<void>(std::signal(signal, SIG_IGN));
+  }
   CatchSignal(const CatchSignal&) = delete;
   CatchSignal& operator=(const CatchSignal&) = delete;
   ~CatchSignal() {
@@ -32,6 +35,16 @@ class CatchSignal {
   int signal_;
   void (*previous_)(int);
   std::jthread watcher_;
+};
+
+/// While it lives, the signals that ask a program to end request a stop, so that it can remove its unfinished output.
+class Interruption {
+ public:
+  std::stop_token token() const { return stop_.get_token(); }
+
+ private:
+  std::stop_source stop_;
+  CatchSignal on_interrupt_{SIGINT, stop_}, on_terminate_{SIGTERM, stop_}, on_hangup_{SIGHUP, stop_};
 };
 
 }  // namespace cli

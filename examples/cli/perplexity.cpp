@@ -6,6 +6,7 @@
 
 #include "cli/commands.hpp"
 #include "cli/files.hpp"
+#include "cli/interrupt.hpp"
 
 namespace cli {
 namespace {
@@ -113,6 +114,7 @@ struct Scores {
 }  // namespace
 
 void perplexity(const ModelArguments& model_arguments, const PerplexityArguments& arguments) {
+  if (!arguments.compare) model_arguments.check_output(arguments.base_file, {arguments.text_file});
   const size_t wanted_size = model_arguments.options.context;
   const tfx::Model model = model_arguments.load();
   const size_t vocabulary = model.info().vocabulary;
@@ -128,6 +130,7 @@ void perplexity(const ModelArguments& model_arguments, const PerplexityArguments
   }
   const size_t chunks = std::min(arguments.chunks, corpus.tokens.size() / size);
 
+  const Interruption interruption;
   std::optional<tfx::AtomicFile> saved;
   if (!arguments.compare && !arguments.base_file.empty()) {
     saved.emplace(arguments.base_file).write(magic);
@@ -142,7 +145,7 @@ void perplexity(const ModelArguments& model_arguments, const PerplexityArguments
     std::vector<tfx::Token> tokens(&corpus.tokens[chunk * size], &corpus.tokens[chunk * size] + size);
     std::ranges::copy(opening, tokens.begin());
     session.rewind(0);
-    const tfx::Rows logits = session.feed(tokens, size - first_scored);
+    const tfx::Rows logits = session.feed(tokens, size - first_scored, {interruption.token()});
     for (size_t row = 0; row + 1 < logits.count; ++row) {
       log_softmax(logits[row]);
       scores.surprise.add(-logits[row][static_cast<size_t>(tokens[first_scored + row + 1])]);

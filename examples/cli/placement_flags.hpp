@@ -59,7 +59,7 @@ inline void add_placement(CLI::App& command, ModelArguments& model) {
   add_each(
       "--override-tensor-file",
       [&](const std::string& path) {
-        const std::string rules = read_text(path);
+        const std::string rules = read_text(model.rule_files.emplace_back(path));
         try {
           add_rules(placement, rules);
         } catch (const tfx::Error& error) {

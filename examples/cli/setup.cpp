@@ -3,6 +3,7 @@
 
 #include "cli/commands.hpp"
 #include "cli/files.hpp"
+#include "cli/outputs.hpp"
 
 namespace cli {
 namespace {
@@ -58,7 +59,21 @@ tfx::ModelInfo ModelArguments::inspect() const {
   return info;
 }
 
+void ModelArguments::check_output(const std::filesystem::path& output, std::vector<std::string> inputs) const {
+  inputs.push_back(name);
+  inputs.insert(inputs.end(), rule_files.begin(), rule_files.end());
+  for (const auto& [file, scale] : adapters) inputs.push_back(file);
+  cli::check_output(output, inputs);
+}
+
 std::string TextOrFile::read() const { return file.empty() ? text.value_or("") : read_text(file); }
+
+std::vector<std::string> GenerateArguments::inputs() const {
+  std::vector files{prompt.file, grammar.file, schema.file,    template_file,
+                    draft_model, encoder,      speech.vocoder, speech.decoder};
+  for (const auto& [medium, file] : attachments) files.push_back(file);
+  return files;
+}
 
 tfx::SessionOptions ModelArguments::session(const tfx::Model& model) const {
   // Taking turns on one pool, a second session's threads do not spin while the first one's work.

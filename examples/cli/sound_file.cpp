@@ -1,14 +1,12 @@
 #include "cli/sound_file.hpp"
 
-#include <tfx/modality/sound.hpp>
-
-#ifdef TFX_HAVE_SNDFILE
 #include <sndfile.h>
 
 #include <algorithm>
 #include <cstdio>
 #include <memory>
 #include <numeric>
+#include <tfx/modality/sound.hpp>
 
 namespace cli {
 namespace {
@@ -104,22 +102,3 @@ void WavWriter::write(std::span<const float> samples) {
 }
 
 }  // namespace cli
-
-#else
-
-namespace cli {
-namespace {
-
-[[noreturn]] void refuse() {
-  throw tfx::Error(tfx::ErrorCode::unsupported, "this build has no sound files: it was made without libsndfile");
-}
-
-}  // namespace
-
-Recording decode_sound(std::string_view /*bytes*/) { refuse(); }
-WavWriter::WavWriter(std::string /*path*/, size_t /*sample_rate*/) { refuse(); }
-void WavWriter::write(std::span<const float> /*samples*/) { refuse(); }
-
-}  // namespace cli
-
-#endif

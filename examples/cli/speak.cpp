@@ -23,17 +23,19 @@ tfx::Lfm2Voice load_voice(const ModelArguments& model, const Setup& setup, const
 
 class Voice {
  public:
-  Voice(const ModelArguments& model, const Setup& setup, const SpeechArguments& arguments)
-      : tokenizer_(setup.model.tokenizer()),
+  Voice(const ModelArguments& model, const Setup& setup, const GenerateArguments& arguments)
+      : model_(&model),
+        arguments_(&arguments),
+        tokenizer_(setup.model.tokenizer()),
         template_(setup.chat.chat_template.empty() ? setup.model.chat_template()
                                                    : tfx::ChatTemplate(setup.chat.chat_template)),
         prompt_options_{.variables = setup.chat.variables},
-        speaker_(load_voice(model, setup, arguments), setup.chat.session),
+        speaker_(load_voice(model, setup, arguments.speech), setup.chat.session),
         options_{.max_steps = setup.generate.max_tokens, .text = setup.generate.sampling, .on_text = emit},
-        output_(arguments.output) {
+        output_(arguments.speech.output) {
     if (setup.chat.system.starts_with("Perform ")) options_.mode = tfx::SpeechMode::sequential;
-    options_.audio.temperature = arguments.temperature;
-    options_.audio.top_k = arguments.top_k;
+    options_.audio.temperature = arguments.speech.temperature;
+    options_.audio.top_k = arguments.speech.top_k;
     options_.audio.seed = options_.text.seed;
   }
 
@@ -42,6 +44,7 @@ class Voice {
     all.push_back(turn);
     const tfx::Prompt prompt = template_.prompt(tokenizer_, all, prompt_options_);
     const fs::path path = next_path();
+    model_->check_output(path, arguments_->inputs());
     std::optional<WavWriter> file;  // An answer without sound leaves an older file alone.
     tfx::SpeechOptions options = options_;
     options.control = control;
@@ -67,6 +70,8 @@ class Voice {
            fmt::format("{}-{}{}", output_.stem().string(), answers_, output_.extension().string());
   }
 
+  const ModelArguments* model_;
+  const GenerateArguments* arguments_;
   tfx::Tokenizer tokenizer_;
   tfx::ChatTemplate template_;
   tfx::PromptOptions prompt_options_;
@@ -78,7 +83,7 @@ class Voice {
 
 }  // namespace
 
-SpokenReply open_voice(const ModelArguments& model, const Setup& setup, const SpeechArguments& arguments) {
+SpokenReply open_voice(const ModelArguments& model, const Setup& setup, const GenerateArguments& arguments) {
   return std::bind_front(&Voice::reply, std::make_shared<Voice>(model, setup, arguments));
 }
 

@@ -8,7 +8,7 @@ namespace cli {
 using SpokenReply =
     std::function<void(std::vector<tfx::Message>& messages, const tfx::Message& turn, const tfx::Control&)>;
 
-/// The first answer goes to `arguments.output`, and later ones to that name with -2, -3 and so on.
-SpokenReply open_voice(const ModelArguments& model, const Setup& setup, const SpeechArguments& arguments);
+/// The first answer goes to `arguments.speech.output`, and later ones to that name with -2, -3 and so on.
+SpokenReply open_voice(const ModelArguments& model, const Setup& setup, const GenerateArguments& arguments);
 
 }  // namespace cli

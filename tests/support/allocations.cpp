@@ -77,7 +77,7 @@ decltype(::munmap) __real_munmap;
 
 void* __wrap_mmap(void* address, size_t size, int protection, int flags, int file, off_t offset) {
   void* mapped = must_fail() ? MAP_FAILED : __real_mmap(address, size, protection, flags, file, offset);
-  if (mapped != MAP_FAILED) mapped_bytes.fetch_add(size, relaxed);
+  if (mapped != MAP_FAILED && (flags & MAP_FIXED) == 0) mapped_bytes.fetch_add(size, relaxed);
   return mapped;
 }
 

@@ -43,7 +43,18 @@ inline std::vector<float> all_logits(tfx::Session session, std::span<const tfx::
 
 inline std::vector<float> all_logits(const tfx::Model& model, std::span<const tfx::Token> tokens, size_t chunk = 512,
                                      size_t threads = 0) {
-  return all_logits(tfx::Session(model, {.threads = threads}), tokens, chunk);
+  if (tokens.size() <= model.info().longest_short)
+    return all_logits(tfx::Session(model, {.threads = threads}), tokens, chunk);
+  // Only an engine can be told that the first chunks belong to a long sequence.
+  tfx::Engine engine(model, std::make_shared<tfx::ThreadPool>(threads));
+  tfx::Sequence sequence(model);
+  std::vector<float> logits;
+  for (size_t first = 0; first < tokens.size(); first += chunk) {
+    const auto part = tokens.subspan(first, std::min(chunk, tokens.size() - first));
+    const tfx::Rows rows = engine.step({&sequence, part, {}, part.size(), {}, tokens.size()});
+    logits.insert(logits.end(), rows.data, rows.data + rows.count * rows.width);
+  }
+  return logits;
 }
 
 /// Relative L2 distance at the worst position.

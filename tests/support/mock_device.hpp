@@ -86,7 +86,7 @@ class MockQueue final : public tfx::detail::DeviceQueue {
   }
   void rotate(const tfx::Rotation& rotation, std::span<const tfx::Segment> segments, Rows x) override {
     const std::vector kept(segments.begin(), segments.end());
-    defer({rotation.frequencies, x}, [=, this] { ops().rotate(rotation, kept, x); });
+    defer({rotation.frequencies, rotation.long_frequencies, x}, [=, this] { ops().rotate(rotation, kept, x); });
   }
 
   void project(tfx::Input in, std::span<const tfx::detail::DeviceProduct> products,
@@ -118,10 +118,12 @@ class MockQueue final : public tfx::detail::DeviceQueue {
     for (const tfx::KvCache* cache : caches) {
       require(KvTiles::slots(*cache) == 0 || memory_->holds(KvTiles::data(*cache), 1));
     }
-    defer({pass.q, pass.k, pass.v, pass.out, rotation ? rotation->frequencies : tfx::Vector{}}, [=, this] {
-      ops().attend({pass.shape, segments, caches, pass.q, pass.k, pass.v, pass.out, query_norm.get(), key_norm.get(),
-                    rotation.get()});
-    });
+    defer({pass.q, pass.k, pass.v, pass.out, rotation ? rotation->frequencies : tfx::Vector{},
+           rotation ? rotation->long_frequencies : tfx::Vector{}},
+          [=, this] {
+            ops().attend({pass.shape, segments, caches, pass.q, pass.k, pass.v, pass.out, query_norm.get(),
+                          key_norm.get(), rotation.get()});
+          });
   }
 
   void route(const tfx::RoutingRule& rule, Rows logits, tfx::Routing out) override {

@@ -26,6 +26,8 @@ inline void require_norm(const Normalization& norm, size_t width) {
 inline void require_rotation(const Rotation& rotation, std::span<const Segment> segments, Rows x) {
   require(rotation.offset + 2 * rotation.frequencies.size() <= rotation.head_size && rotation.head_size > 0, "rotate",
           "the rotation does not fit a head");
+  require(rotation.frequencies_for(true).size() == rotation.frequencies.size(), "rotate",
+          "the two tables of frequencies differ in length");
   require(x.width % rotation.head_size == 0, "rotate", "the rows are not whole heads");
   for (const Segment& segment : segments) {
     require(segment.first_row + segment.rows <= x.count, "rotate", "a segment lies outside the rows");

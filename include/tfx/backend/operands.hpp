@@ -12,6 +12,8 @@ namespace tfx {
 struct Segment {
   size_t first_row = 0, rows = 0;
   size_t position = 0;  ///< of the first row, in its sequence
+  /// Whether the whole sequence is longer than the model's `Loader::depend_on_length`.
+  bool is_long = false;
 };
 
 /// Activations: `count` rows of `width` floats, each `stride` floats after the last.
@@ -115,6 +117,12 @@ struct Rotation {
   bool adjacent = false;  ///< pairs are (2i, 2i + 1), not (i, i + frequencies.size())
   float magnitude = 1;    ///< multiplies cos and sin
   Vector frequencies{};
+  /// LongRoPE's: as many again, for the segments that are long. If there are none, all segments have the first.
+  Vector long_frequencies{};
+
+  constexpr Vector frequencies_for(bool is_long) const {
+    return is_long && !long_frequencies.empty() ? long_frequencies : frequencies;
+  }
 };
 
 /// One row's use of one expert.

@@ -29,12 +29,41 @@ TFX_INLINE Matrix WeightStore::add(std::vector<Tensor> stack, Format format, siz
     host_layers_.resize(std::max(host_layers_.size(), *layer + 1));
     host_layers_[*layer].emplace_back(packed, host_bytes);
   }
+  for (Table& table : tables_) {
+    const Tensor &own = stack[0], &other = table.stored;
+    const bool same_rows = own.row(0) == other.row(0) && own.order_ == other.order_ && own.shape() == other.shape();
+    if (same_rows && format == other.format() && on_device == 0) table.tied = matrix;
+  }
   const Entry& entry = matrices_.emplace_back(Entry{std::move(stack), matrix, packed, std::move(resident)});
   matrix.source.stored = repack_ ? nullptr : entry.stack.data();
   return matrix;
 }
 
-TFX_INLINE void WeightStore::pack(ThreadPool& pool, const Checkpoint& source, const Control& control) {
+TFX_INLINE Tensor WeightStore::lend(const Tensor& stored) {
+  std::weak_ptr<const Tensor>& loan = loans_[stored.name()];
+  std::shared_ptr<const Tensor> owner = loan.lock();
+  if (!owner) loan = owner = std::make_shared<const Tensor>(stored);
+  Tensor view = stored;
+  view.bytes_ = {owner, stored.bytes_.get()};
+  return view;
+}
+
+TFX_INLINE Tensor WeightStore::add_table(const Tensor& stored) {
+  Table& table = tables_.emplace_back(Table{stored});
+  table.decoder = [&table](size_t row, std::span<float> out) { table.stored.decode_row(row, out); };
+  Tensor view = Tensor(stored.format(), stored.shape(), nullptr).named(stored.name());
+  view.decoder_ = &table.decoder;
+  return view;
+}
+
+TFX_INLINE size_t WeightStore::table_bytes() const {
+  size_t bytes = 0;
+  for (const Table& table : tables_) bytes += table.tied ? 0 : table.stored.bytes();
+  return bytes;
+}
+
+TFX_INLINE void WeightStore::pack(ThreadPool& pool, const Checkpoint& source, const Control& control,
+                                  WeightDigest* digest) {
   struct Slice {
     const Tensor* tensor;
     Format format;
@@ -74,15 +103,31 @@ TFX_INLINE void WeightStore::pack(ThreadPool& pool, const Checkpoint& source, co
       }
       if (slice.on_device) device_.accelerator()->copy(out, slice.out, slice.strips * size);
       const size_t last = std::min(tensor.rows(), (slice.first_strip + slice.strips) * rows) - 1;
-      source.files.evict(tensor.row(slice.first_strip * rows), tensor.row(last) + tensor.row_bytes());
+      const std::byte *from = tensor.row(slice.first_strip * rows), *to = tensor.row(last) + tensor.row_bytes();
+      source.files.evict(from, digest != nullptr ? digest->add(from, to) : to);
       if (const size_t sum = done += slice.strips * size; worker == 0 && sum < total) report(control, sum, total);
     }
   });
   report(control, total, total);
-  for (size_t i = 0; repack_ && i < matrices_.size(); ++i) matrices_[i].stack = std::vector<Tensor>();
+  if (repack_) let_go_of(source, pool);
   if (device_.is_cpu()) return;
   copy_vectors();
   pin_host_layers();
+}
+
+TFX_INLINE void WeightStore::let_go_of(const Checkpoint& source, ThreadPool& pool) {
+  for (Entry& entry : matrices_) entry.stack = std::vector<Tensor>();
+  for (Table& table : tables_) {
+    if (!table.tied) continue;
+    table.decoder = [&table](size_t row, std::span<float> out) { decode_packed_row(*table.tied, row, out); };
+    table.stored = {};
+  }
+  for (const auto& [name, loan] : std::exchange(loans_, {})) {
+    const std::shared_ptr<const Tensor> kept = loan.lock();
+    if (!kept || kept->rows() == 0) continue;
+    const size_t rows = kept->order_ ? std::ranges::max(*kept->order_) + 1 : kept->rows();
+    source.files.detach(kept->bytes_.get(), kept->bytes_.get() + rows * kept->row_bytes(), pool);
+  }
 }
 
 TFX_INLINE void WeightStore::copy_vectors() {

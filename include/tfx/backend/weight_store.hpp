@@ -8,7 +8,7 @@
 #include "tfx/core/arena.hpp"
 #include "tfx/core/control.hpp"
 #include "tfx/core/thread_pool.hpp"
-#include "tfx/io/checkpoint.hpp"
+#include "tfx/io/weight_digest.hpp"
 
 namespace tfx::detail {
 
@@ -32,9 +32,17 @@ class WeightStore {
   /// A stack of tensors of one shape, to be held in `format`. The first `on_device` of them go to the device.
   Matrix add(std::vector<Tensor> stack, Format format, size_t on_device = 0, std::optional<size_t> layer = {});
 
-  /// Fills the matrices. Each part of `source` leaves resident memory once it has been copied.
-  void pack(ThreadPool& pool, const Checkpoint& source, const Control& control = {});
+  /// A view of `stored` by which `pack` can tell whether a policy has kept it.
+  Tensor lend(const Tensor& stored);
+  /// A view that has no bytes, but can decode its rows.
+  Tensor add_table(const Tensor& stored);
 
+  /// Fills the matrices. Each part of `source` leaves resident memory once it has been copied and added to `digest`.
+  /// With `repack`, nothing reads the files afterwards: the tensors that policies have kept are copied too.
+  void pack(ThreadPool& pool, const Checkpoint& source, const Control& control = {}, WeightDigest* digest = nullptr);
+
+  /// Of the tables that need memory of their own.
+  size_t table_bytes() const;
   const std::deque<std::vector<float>>& vectors() const { return vectors_; }
   size_t vector_bytes() const { return vector_bytes_; }
   /// The device's copy of some values of a vector from `add`; null for any others.
@@ -59,6 +67,13 @@ class WeightStore {
     size_t offset;
   };
 
+  struct Table {
+    Tensor stored;
+    Tensor::RowDecoder decoder{};
+    std::optional<Matrix> tied{};  ///< a matrix on the host with the same rows, as a tied head has
+  };
+
+  void let_go_of(const Checkpoint& source, ThreadPool& pool);
   void copy_vectors();
   void pin_host_layers();
 
@@ -68,6 +83,8 @@ class WeightStore {
   size_t stream_threshold_, vector_bytes_ = 0;
   std::deque<std::vector<float>> vectors_;
   std::deque<Entry> matrices_;
+  std::deque<Table> tables_;
+  std::map<std::string, std::weak_ptr<const Tensor>> loans_;
   Arena memory_{size_t{256} << 20};
   Buffer device_vectors_;
   std::vector<Twin> twins_;  // by address

@@ -27,12 +27,16 @@ inline void forbid_bytes(const std::byte* /*first*/, size_t /*count*/) {}
 inline void allow_bytes(const std::byte* /*first*/, size_t /*count*/) {}
 #endif
 
+inline void prefer_huge_pages([[maybe_unused]] void* address, [[maybe_unused]] size_t size) {
+#ifdef MADV_HUGEPAGE
+  ::madvise(address, size, MADV_HUGEPAGE);
+#endif
+}
+
 inline void* checked_anonymous(void* address, size_t size) {
   if (address == MAP_FAILED) throw Error(ErrorCode::out_of_memory, "cannot allocate {} bytes", size);
-#ifdef MADV_HUGEPAGE
   // Streaming from huge pages is faster. Small ranges would waste too much of their last one.
-  if (size >= (size_t{8} << 20)) ::madvise(address, size, MADV_HUGEPAGE);
-#endif
+  if (size >= (size_t{8} << 20)) prefer_huge_pages(address, size);
   return address;
 }
 
@@ -99,15 +103,46 @@ TFX_INLINE void Pages::grow(size_t size) {
   *this = std::move(larger);
 }
 
-TFX_INLINE void Pages::evict(const std::byte* begin, const std::byte* end) const {
+TFX_INLINE std::span<std::byte> Pages::overlap(const std::byte* begin, const std::byte* end) const {
   const auto base = reinterpret_cast<uintptr_t>(data());
   const auto offset = [&](const std::byte* p) {
     return std::clamp(reinterpret_cast<uintptr_t>(p), base, base + size()) - base;
   };
-  if (offset(begin) >= offset(end)) return;
+  if (offset(begin) >= offset(end)) return {};
   const auto page = static_cast<size_t>(::sysconf(_SC_PAGESIZE));
   const size_t first = offset(begin) / page * page;
-  ::madvise(data() + first, offset(end) - first, MADV_DONTNEED);
+  return {data() + first, round_up(offset(end), page) - first};
+}
+
+TFX_INLINE void Pages::evict(const std::byte* begin, const std::byte* end) const {
+  const std::span<std::byte> part = overlap(begin, end);
+  const auto meets_part = [&](std::span<std::byte> own) {
+    return own.data() < part.data() + part.size() && part.data() < own.data() + own.size();
+  };
+  // Evicting memory that no file backs would fill it with zeros.
+  if (!part.empty() && std::ranges::none_of(detached_, meets_part)) ::madvise(part.data(), part.size(), MADV_DONTNEED);
+}
+
+TFX_INLINE void Pages::detach(const std::byte* begin, const std::byte* end, ThreadPool& pool) {
+  const std::span<std::byte> part = overlap(begin, end);
+  if (part.empty()) return;
+  detached_.push_back(part);
+  // Each piece is one huge page, which is filled while its copy is still in cache.
+  constexpr size_t piece = size_t{2} << 20;
+  const size_t lead = reinterpret_cast<uintptr_t>(part.data()) % piece;
+  pool.run(ceil_div(lead + part.size(), piece), [&](size_t first, size_t last, size_t /*worker*/) {
+    std::vector<std::byte> copy;
+    for (size_t i = first; i < last; ++i) {
+      std::byte* from = part.data() + std::max(i * piece, lead) - lead;
+      std::byte* to = part.data() + std::min((i + 1) * piece - lead, part.size());
+      const auto length = static_cast<size_t>(to - from);
+      copy.assign(from, std::min(to, data() + size()));
+      checked_anonymous(::mmap(from, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0),
+                        length);
+      if (length == piece) prefer_huge_pages(from, length);
+      std::ranges::copy(copy, from);
+    }
+  });
 }
 
 }  // namespace tfx::detail

@@ -1,12 +1,13 @@
 #pragma once
 
+#include <algorithm>
 #include <filesystem>
 #include <memory>
 #include <span>
 #include <utility>
 #include <vector>
 
-#include "tfx/core/config.hpp"
+#include "tfx/core/thread_pool.hpp"
 
 namespace tfx::detail {
 
@@ -29,6 +30,7 @@ class Pages {
   Pages& operator=(Pages&& other) noexcept {
     std::swap(bytes_, other.bytes_);
     std::swap(fenced_, other.fenced_);
+    std::swap(detached_, other.detached_);
     return *this;
   }
   ~Pages();
@@ -42,15 +44,22 @@ class Pages {
   /// For files: takes the part of [begin, end) that lies in this mapping out of resident memory. It stays readable.
   void evict(const std::byte* begin, const std::byte* end) const;
 
+  /// For files: gives the part of [begin, end) that lies in this mapping memory of its own, at the same addresses, so
+  /// that it no longer follows the file. No other thread may use the mapping meanwhile.
+  void detach(const std::byte* begin, const std::byte* end, ThreadPool& pool);
+
   /// Opens the bytes [begin, end) to AddressSanitizer, and guards the `fence_bytes` behind them.
   void fence(size_t begin, size_t end);
 
  private:
   void adopt(void* address, size_t size);
   void lift_fences();
+  /// The part of [begin, end) that lies in this mapping, in whole pages.
+  std::span<std::byte> overlap(const std::byte* begin, const std::byte* end) const;
 
   std::span<std::byte> bytes_;
   size_t fenced_ = 0;  // no fence of `fence` lies past this byte
+  std::vector<std::span<std::byte>> detached_;
 };
 
 /// The files behind a model's tensors. Copies share them.
@@ -58,6 +67,7 @@ class MappedFiles {
  public:
   /// The mapping lasts as long as this list, or any copy of the result.
   std::shared_ptr<const Pages> map(const std::filesystem::path& path) {
+    paths_.push_back(path);
     return files_.emplace_back(std::make_shared<Pages>(Pages::map_file(path)));
   }
 
@@ -66,8 +76,21 @@ class MappedFiles {
     for (const auto& file : files_) file->evict(begin, end);
   }
 
+  /// See `Pages::detach`.
+  void detach(const std::byte* begin, const std::byte* end, ThreadPool& pool) const {
+    for (const auto& file : files_) file->detach(begin, end, pool);
+  }
+
+  /// Whether one of them is this file, by any name.
+  bool contains(const std::filesystem::path& path) const {
+    std::error_code ignored;
+    return std::ranges::any_of(paths_,
+                               [&](const auto& own) { return std::filesystem::equivalent(own, path, ignored); });
+  }
+
  private:
-  std::vector<std::shared_ptr<const Pages>> files_;
+  std::vector<std::shared_ptr<Pages>> files_;
+  std::vector<std::filesystem::path> paths_;
 };
 
 }  // namespace tfx::detail

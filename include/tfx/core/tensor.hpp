@@ -11,7 +11,8 @@
 namespace tfx {
 namespace detail {
 struct Origins;
-}
+class WeightStore;
+}  // namespace detail
 
 /// Sizes in GGUF order: the contiguous dimension first, so a linear layer is {inputs, outputs}.
 using Shape = std::vector<size_t>;
@@ -54,9 +55,13 @@ class Tensor {
 
   const std::byte* row(size_t i) const { return bytes_.get() + (order_ ? (*order_)[i] : i) * row_bytes_; }
 
+  void decode_row(size_t i, std::span<float> out) const {
+    decoder_ != nullptr ? (*decoder_)(i, out) : format_.decode(row(i), out);
+  }
+
   std::vector<float> values() const {
     std::vector<float> result(size());
-    for (size_t i = 0, n = rows(); i < n; ++i) format_.decode(row(i), {&result[i * columns()], columns()});
+    for (size_t i = 0, n = rows(); i < n; ++i) decode_row(i, {&result[i * columns()], columns()});
     return result;
   }
 
@@ -98,6 +103,9 @@ class Tensor {
 
  private:
   friend struct detail::Origins;
+  friend class detail::WeightStore;
+
+  using RowDecoder = std::function<void(size_t row, std::span<float> out)>;
 
   std::string name_;
   Format format_;
@@ -105,6 +113,7 @@ class Tensor {
   size_t row_bytes_ = 0;
   std::shared_ptr<const std::byte> bytes_;
   std::shared_ptr<const std::vector<size_t>> order_;  // null: rows are in stored order
+  const RowDecoder* decoder_ = nullptr;               // in place of the bytes, for a `Loader::table`
 };
 
 namespace detail {

@@ -57,11 +57,19 @@ inline void merge_equal_windows(Exporter& out) {
   out.set("attention.sliding_window", out.count("attention.sliding_window"));
 }
 
+inline void check_rope_by_layer(const Exporter& out) {
+  for (const auto& [key, value] : out.checkpoint.metadata.entries()) {
+    if (!key.starts_with(out.checkpoint.key("rope.")) || !std::holds_alternative<std::vector<double>>(value)) continue;
+    throw Error(ErrorCode::unsupported, "llama.cpp's files have no place for 'rope_parameters' that differ by layer");
+  }
+}
+
 /// llama.cpp derives YaRN's magnitude from the factor, but multiplies it by `attn_factor` as tfx does.
 inline void respell_yarn(Exporter& out) {
   if (out.checkpoint.metadata.find<std::string>(out.checkpoint.key("rope.scaling.type")) != "yarn") return;
   out.assume("rope.scaling.yarn_beta_fast", 32);
   out.assume("rope.scaling.yarn_beta_slow", 1);
+  out.assume("rope.scaling.yarn_truncate", true);
   const double usual = 1 + 0.1 * std::log(std::max(out.number("rope.scaling.factor"), 1.0));
   const double excess = out.number("rope.scaling.yarn_attn_factor", usual) / usual;
   if (std::abs(excess - 1) < 1e-6) return;
@@ -97,6 +105,7 @@ inline void export_keys(Exporter& out) {
   state_ffn_sizes(out);
   drop_idle_groups(out);
   merge_equal_windows(out);
+  check_rope_by_layer(out);
   respell_yarn(out);
   check_assumptions(out);
   check_rare_tensors(out);

@@ -9,7 +9,12 @@ struct Gemma2Mapping {
     checkpoint.rename({{"*.post_attention_layernorm", "*.post_attention_norm"},
                        {"*.pre_feedforward_layernorm", "*.ffn_norm"},
                        {"*.post_feedforward_layernorm", "*.post_ffw_norm"}});
-    GemmaMapping::import(checkpoint);
+    hf::supply_defaults(
+        checkpoint, {{"query_pre_attn_scalar", 256}, {"attn_logit_softcapping", 50}, {"final_logit_softcapping", 30}});
+    hf::require_layer_types(checkpoint, {"full_attention", "sliding_attention"});
+    checkpoint.metadata.set("config.hidden_act",
+                            checkpoint.config<std::string>("hidden_activation").value_or("gelu_pytorch_tanh"));
+    GemmaMapping::import_weights(checkpoint);
     checkpoint.import_keys(
         {{"sliding_window", "attention.sliding_window"}, {"query_pre_attn_scalar", "attention.query_scalar"}});
     for (const char* cap : {"attn_logit_softcapping", "final_logit_softcapping"}) {
@@ -44,6 +49,6 @@ using Gemma2 =
     Family<"gemma2", Block<RmsNorm, Attention<Rope<Halves>, ScoreCap, Gemma2Attention>, GatedFfn<GeluTanh>, Sandwich>,
            Embed<ScaledEmbedding>, Head<CappedHead>, Default<"attention.sliding_window", 4096>,
            Default<"attn_logit_softcapping", 50>, Default<"final_logit_softcapping", 30>,
-           HuggingFace<Gemma2Mapping, "gemma2">>;
+           HuggingFace<Gemma2Mapping, "gemma2">, HiddenAct<GeluTanh>>;
 
 }  // namespace tfx

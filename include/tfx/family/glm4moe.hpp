@@ -6,7 +6,14 @@ namespace tfx {
 
 struct Glm4MoeMapping {
   static void import(Checkpoint& checkpoint) {
+    hf::supply_defaults(checkpoint, {{"max_position_embeddings", 131072},
+                                     {"rms_norm_eps", 1e-5},
+                                     {"num_experts_per_tok", 8},
+                                     {"norm_topk_prob", true},
+                                     {"topk_group", 1}});
     hf::import_standard_names(checkpoint);
+    hf::forbid_unless(checkpoint, "attention_bias", "blk.#.attn_q.bias");
+    hf::require_if(checkpoint, "use_qk_norm", "blk.#.attn_q_norm");
     hf::import_standard_experts(checkpoint);
     hf::import_rope(checkpoint, 10000, 0.5);
   }

@@ -14,7 +14,11 @@ struct GptNeoXMapping {
                        {"*.attention.dense", "*.attn_output"},
                        {"*.mlp.dense_h_to_4h", "*.ffn_up"},
                        {"*.mlp.dense_4h_to_h", "*.ffn_down"}});
+    hf::supply_defaults(checkpoint,
+                        {{"max_position_embeddings", 2048}, {"layer_norm_eps", 1e-5}, {"attention_bias", true}});
+    hf::ignore(checkpoint, {"rope_theta", "partial_rotary_factor"});
     hf::import_standard_names(checkpoint);
+    hf::forbid_unless(checkpoint, "attention_bias", "blk.#.attn_qkv.bias");
     hf::set(checkpoint, "use_parallel_residual", checkpoint.config<bool>("use_parallel_residual").value_or(true));
     hf::import_rope(checkpoint, checkpoint.config<double>("rotary_emb_base").value_or(10000),
                     checkpoint.config<double>("rotary_pct").value_or(0.25));

@@ -23,20 +23,52 @@ void lift_config(Checkpoint& checkpoint, std::string_view object);
 
 size_t head_size(const Checkpoint& checkpoint);
 
-/// A RoPE setting, wherever the config keeps it.
+using ConfigValues = std::initializer_list<std::pair<std::string_view, double>>;
+
+/// Gives `config.json` the defaults of its transformers class, for the names that it lacks. A null stays one.
+void supply_defaults(Checkpoint& checkpoint, ConfigValues defaults);
+
+/// Throws if `config.json` gives one of these names another value. Flags are 0 and 1.
+void require_values(const Checkpoint& checkpoint, ConfigValues values);
+void require_text(const Checkpoint& checkpoint, std::string_view name, std::string_view value);
+
+/// Removes names that the family's transformers class does not read, so that no later step does.
+void ignore(Checkpoint& checkpoint, std::initializer_list<std::string_view> names);
+
+/// Policies go by the tensors that are there, and transformers by a flag, which is off if it is absent. This throws
+/// if the flag is off and tensors match the pattern.
+void forbid_unless(const Checkpoint& checkpoint, std::string_view flag, std::string_view pattern);
+/// The same, and also if the flag is on and none does.
+void require_if(const Checkpoint& checkpoint, std::string_view flag, std::string_view pattern);
+
+/// A RoPE setting that all layers share, wherever the config keeps it. A `rope_scaling` outranks `rope_parameters`.
 template <class T>
 std::optional<T> rope_setting(const Checkpoint& checkpoint, std::string_view name) {
-  for (const std::string_view place : {"rope_parameters.", "rope_scaling.", ""}) {
+  for (const std::string_view place : {"rope_scaling.", "rope_parameters.", ""}) {
     if (auto value = checkpoint.config<T>(fmt::format("{}{}", place, name))) return value;
   }
   return std::nullopt;
 }
 
-/// Sets the `rope.` keys and factor tensors. The defaults are the family's, for a config that states none.
+/// Sets the `rope.` keys and factor tensors. The defaults are the family's, for a config that states none. Where the
+/// settings are listed by layer type, so that layers differ, a key gets an entry for each layer.
 void import_rope(Checkpoint& checkpoint, double default_base = 10000, double default_rotated_share = 1);
 
-/// Sets `attention.sliding_window` for each layer. Without `layer_types`, the layers from `first_windowed` on have it.
-void import_windows(Checkpoint& checkpoint, size_t first_windowed = 0);
+/// For a family that always rotates whole heads.
+inline void require_whole_rotation(const Checkpoint& checkpoint) {
+  require_values(checkpoint, {{"partial_rotary_factor", 1},
+                              {"rope_parameters.partial_rotary_factor", 1},
+                              {"rope_scaling.partial_rotary_factor", 1}});
+}
+
+/// Sets `attention.sliding_window` for each layer. Without `layer_types`, the layers that `windowed` picks have it.
+void import_windows(Checkpoint& checkpoint, const std::function<bool(size_t)>& windowed);
+inline void import_windows(Checkpoint& checkpoint, size_t first_windowed = 0) {
+  import_windows(checkpoint, [=](size_t layer) { return layer >= first_windowed; });
+}
+
+/// Throws if `layer_types` has an entry that is not among these.
+void require_layer_types(const Checkpoint& checkpoint, std::initializer_list<std::string_view> known);
 
 /// If the config has `layer_types`, sets `key` to an array that marks the layers of this type.
 void import_layer_types(Checkpoint& checkpoint, std::string_view key, std::string_view type);
@@ -54,4 +86,5 @@ void stack_vectors(Checkpoint& checkpoint, std::string_view pattern);
 
 #ifndef TFX_COMPILED
 #include "tfx/family/import-inl.hpp"
+#include "tfx/family/import_rope-inl.hpp"
 #endif

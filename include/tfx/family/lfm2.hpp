@@ -17,8 +17,12 @@ struct Lfm2Mapping {
                        {"*.feed_forward.w3", "*.ffn_up"},
                        {"*.feed_forward.expert_bias", "*.exp_probs_b.bias"},
                        {"*.feed_forward.*", "*.mlp.*"}});
+    hf::supply_defaults(checkpoint, {{"max_position_embeddings", 128000}, {"norm_eps", 1e-5}, {"conv_L_cache", 3}});
+    hf::require_values(checkpoint, {{"conv_bias", false}, {"n_group", 1}});
+    hf::require_layer_types(checkpoint, {"full_attention", "conv"});
     hf::import_standard_names(checkpoint);
     hf::import_standard_experts(checkpoint);
+    hf::require_whole_rotation(checkpoint);
     hf::import_rope(checkpoint, 1000000);
     checkpoint.import_keys({{"norm_eps", "attention.layer_norm_rms_epsilon"}, {"conv_L_cache", "shortconv.l_cache"}});
     std::vector<int64_t> kv_heads(hf::size(checkpoint, "num_hidden_layers"));  // 0 marks a convolution

@@ -5,6 +5,12 @@
 namespace tfx {
 
 struct Lfm2MoeMapping : Lfm2Mapping {
+  static void import(Checkpoint& checkpoint) {
+    hf::supply_defaults(checkpoint, {{"num_experts_per_tok", 4}, {"use_expert_bias", true}});
+    Lfm2Mapping::import(checkpoint);
+    hf::forbid_unless(checkpoint, "use_expert_bias", "blk.#.exp_probs_b");
+  }
+
   static void to_gguf(auto& out) {
     Lfm2Mapping::to_gguf(out);
     out.supply("expert_gating_func", 2);

@@ -6,6 +6,8 @@ namespace tfx {
 
 struct Phi2Mapping {
   static void import(Checkpoint& checkpoint) {
+    hf::supply_defaults(checkpoint, {{"max_position_embeddings", 2048}, {"layer_norm_eps", 1e-5}});
+    hf::require_values(checkpoint, {{"qk_layernorm", false}});
     hf::import_standard_names(checkpoint);
     checkpoint.rename({{"model.final_layernorm", "output_norm"},
                        {"blk.#.self_attn.dense", "blk.#.attn_output"},

@@ -6,6 +6,10 @@ namespace tfx {
 
 struct Phi3Mapping {
   static void import(Checkpoint& checkpoint) {
+    hf::supply_defaults(
+        checkpoint,
+        {{"max_position_embeddings", 4096}, {"original_max_position_embeddings", 4096}, {"rms_norm_eps", 1e-5}});
+    hf::ignore(checkpoint, {"layer_types", "use_sliding_window"});
     hf::import_standard_names(checkpoint);
     checkpoint.rename({{"blk.#.mlp.gate_up_proj", "blk.#.ffn_up"}});
     hf::import_rope(checkpoint);

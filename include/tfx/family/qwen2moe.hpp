@@ -5,6 +5,14 @@
 namespace tfx {
 
 struct Qwen2MoeMapping : Qwen2Mapping {
+  static void import(Checkpoint& checkpoint) {
+    hf::supply_defaults(checkpoint, {{"num_experts_per_tok", 4}, {"norm_topk_prob", false}, {"qkv_bias", true}});
+    import_weights(checkpoint);
+    hf::forbid_unless(checkpoint, "qkv_bias", "blk.#.attn_q.bias");
+    const size_t end = checkpoint.config<size_t>("max_window_layers").value_or(0);
+    hf::import_windows(checkpoint, [=](size_t layer) { return layer % 2 == 0 && layer < end; });
+  }
+
   static void to_gguf(auto& out) {
     Qwen2Mapping::to_gguf(out);
     out.untie_head();

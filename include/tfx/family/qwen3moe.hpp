@@ -5,6 +5,13 @@
 namespace tfx {
 
 struct Qwen3MoeMapping : QwenMapping {
+  static void import(Checkpoint& checkpoint) {
+    hf::supply_defaults(checkpoint, {{"num_experts_per_tok", 8}, {"norm_topk_prob", false}});
+    hf::ignore(checkpoint, {"layer_types"});
+    import_weights(checkpoint);
+    hf::import_windows(checkpoint);
+  }
+
   static void to_gguf(auto& out) {
     QwenMapping::to_gguf(out);
     out.assume("expert_weights_norm", true);

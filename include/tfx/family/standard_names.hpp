@@ -29,6 +29,10 @@ inline void import_standard_names(Checkpoint& checkpoint) {
                      {"blk.#.mlp.gate_proj", "blk.#.ffn_gate"},
                      {"blk.#.mlp.up_proj", "blk.#.ffn_up"},
                      {"blk.#.mlp.down_proj", "blk.#.ffn_down"}});
+  // The forms of GELU are one family's, so a converted file has to say which it needs.
+  if (checkpoint.config<std::string>("hidden_act").value_or("").starts_with("gelu")) {
+    checkpoint.import_keys({{"hidden_act", "hidden_act"}});
+  }
   const auto tied = checkpoint.config<bool>("tie_word_embeddings");
   if (tied == false && !checkpoint.tensors.contains("output.weight")) {
     throw Error(ErrorCode::bad_model, "the tensor 'lm_head.weight' is missing, and tie_word_embeddings is false");
@@ -63,6 +67,11 @@ inline void import_standard_experts(Checkpoint& checkpoint) {
        !checkpoint.names(fmt::format("blk.{}.eh_proj", layer)).empty(); ++layer) {
     checkpoint.erase(fmt::format("blk.{}.*", layer));
   }
+}
+
+/// For a family whose router has no scale and no groups.
+inline void require_plain_routing(const Checkpoint& checkpoint) {
+  require_values(checkpoint, {{"routed_scaling_factor", 1}, {"n_group", 1}});
 }
 
 }  // namespace tfx::hf

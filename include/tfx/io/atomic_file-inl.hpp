@@ -1,5 +1,7 @@
 #pragma once
 
+#include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -24,14 +26,40 @@ TFX_INLINE AtomicFile::AtomicFile(const std::filesystem::path& path) try : path_
   for (int links = 0; links < max_links && fs::is_symlink(path_, ignored); ++links) {
     path_ = detail::inside(path_.parent_path(), fs::read_symlink(path_, ignored));
   }
-  for (size_t attempt = 0; !file_; ++attempt) {  // Another thread may be writing the same path.
-    temporary_ = fmt::format("{}.{}-{}.tmp", path_.string(), ::getpid(), attempt);
-    file_.reset(std::fopen(temporary_.c_str(), "wbxe"));
-    if (!file_ && errno != EEXIST) fail();
+  replaces_ = true;
+  open_unnamed();
+  if (!file_) {
+    name_temporary([&](const char* name) {
+      file_.reset(std::fopen(name, "wbxe"));
+      return file_ != nullptr;
+    });
   }
-  if (fs::exists(old)) fs::permissions(temporary_, old.permissions(), ignored);
+  if (fs::exists(old)) ::fchmod(::fileno(file_.get()), static_cast<mode_t>(old.permissions()));
 } catch (const std::bad_alloc&) {
   detail::throw_out_of_memory();
+}
+
+/// A file without a name goes with the process, however that ends. Not every file system has them.
+TFX_INLINE void AtomicFile::open_unnamed() {
+#ifdef O_TMPFILE
+  const std::filesystem::path folder = path_.has_parent_path() ? path_.parent_path() : ".";
+  if (::access("/proc/self/fd", X_OK) != 0) return;  // It could not be named later.
+  const int descriptor = ::open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
+  if (descriptor < 0) return;
+  file_.reset(::fdopen(descriptor, "wb"));
+  if (!file_) ::close(descriptor);
+#endif
+}
+
+TFX_INLINE void AtomicFile::name_temporary(detail::FunctionRef<bool(const char*)> create) {
+  for (size_t attempt = 0; temporary_.empty(); ++attempt) {  // Another thread may be writing the same path.
+    std::string name = fmt::format("{}.{}-{}.tmp", path_.native(), ::getpid(), attempt);
+    if (create(name.c_str())) {
+      temporary_ = std::move(name);
+    } else if (errno != EEXIST) {
+      fail();
+    }
+  }
 }
 
 TFX_INLINE AtomicFile::~AtomicFile() {
@@ -42,12 +70,19 @@ TFX_INLINE void AtomicFile::write_bytes(std::span<const std::byte> bytes) {
   if (!bytes.empty() && std::fwrite(bytes.data(), 1, bytes.size(), file_.get()) != bytes.size()) fail();
 }
 
-TFX_INLINE void AtomicFile::commit() {
+TFX_INLINE void AtomicFile::commit() try {
   if (std::fflush(file_.get()) != 0) fail();
   if (std::ferror(file_.get()) != 0) throw Error(ErrorCode::io, "{}: an earlier write failed", path_.native());
-  if (temporary_.empty()) return;
-  if (::fsync(::fileno(file_.get())) != 0 || std::rename(temporary_.c_str(), path_.c_str()) != 0) fail();
+  if (!replaces_) return;
+  if (::fsync(::fileno(file_.get())) != 0) fail();
+  const std::string unnamed = fmt::format("/proc/self/fd/{}", ::fileno(file_.get()));
+  name_temporary(
+      [&](const char* name) { return ::linkat(AT_FDCWD, unnamed.c_str(), AT_FDCWD, name, AT_SYMLINK_FOLLOW) == 0; });
+  if (std::rename(temporary_.c_str(), path_.c_str()) != 0) fail();
   temporary_.clear();
+  replaces_ = false;
+} catch (const std::bad_alloc&) {
+  detail::throw_out_of_memory();
 }
 
 TFX_INLINE void AtomicFile::fail() const {

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "tfx/core/config.hpp"
+#include "tfx/core/function_ref.hpp"
 
 namespace tfx {
 
@@ -28,9 +29,14 @@ class AtomicFile {
 
  private:
   void write_bytes(std::span<const std::byte> bytes);
+  void open_unnamed();
+  /// Unless the file has a name, tries some until `create` succeeds with one.
+  void name_temporary(detail::FunctionRef<bool(const char*)> create);
   [[noreturn]] void fail() const;
 
-  std::filesystem::path path_, temporary_;
+  std::filesystem::path path_;
+  std::string temporary_;
+  bool replaces_ = false;  // Otherwise `path_` is a device or a pipe.
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_{nullptr, std::fclose};
 };
 

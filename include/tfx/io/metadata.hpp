@@ -34,6 +34,11 @@ class Metadata {
   const Entries& entries() const { return entries_; }
   bool contains(std::string_view key) const { return entries_.contains(key); }
 
+  bool contains_prefix(std::string_view prefix) const {
+    const auto first = entries_.lower_bound(prefix);
+    return first != entries_.end() && first->first.starts_with(prefix);
+  }
+
   template <class T>
   void set(std::string key, T value) {
     if constexpr (std::integral<T>) {

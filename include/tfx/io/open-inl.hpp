@@ -1,5 +1,7 @@
 #pragma once
 
+#include <fstream>
+
 #include "tfx/core/paths.hpp"
 #include "tfx/io/generation_config.hpp"
 #include "tfx/io/gguf.hpp"
@@ -10,8 +12,9 @@
 namespace tfx {
 namespace detail {
 
-/// Stores `value` under `key`, an object's members under `key.member`. Nulls and mixed arrays are left out, and so
-/// are long keys, which no model reads and each member would repeat.
+/// Stores `value` under `key`, and an object's members under `key.member`. A null sets `key=null`, because it does not
+/// mean the same as an absent key. Mixed arrays are left out, and so are long keys, which no model reads and each
+/// member would repeat.
 inline void flatten_json(const std::string& key, const nlohmann::json& value, Metadata& metadata) {
   constexpr size_t max_key = 128;
   if (key.size() > max_key) return;
@@ -26,6 +29,8 @@ inline void flatten_json(const std::string& key, const nlohmann::json& value, Me
     } else if (all(&nlohmann::json::is_string)) {
       metadata.set(key, value.get<std::vector<std::string>>());
     }
+  } else if (value.is_null()) {
+    metadata.set(key + "=null", true);
   } else if (value.is_boolean()) {
     metadata.set(key, value.get<bool>());
   } else if (value.is_number_integer()) {
@@ -74,6 +79,27 @@ TFX_INLINE Checkpoint open_safetensors(const std::filesystem::path& path) {
 }
 
 }  // namespace detail
+
+TFX_INLINE bool is_model_file(const std::filesystem::path& path) try {
+  std::error_code ignored;
+  if (!std::filesystem::is_regular_file(path, ignored)) return false;
+  const auto has_weights = [](const std::filesystem::path& folder) {
+    return detail::file_exists(detail::inside(folder, "model.safetensors")) ||
+           detail::file_exists(detail::inside(folder, "model.safetensors.index.json"));
+  };
+  for (const std::filesystem::path& name : {path, std::filesystem::canonical(path, ignored)}) {
+    const std::filesystem::path extension = name.extension(), folder = name.parent_path();
+    if ((extension == ".json" || extension == ".model") && has_weights(folder)) return true;
+    if (extension == ".jinja" && (has_weights(folder) || has_weights(folder.parent_path()))) return true;
+  }
+  std::array<char, 10> start{};
+  std::ifstream(path, std::ios::binary).read(start.data(), start.size());
+  const std::string_view head(start.data(), start.size());
+  // A safetensors file starts with the length of a JSON object, which is below 2^32.
+  return head.starts_with("GGUF") || head.ends_with(std::string_view("\0\0\0\0{\"", 6));
+} catch (const std::bad_alloc&) {
+  detail::throw_out_of_memory();
+}
 
 TFX_INLINE Checkpoint open_checkpoint(const std::filesystem::path& path) {
   return detail::naming(path.native(), [&] {

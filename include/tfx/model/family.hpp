@@ -1,6 +1,7 @@
 #pragma once
 
 #include "tfx/model/choice.hpp"
+#include "tfx/policy/activation.hpp"
 
 namespace tfx {
 
@@ -81,18 +82,19 @@ struct Refuse {
   }
 };
 
-/// Option: a Hugging Face folder's `hidden_act` must name this built-in activation. Replacing the activation lifts it.
+/// Option: a Hugging Face folder's `hidden_act` must name this built-in activation. If both are forms of GELU, the
+/// built-in FFNs take the form that is named. Replacing the activation lifts it.
 template <class Activation>
 struct HiddenAct {
   static void prepare(Checkpoint& checkpoint) {
-    const auto stated = checkpoint.config<std::string>("hidden_act");
+    auto stated = checkpoint.config<std::string>("hidden_act");
+    if (!stated) stated = checkpoint.metadata.find<std::string>(checkpoint.key("hidden_act"));
     if (!stated) return;
-    // The forms of GELU differ by less than 1e-3, so they stand in for each other.
-    constexpr Elementwise::Kind kind = Activation::fused.kind;
-    if (kind == Elementwise::silu   ? stated == "silu" || stated == "swish"
-        : kind == Elementwise::relu ? stated == "relu"
-                                    : stated->starts_with("gelu")) {
-      return;
+    constexpr Elementwise::Kind own = Activation::fused.kind;
+    const std::optional<Elementwise::Kind> named = detail::activation_named(*stated);
+    if (named == own) return;
+    if (named && detail::is_gelu(*named) && detail::is_gelu(own)) {
+      return checkpoint.metadata.set(checkpoint.key("gelu_tanh"), named == Elementwise::gelu_tanh);
     }
     throw Error(ErrorCode::unsupported, "config.json has hidden_act '{}', but the family uses {}", *stated,
                 detail::type_name<Activation>());

@@ -118,7 +118,9 @@ class Follower {
       batch_.push_back({&sequence_at(share.sequence, share.position),
                         {},
                         rows.first(share.rows * width),
-                        is_last() ? share.outputs : share.rows});
+                        is_last() ? share.outputs : share.rows,
+                        {},
+                        share.length});
       rows = rows.subspan(share.rows * width);
     }
     const Rows result = engines_.at(order.header.subject)

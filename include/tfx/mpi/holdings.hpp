@@ -46,7 +46,7 @@ class Holdings {
     add(sent.view.tensors);
   }
 
-  /// Once every part is here or adopted. Returns the model's identity.
+  /// Once every part is here or adopted. Returns the model's `sampled_identity`.
   uint64_t complete() {
     const size_t found = view_.tensors.size();
     const size_t declared = view_.metadata.find<size_t>("split.tensors.count").value_or(found);
@@ -55,10 +55,12 @@ class Holdings {
     for (Bytes& own : outlines_) {
       if (!own.empty()) samples_.merge(unpack_outline(std::exchange(own, {})).samples);
     }
-    return identity_of(view_, samples_);
+    return sampled_identity(view_, samples_);
   }
 
   Checkpoint& view() { return view_; }
+  /// Whether this rank has the bytes of a tensor, by its name in the files.
+  bool has_bytes(const std::string& name) const { return real_names_.contains(name); }
 
   /// The file that a tensor of the view has to come from, unless its bytes are here. A family may have renamed it or
   /// edited it since; if it has done both, there is no telling, and it counts as missing.

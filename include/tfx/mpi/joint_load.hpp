@@ -61,7 +61,8 @@ class JointLoad {
   std::shared_ptr<ModelData> load(std::span<const Variant> variants, bool fill) {
     Holdings holdings = here([&] { return Holdings(path_); });
     pool_parts(holdings);
-    const uint64_t identity = here([&] { return holdings.complete(); });
+    const uint64_t sampled = here([&] { return holdings.complete(); });
+    WeightDigest digest(holdings.view());
     Recognized found = here([&] { return recognize(holdings.view(), options_, variants); });
     Survey whole = here([&] { return survey(found, holdings); });
 
@@ -70,6 +71,7 @@ class JointLoad {
     own.first_layer =
         std::accumulate(counts.begin(), counts.begin() + static_cast<ptrdiff_t>(ring_->rank()), size_t{0});
     own.end_layer = own.first_layer + counts[ring_->rank()];
+    own.digest = &digest;
     std::shared_ptr<ModelData> model = here([&] {
       for (size_t layer = own.first_layer; layer < own.end_layer; ++layer) {
         if (const auto& file = whole.missing[layer])
@@ -80,7 +82,8 @@ class JointLoad {
       return part;
     });
 
-    model->identity = identity;
+    if (fill) model->identity = [whole = identify(digest, *model, holdings)] { return whole; };
+    model->sampled_identity = sampled;
     model->settings = whole.settings;
     model->elsewhere = std::move(whole.matrices);
     for (const auto& [name, tensor] : model->origins.tensors) model->elsewhere.erase(name);
@@ -180,6 +183,31 @@ class JointLoad {
       for (const auto& [name, tensor] : built.origins.tensors) result.matrices.insert(name);
     }
     return result;
+  }
+
+  /// Each rank sums the tensors that it has loaded, and then those of the rest that it has.
+  uint64_t identify(WeightDigest& digest, const ModelData& model, const Holdings& holdings) const {
+    std::set<std::optional<std::string>> loaded;
+    for (const auto& [name, tensor] : model.origins.tensors) loaded.insert(digest.tensor_at(tensor.row(0)));
+    WeightDigest::Sums all;
+    for (const bool first_round : {true, false}) {
+      const auto wanted = [&](const std::string& name) {
+        return holdings.has_bytes(name) && (first_round ? loaded.contains(name) : !all.contains(name));
+      };
+      const WeightDigest::Sums own = here([&] {
+        ThreadPool pool(options_.threads);
+        return digest.finish(wanted, pool, options_.control.stop);
+      });
+      for (const Bytes& message : exchange([&](const Packer& out) {
+             for (const auto& [name, sum] : own) out.field(name), out.value(sum);
+           })) {
+        for (Unpacker in(message); !in.rest().empty();) {
+          const std::string name = in.text();
+          all[name] = in.value<uint64_t>();
+        }
+      }
+    }
+    return WeightDigest::combine(all);
   }
 
   /// All that must be alike on every rank, in words.
@@ -285,6 +313,7 @@ class JointLoad {
     }
     whole.plan = std::move(own.plan);
     whole.repacked = own.repacked;
+    whole.table_bytes = own.table_bytes;
     own = std::move(whole);
     return least_batch;
   }

@@ -158,7 +158,8 @@ class Relay final : public Proxy<RemoteEngine> {
     while (count > 0) {
       Work part = cursor.rest.front();
       const size_t all = rows_of(part), rows = std::min(count, all - cursor.row), after = all - cursor.row - rows;
-      shares_.push_back({proxy_of(part).id, part.sequence->size(), static_cast<uint32_t>(rows),
+      part.length = std::max(part.length, part.sequence->size() + rows + after);
+      shares_.push_back({proxy_of(part).id, part.sequence->size(), part.length, static_cast<uint32_t>(rows),
                          static_cast<uint32_t>(std::min(rows, part.outputs - std::min(part.outputs, after)))});
       if (part.tokens.empty()) {
         part.embeddings = part.embeddings.subspan(cursor.row * width_of(part), rows * width_of(part));

@@ -32,7 +32,7 @@ struct Order {
 
   /// A sequence's rows in a step.
   struct Share {
-    uint64_t sequence, position;
+    uint64_t sequence, position, length;
     uint32_t rows, outputs;
   };
 

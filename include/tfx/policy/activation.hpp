@@ -3,6 +3,7 @@
 #include <concepts>
 
 #include "tfx/backend/operands.hpp"
+#include "tfx/policy/loader.hpp"
 
 namespace tfx {
 
@@ -42,4 +43,30 @@ constexpr Elementwise elementwise() {
   }
 }
 
+namespace detail {
+
+constexpr bool is_gelu(Elementwise::Kind kind) { return kind == Elementwise::gelu || kind == Elementwise::gelu_tanh; }
+
+/// By its name in transformers.
+constexpr std::optional<Elementwise::Kind> activation_named(std::string_view name) {
+  if (name == "silu" || name == "swish") return Elementwise::silu;
+  if (name == "relu") return Elementwise::relu;
+  if (name == "gelu" || name == "gelu_python") return Elementwise::gelu;
+  for (const std::string_view form :
+       {"gelu_new", "gelu_fast", "gelu_accurate", "gelu_pytorch_tanh", "gelu_python_tanh"}) {
+    if (name == form) return Elementwise::gelu_tanh;
+  }
+  return std::nullopt;
+}
+
+/// As `elementwise`, but a GELU takes the form that the key `gelu_tanh` names.
+template <class Activation>
+Elementwise load_activation(const Loader& loader) {
+  constexpr Elementwise own = elementwise<Activation>();
+  if (!is_gelu(own.kind)) return own;
+  return {loader.get<bool>("gelu_tanh", own.kind == Elementwise::gelu_tanh) ? Elementwise::gelu_tanh
+                                                                            : Elementwise::gelu};
+}
+
+}  // namespace detail
 }  // namespace tfx

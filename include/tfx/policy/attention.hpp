@@ -77,7 +77,7 @@ class CachedAttention {
     for (const Segment& segment : step.segments()) {
       const Rows room = step.scratch(pass.shape.heads, segment.position + segment.rows);
       for (size_t i = 0; i < segment.rows; ++i) {
-        const Segment token{segment.first_row + i, 1, segment.position + i};
+        const Segment token{segment.first_row + i, 1, segment.position + i, segment.is_long};
         const Rows weights = room.columns(0, token.position + 1);
         step.ops().attention_weights(pass, token.first_row, weights);
         step.observe("attention_weights", weights, {&token, 1});

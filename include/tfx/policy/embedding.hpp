@@ -16,11 +16,11 @@ concept EmbeddingPolicy =
 template <class P>
 concept HeadPolicy = std::constructible_from<P, const Loader&> && Branch<P>;
 
-/// Rows of `token_embd`, which stays in its mapping: only the rows in use become resident.
+/// Rows of `token_embd`.
 class TokenEmbedding {
  public:
   explicit TokenEmbedding(const Loader& loader)
-      : table_(loader.tensor("token_embd", {loader.width(), loader.vocabulary_size()})) {}
+      : table_(loader.table("token_embd", {loader.width(), loader.vocabulary_size()})) {}
 
   void forward(Step& step, std::span<const Token> tokens, Rows out) const { step.ops().look_up(table_, tokens, out); }
 

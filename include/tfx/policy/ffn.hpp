@@ -20,16 +20,18 @@ class Mlp {
   /// From the tensors whose names end in `suffix`.
   Mlp(const Loader& loader, std::string_view suffix, size_t hidden)
       : up_(loader.linear(fmt::format("ffn_up{}", suffix), loader.width(), hidden)),
-        down_(loader.linear(fmt::format("ffn_down{}", suffix), hidden, loader.width())) {}
+        down_(loader.linear(fmt::format("ffn_down{}", suffix), hidden, loader.width())),
+        activation_(detail::load_activation<Activation>(loader)) {}
 
   void forward(Step& step, Input in, Output out) const {
     const Rows hidden = step.scratch(in.rows.count, up_.weight.rows);
-    step.ops().project(in, {{&up_, hidden, elementwise<Activation>()}});
+    step.ops().project(in, {{&up_, hidden, activation_}});
     step.ops().project(hidden, down_, out);
   }
 
  private:
   Linear up_, down_;
+  Elementwise activation_;
 };
 
 /// down(activation(gate(x)) * up(x)). Without `ffn_gate`, `ffn_up` holds the gate's rows and then its own.
@@ -40,7 +42,8 @@ class GatedFfn {
       : GatedFfn(loader, "", loader.size("feed_forward_length", loader.extent("ffn_down", 0))) {}
 
   /// From the tensors whose names end in `suffix`.
-  GatedFfn(const Loader& loader, std::string_view suffix, size_t hidden) {
+  GatedFfn(const Loader& loader, std::string_view suffix, size_t hidden)
+      : activation_(detail::load_activation<Activation>(loader)) {
     const auto name = [&](std::string_view part) { return fmt::format("ffn_{}{}", part, suffix); };
     if (!loader.has(name("gate")) && loader.extent(name("up"), 1) == 2 * hidden) {
       const std::vector<Linear> parts = loader.split_linear(name("up"), loader.width(), {hidden, hidden});
@@ -55,12 +58,13 @@ class GatedFfn {
 
   void forward(Step& step, Input in, Output out) const {
     const Rows hidden = step.scratch(in.rows.count, up_.weight.rows);
-    step.ops().project_gated(in, gate_, up_, elementwise<Activation>(), hidden);
+    step.ops().project_gated(in, gate_, up_, activation_, hidden);
     step.ops().project(hidden, down_, out);
   }
 
  private:
   Linear gate_, up_, down_;
+  Elementwise activation_;
 };
 
 template <class Activation>

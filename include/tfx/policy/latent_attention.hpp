@@ -34,6 +34,11 @@ inline AttentionShape latent_shape(const Loader& loader, const LatentSizes& size
           .latent = true};
 }
 
+inline NormSite latent_norm_site(const Loader& loader, std::string_view name, size_t rank) {
+  constexpr std::string_view key = "attention.latent_norm_epsilon";
+  return {name, rank, 1, loader.find<float>(key) ? std::optional(loader.positive(key)) : std::nullopt};
+}
+
 /// Per head, the matrices from a query to the latent space and from the latent space to a value.
 struct LatentMaps {
   LatentMaps(const Loader& loader, const LatentSizes& sizes) {
@@ -108,7 +113,8 @@ class LatentAttention : public detail::CachedAttention {
  private:
   struct Bottleneck {
     Bottleneck(const Loader& loader, size_t rank, size_t outputs)
-        : norm(loader, NormSite{"attn_q_a_norm", rank}), widen(loader.linear("attn_q_b", rank, outputs)) {}
+        : norm(loader, detail::latent_norm_site(loader, "attn_q_a_norm", rank)),
+          widen(loader.linear("attn_q_b", rank, outputs)) {}
     Norm norm;
     Linear widen;
   };
@@ -117,7 +123,7 @@ class LatentAttention : public detail::CachedAttention {
       : CachedAttention(loader, detail::latent_shape(loader, sizes)),
         sizes_(sizes),
         compress_(loader.linear("attn_kv_a_mqa", loader.width(), sizes.rank + sizes.rotated)),
-        latent_norm_(loader, NormSite{"attn_kv_a_norm", sizes.rank}),
+        latent_norm_(loader, detail::latent_norm_site(loader, "attn_kv_a_norm", sizes.rank)),
         maps_(loader, sizes),
         output_(loader.linear("attn_output", sizes.heads * sizes.value, loader.width())),
         position_(loader, sizes.rotated) {

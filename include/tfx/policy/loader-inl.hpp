@@ -47,6 +47,14 @@ TFX_INLINE Device Loader::state_device() const {
   return layer_ && !states.empty() && states[*own_layer()] ? context_->store->device() : Device{};
 }
 
+TFX_INLINE void Loader::depend_on_length(size_t longest_short) const {
+  if (longest_short >= context()) return;
+  if (const size_t other = std::exchange(context_->longest_short, longest_short);
+      other != SIZE_MAX && other != longest_short) {
+    throw Error(ErrorCode::unsupported, "the model's policies change at two lengths, {} and {}", other, longest_short);
+  }
+}
+
 TFX_INLINE size_t Loader::size(std::string_view key, std::optional<size_t> fallback) const {
   const size_t value = fallback ? get<size_t>(key, *fallback) : get<size_t>(key);
   require(value > 0 && value <= detail::max_size_key, key,
@@ -100,9 +108,9 @@ TFX_INLINE Tensor Loader::tensor(std::string_view name, const Shape& shape) cons
                 stored_name, stored.shape(), shape);
   }
   context_->claimed.insert(stored_name);
-  if (shape.size() > 1) context_->origins.tensors.emplace(stored_name, stored);
-  return (shape.empty() || stored.columns() == shape[0] ? stored : Tensor::from(stored.values(), shape))
-      .named(stored_name);
+  const Tensor lent = context_->store->lend(stored.named(stored_name));
+  if (shape.size() > 1) context_->origins.tensors.emplace(stored_name, lent);
+  return shape.empty() || stored.columns() == shape[0] ? lent : Tensor::from(stored.values(), shape).named(stored_name);
 }
 
 TFX_INLINE Linear Loader::linear(std::string_view name, size_t inputs, size_t outputs, Precision precision) const {

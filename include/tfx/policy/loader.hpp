@@ -19,6 +19,7 @@ struct LoadContext {
   /// For a model without a file: makes whichever tensor a policy requires.
   std::function<Tensor(const std::string& name, const Shape& shape)> generate{};
   WeightStore* store = nullptr;
+  WeightDigest* digest = nullptr;
   Assignment assignment{};
   /// The layers to build. The embedding goes with the model's first, and the head with its last.
   size_t first_layer = 0, end_layer = SIZE_MAX;
@@ -27,6 +28,7 @@ struct LoadContext {
   std::set<std::string, std::less<>> claimed{};
   std::vector<Inventory::Item> matrices{};
   Origins origins{};
+  size_t longest_short = SIZE_MAX;  ///< see `Loader::depend_on_length`
 };
 
 }  // namespace detail
@@ -57,6 +59,10 @@ class Loader {
   size_t vocabulary_size() const;
   /// The longest sequence that the model is being loaded for.
   size_t context() const { return context_->context; }
+  /// Says that the policy treats all positions of a sequence otherwise once that is longer than `longest_short`, as
+  /// `Segment::is_long` tells it. A sequence that crosses this length is computed again. A model can have one such
+  /// length.
+  void depend_on_length(size_t longest_short) const;
   /// Whether caches are to hold Q8_0.
   bool quantized_cache() const { return context_->quantized_cache; }
   /// Where this layer's mixer is to keep a `Buffer` or a `KvCache`.
@@ -90,6 +96,10 @@ class Loader {
 
   /// Takes a tensor and checks its shape, in which dimensions of 1 do not count.
   Tensor tensor(std::string_view name, const Shape& shape) const;
+  /// The same for a tensor that only `Ops::look_up` reads. It takes no memory if a later matrix has the same rows.
+  Tensor table(std::string_view name, const Shape& shape) const {
+    return context_->store->add_table(tensor(name, shape));
+  }
   Vector vector(std::string_view name, const Shape& shape) const { return keep(tensor(name, shape).values()); }
   Vector optional_vector(std::string_view name, const Shape& shape) const {
     return has(name) ? vector(name, shape) : Vector{};

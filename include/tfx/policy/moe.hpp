@@ -92,7 +92,7 @@ class Moe {
   explicit Moe(const Loader& loader)
       : used_(loader.size("expert_used_count")),
         router_(loader),
-        experts_(detail::load_experts(loader, elementwise<Activation>())),
+        experts_(detail::load_experts(loader, detail::load_activation<Activation>(loader))),
         shared_(load_shared(loader)) {
     loader.require(used_ <= experts_.down.count, "expert_used_count", "not exceed the number of experts");
   }

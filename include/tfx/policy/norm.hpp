@@ -10,6 +10,7 @@ struct NormSite {
   std::string_view name;
   size_t width = 0;
   size_t heads = 1;
+  std::optional<float> epsilon{};  ///< where it is not the model's
 };
 
 /// `forward` may be given the same rows as `in` and `out`.
@@ -30,7 +31,7 @@ class StandardNorm {
   StandardNorm(const Loader& loader, const NormSite& site, bool centred) {
     const Shape shape = loader.extent(site.name, 1).value_or(1) > 1 ? Shape{site.width, site.heads} : Shape{site.width};
     norm_ = {.width = site.width,
-             .epsilon = loader.positive(epsilon_key(loader, centred)),
+             .epsilon = site.epsilon ? *site.epsilon : loader.positive(epsilon_key(loader, centred)),
              .centred = centred,
              .weight = loader.vector(site.name, shape),
              .bias = centred ? loader.optional_vector(fmt::format("{}.bias", site.name), shape) : Vector{}};

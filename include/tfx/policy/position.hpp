@@ -36,17 +36,6 @@ struct Halves {
 
 namespace detail {
 
-/// What each frequency is divided by: Llama 3's table, or the LongRoPE table that suits the configured context.
-inline std::vector<float> rope_divisors(const Loader& loader, size_t pairs) {
-  const Loader global = loader.global();
-  if (global.has("rope_freqs")) return global.tensor("rope_freqs", {pairs}).values();
-  if (!global.has("rope_factors_long")) return std::vector<float>(pairs, 1);
-  const Tensor long_factors = global.tensor("rope_factors_long", {pairs});
-  const Tensor short_factors = global.tensor("rope_factors_short", {pairs});
-  return (loader.context() > loader.get<size_t>("rope.scaling.original_context_length") ? long_factors : short_factors)
-      .values();
-}
-
 /// YaRN slows the pairs that turn less than once over the original context, keeps those that turn more than 32 times,
 /// and blends in between.
 inline void apply_yarn(const Loader& loader, double base, double factor, std::span<float> frequencies) {
@@ -56,9 +45,11 @@ inline void apply_yarn(const Loader& loader, double base, double factor, std::sp
   const auto pair_turning = [&](double turns) {
     return pairs * std::log(original / (2 * std::numbers::pi * turns)) / std::log(base);
   };
-  const double low = std::max(0.0, std::floor(pair_turning(loader.positive("rope.scaling.yarn_beta_fast", 32))));
-  const double high =
-      std::min(2 * pairs - 1, std::ceil(pair_turning(loader.positive("rope.scaling.yarn_beta_slow", 1))));
+  const double fast = pair_turning(loader.positive("rope.scaling.yarn_beta_fast", 32));
+  const double slow = pair_turning(loader.positive("rope.scaling.yarn_beta_slow", 1));
+  const bool whole_pairs = loader.get<bool>("rope.scaling.yarn_truncate", true);
+  const double low = std::max(0.0, whole_pairs ? std::floor(fast) : fast);
+  const double high = std::min(2 * pairs - 1, whole_pairs ? std::ceil(slow) : slow);
   for (size_t i = 0; i < frequencies.size(); ++i) {
     const double slowed = std::clamp((static_cast<double>(i) - low) / std::max(high - low, 0.001), 0.0, 1.0);
     frequencies[i] *= static_cast<float>(1 - slowed + slowed / factor);
@@ -70,37 +61,56 @@ inline float rope_factor(const Loader& loader) {
   return loader.get<float>(key, 0) == 0 ? 1 : loader.positive(key);
 }
 
-inline Rotation load_rotation(const Loader& loader, size_t head_size, bool adjacent) {
-  const size_t rotated = loader.size("rope.dimension_count", head_size / 2 * 2);
-  loader.require(rotated % 2 == 0 && rotated <= head_size, "rope.dimension_count", "be even and at most the head size");
+/// The frequencies of `pairs` pairs, each divided by its entry in the tensor `divisors` unless that name is empty.
+inline Vector load_frequencies(const Loader& loader, size_t pairs, std::string_view divisors) {
   const double base = loader.positive("rope.freq_base", 10000);
-  std::vector<float> frequencies = rope_divisors(loader, rotated / 2);
-  for (size_t i = 0; i < frequencies.size(); ++i) {
-    frequencies[i] = static_cast<float>(std::pow(base, -2.0 * static_cast<double>(i) / static_cast<double>(rotated)) /
-                                        frequencies[i]);
+  std::vector<float> frequencies =
+      divisors.empty() ? std::vector<float>(pairs, 1) : loader.global().tensor(divisors, {pairs}).values();
+  for (size_t i = 0; i < pairs; ++i) {
+    frequencies[i] =
+        static_cast<float>(std::pow(base, -static_cast<double>(i) / static_cast<double>(pairs)) / frequencies[i]);
   }
 
   const auto scaling = loader.get<std::string>("rope.scaling.type", "linear");
   const float factor = rope_factor(loader);
-  float magnitude = loader.positive("rope.scaling.attn_factor", 1);
   if (scaling == "linear") {
     for (float& frequency : frequencies) frequency /= factor;
   } else if (scaling == "yarn") {
     apply_yarn(loader, base, factor, frequencies);
-    magnitude *= loader.positive("rope.scaling.yarn_attn_factor", 1 + 0.1F * std::log(std::max(factor, 1.0F)));
   } else if (scaling != "none" && scaling != "longrope") {
     throw Error(ErrorCode::unsupported, "the RoPE scaling '{}' is not supported", scaling);
   }
-  return {.head_size = head_size,
-          .adjacent = adjacent,
-          .magnitude = magnitude,
-          .frequencies = loader.keep(std::move(frequencies))};
+  return loader.keep(std::move(frequencies));
+}
+
+inline Rotation load_rotation(const Loader& loader, size_t head_size, bool adjacent) {
+  const size_t rotated = loader.size("rope.dimension_count", head_size / 2 * 2);
+  loader.require(rotated % 2 == 0 && rotated <= head_size, "rope.dimension_count", "be even and at most the head size");
+  if (const auto limit = loader.find<size_t>("rope.scaling.dynamic_context_length");
+      limit && loader.context() > limit) {
+    throw Error(ErrorCode::unsupported, "the RoPE scaling 'dynamic' is supported only up to a context of {}", *limit);
+  }
+  Rotation rotation{
+      .head_size = head_size, .adjacent = adjacent, .magnitude = loader.positive("rope.scaling.attn_factor", 1)};
+  if (loader.find<std::string>("rope.scaling.type") == "yarn") {
+    rotation.magnitude *=
+        loader.positive("rope.scaling.yarn_attn_factor", 1 + 0.1F * std::log(std::max(rope_factor(loader), 1.0F)));
+  }
+  const Loader global = loader.global();
+  if (global.has("rope_factors_long")) {
+    loader.depend_on_length(loader.size("rope.scaling.original_context_length"));
+    rotation.frequencies = load_frequencies(loader, rotated / 2, "rope_factors_short");
+    rotation.long_frequencies = load_frequencies(loader, rotated / 2, "rope_factors_long");
+  } else {
+    rotation.frequencies = load_frequencies(loader, rotated / 2, global.has("rope_freqs") ? "rope_freqs" : "");
+  }
+  return rotation;
 }
 
 }  // namespace detail
 
 /// Rotary positions on the first `rope.dimension_count` dimensions of each head, with the scaling that the file states:
-/// linear, Llama 3, YaRN or LongRoPE.
+/// linear, Llama 3, YaRN or LongRoPE. LongRoPE picks its table by the length of the whole sequence.
 template <class Pairing>
 class Rope {
  public:

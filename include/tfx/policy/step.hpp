@@ -60,7 +60,7 @@ class Step {
     for (size_t s = 0; s < kept.size(); ++s) {
       const Segment& segment = segments()[s];
       const size_t skipped = segment.rows - frame_->outputs[s];
-      kept[s] = {rows, frame_->outputs[s], segment.position + skipped};
+      kept[s] = {rows, frame_->outputs[s], segment.position + skipped, segment.is_long};
       // Rows move up by `gap`, so at most that many can move at once.
       const size_t gap = segment.first_row + skipped - rows;
       for (size_t done = 0; gap > 0 && done < kept[s].rows; done += gap) {

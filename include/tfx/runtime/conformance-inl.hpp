@@ -32,7 +32,7 @@ class ConformanceRun {
     constexpr size_t length = 150;  // spans three tiles of the cache
     tokens_ = random_tokens(std::min(length, model.info().context));
     Sequence whole(model);
-    const Rows logits = engine_.step({&whole, tokens_, {}, tokens_.size()});
+    const Rows logits = step({&whole, tokens_, {}, tokens_.size()});
     for (size_t i = 0; i < logits.count; ++i) expected_.emplace_back(logits[i].begin(), logits[i].end());
   }
 
@@ -54,7 +54,7 @@ class ConformanceRun {
       }
       const size_t before = below(2);
       const std::array batch{Work{&sequences.front(), other, {}, before},
-                             Work{&ours, std::span(tokens_).subspan(first, rows), {}, wanted},
+                             Work{&ours, std::span(tokens_).subspan(first, rows), {}, wanted, {}, tokens_.size()},
                              Work{&sequences.back(), std::span(other).first(1)}};
       worst = std::max(worst, error(engine_.step(batch).slice(before, wanted), first + rows - wanted));
     }
@@ -66,7 +66,7 @@ class ConformanceRun {
     Sequence sequence = halfway();
     const size_t position = sequence.size();
     if (checkpoint) sequence.checkpoint();
-    engine_.step({&sequence, random_tokens(1 + below(tokens_.size() - position))});
+    step({&sequence, random_tokens(1 + below(tokens_.size() - position))});
     sequence.rewind(position);
     return finish(sequence, 16);
   }
@@ -84,14 +84,13 @@ class ConformanceRun {
         if (value.layer == last_layer) stop.request_stop();
       }};
       try {
-        engine_.step({&sequence, std::span(tokens_).subspan(first, count)},
-                     {.observer = &stopper, .stop = stop.get_token()});
+        step({&sequence, std::span(tokens_).subspan(first, count)}, {.observer = &stopper, .stop = stop.get_token()});
         return HUGE_VAL;
       } catch (const Error& failure) {
         if (failure.code() != ErrorCode::cancelled) throw;
       }
       const size_t back = sequence.rewind(first);
-      const Rows logits = engine_.step({&sequence, std::span(tokens_).subspan(back, first + count - back), {}, count});
+      const Rows logits = step({&sequence, std::span(tokens_).subspan(back, first + count - back), {}, count});
       worst = std::max(worst, error(logits, first));
     }
     return worst;
@@ -100,7 +99,7 @@ class ConformanceRun {
   double forked() {
     Sequence original = halfway();
     Sequence copy = original;
-    engine_.step({&original, random_tokens(tokens_.size() - original.size())});
+    step({&original, random_tokens(tokens_.size() - original.size())});
     return finish(copy, 16);
   }
 
@@ -109,7 +108,7 @@ class ConformanceRun {
     Sequence saved = halfway();
     const size_t position = saved.size();
     saved.checkpoint();
-    engine_.step({&saved, std::span(tokens_).subspan(position, ceil_div(tokens_.size() - position, 2))});
+    step({&saved, std::span(tokens_).subspan(position, ceil_div(tokens_.size() - position, 2))});
     const TemporaryFile file;
     SessionFile::save(file.path, tokens_, {}, saved);
     Sequence sequence = SessionFile::open(file.path, engine_.model()).sequence, earlier = sequence;
@@ -120,12 +119,18 @@ class ConformanceRun {
   /// The first layer, then the rest from its output.
   double split_by_layers() {
     Sequence sequence(engine_.model());
-    const Rows stream = engine_.step({&sequence, tokens_, {}, tokens_.size()}, {.end_layer = 1});
+    const Rows stream = step({&sequence, tokens_, {}, tokens_.size()}, {.end_layer = 1});
     const std::vector<float> rows(stream.data, stream.data + stream.count * stream.width);
-    return error(engine_.step({&sequence, {}, rows, tokens_.size()}, {.first_layer = 1}), 0);
+    return error(step({&sequence, {}, rows, tokens_.size()}, {.first_layer = 1}), 0);
   }
 
  private:
+  /// Every sequence is the start of one of the whole length, which some models' results depend on.
+  Rows step(Work work, const StepOptions& options = {}) {
+    work.length = tokens_.size();
+    return engine_.step(work, options);
+  }
+
   size_t below(size_t limit) { return random_() % limit; }
 
   std::vector<Token> random_tokens(size_t count) {
@@ -136,7 +141,7 @@ class ConformanceRun {
 
   Sequence halfway() {
     Sequence sequence(engine_.model());
-    if (tokens_.size() > 1) engine_.step({&sequence, std::span(tokens_).first(tokens_.size() / 2), {}, 0});
+    if (tokens_.size() > 1) step({&sequence, std::span(tokens_).first(tokens_.size() / 2), {}, 0});
     return sequence;
   }
 
@@ -144,8 +149,7 @@ class ConformanceRun {
     double worst = 0;
     for (size_t first = sequence.size(); first < tokens_.size(); first += rows) {
       const size_t count = std::min(rows, tokens_.size() - first);
-      worst =
-          std::max(worst, error(engine_.step({&sequence, std::span(tokens_).subspan(first, count), {}, count}), first));
+      worst = std::max(worst, error(step({&sequence, std::span(tokens_).subspan(first, count), {}, count}), first));
     }
     return worst;
   }

@@ -102,12 +102,27 @@ inline void check_translation(const Exporter& out, const Variant& variant) {
   naming("after conversion", [&] { assemble(variant, {&view, {}, context_for(view, {})}, {}, {}, false); });
 }
 
-/// A folder's own files are no place for the result.
-inline void check_destination(const std::filesystem::path& folder, const std::filesystem::path& output) {
+/// A converted file says what it was made of, so that the same conversion may be run again.
+inline constexpr std::string_view source_key = "general.source.tfx_identity";
+
+inline bool was_made_of(const std::filesystem::path& file, const std::string& source) try {
+  return open_checkpoint(file).metadata.find<std::string>(source_key) == source;
+} catch (const Error& error) {
+  if (error.code() == ErrorCode::out_of_memory) throw;
+  return false;
+}
+
+inline void check_destination(const std::filesystem::path& input, const Checkpoint& opened, const std::string& source,
+                              const std::filesystem::path& output, const ConvertOptions& options) {
   std::error_code ignored;
-  if (output.extension() != ".gguf" &&
-      std::filesystem::equivalent(inside(folder, output.filename()), output, ignored)) {
+  if (opened.files.contains(output) ||
+      (output.extension() != ".gguf" &&
+       std::filesystem::equivalent(inside(input, output.filename()), output, ignored))) {
     throw Error(ErrorCode::invalid_argument, "{} is part of the model that is being converted", output.string());
+  }
+  if (!options.force && is_model_file(output) && !was_made_of(output, source)) {
+    throw Error(ErrorCode::invalid_argument,
+                "{} is another model; choose another name, or use --force (ConvertOptions::force)", output.string());
   }
 }
 
@@ -123,13 +138,15 @@ TFX_INLINE ConvertReport convert_model(const std::filesystem::path& input, const
   const size_t vocabulary = load_model(input, {.overrides = options.overrides}, variants, false)->info.vocabulary;
 
   Exporter out{open_checkpoint(input)};
+  const std::string source = fmt::format("{:016x}", sampled_identity(out.checkpoint));
+  check_destination(input, out.checkpoint, source, output, options);
+  out.checkpoint.metadata.set(std::string(source_key), source);
   const NamedRecipes tensors = naming(input.native(), [&] {
     // The family's options are left for whoever loads the new file, or they would act twice.
     const auto family = static_cast<size_t>(&dispatch(out.checkpoint, variants) - variants.data());
     out.checkpoint.metadata.update(options.overrides);
     translate_model(out, rules[family]);
     if (std::error_code ignored; std::filesystem::is_directory(input, ignored)) {
-      check_destination(input, output);
       out.checkpoint.metadata.set("general.name", std::filesystem::canonical(input, ignored).filename().string());
     }
     translate_tokenizer(out, vocabulary);

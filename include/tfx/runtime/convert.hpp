@@ -17,6 +17,8 @@ struct ConvertOptions {
   Control control{};
   /// As in `LoadOptions`. The new file has them.
   Metadata overrides{};
+  /// Replaces the output even if it is a model that was not converted from this input. The input is never replaced.
+  bool force = false;
 };
 
 struct ConvertReport {

@@ -31,6 +31,7 @@ class Embedder {
     if (tokens.empty()) throw Error(ErrorCode::invalid_argument, "there is no token to embed");
     detail::check_tokens(info, 0, tokens);
     const Pooling pooling = options.pooling.value_or(info.pooling);
+    const size_t whole = tokens.size();
     if (pooling == Pooling::first) tokens = tokens.first(1);
 
     const StepOptions step{.hidden_states = true,
@@ -43,7 +44,7 @@ class Embedder {
       const auto part = tokens.subspan(done, std::min(options_.batch, tokens.size() - done));
       done += part.size();
       const size_t outputs = pooling == Pooling::mean ? part.size() : done == tokens.size() ? 1 : 0;
-      const Rows rows = engine_.step({&sequence, part, {}, outputs}, step);
+      const Rows rows = engine_.step({&sequence, part, {}, outputs, {}, whole}, step);
       for (size_t row = 0; row < rows.count; ++row) std::ranges::transform(sum, rows[row], sum.begin(), std::plus{});
       detail::report(options.control, done, tokens.size());
     }

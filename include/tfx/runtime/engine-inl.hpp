@@ -87,6 +87,54 @@ TFX_INLINE size_t Engine::check(std::span<const Work> batch, size_t index, size_
   return rows;
 }
 
+TFX_INLINE size_t Engine::final_length(const Work& work, size_t first) const {
+  const size_t rows = work.tokens.size() + work.embeddings.size() / model_.info().width;
+  return std::max(work.length, work.sequence->slots_[first].size + rows);
+}
+
+/// Gives each sequence the state that suits its new length, and logs the inputs that the next change will need.
+TFX_INLINE void Engine::follow_lengths(std::span<const Work> batch, const StepOptions& options) try {
+  const ModelInfo& info = model_.info();
+  const size_t layers = model_.data_->network.layers.size();
+  const size_t first = options.first_layer, end = std::min(options.end_layer, layers);
+  if (info.longest_short == SIZE_MAX || first >= end) return;
+  const auto suits = [&](const Work& work) {
+    return work.sequence->slots_[first].suits(final_length(work, first) > info.longest_short);
+  };
+  for (size_t i = 0; i < batch.size(); ++i) {
+    check(batch, i, first, end);
+    if (suits(batch[i]) || (end - first == layers && under_way_ == 0)) continue;
+    throw Error(ErrorCode::invalid_argument,
+                "work {} of the step: its sequence crosses the length {}, and this step cannot compute it again; give "
+                "its whole `length` from its first step on",
+                i, info.longest_short);
+  }
+  if (first > 0 || !model_.data_->network.entrance) return;
+  for (const Work& work : batch) {
+    if (!suits(work)) compute_again(*work.sequence, final_length(work, 0), options);
+    detail::InputLog& log = work.sequence->inputs_;
+    const size_t position = work.sequence->slots_[0].size;
+    work.tokens.empty() ? log.write(position, work.embeddings, info.width, info.longest_short)
+                        : log.write(position, work.tokens, work.insets, info.width, info.longest_short);
+  }
+} catch (const std::bad_alloc&) {
+  detail::throw_out_of_memory();
+}
+
+/// It works on a fresh sequence, so that a failure changes nothing.
+TFX_INLINE void Engine::compute_again(Sequence& sequence, size_t length, const StepOptions& options) {
+  Sequence fresh(model_);
+  const detail::InputLog& log = sequence.inputs_;
+  for (auto rest = std::span(log.tokens).first(sequence.size()); !rest.empty();) {
+    const Work work{&fresh, rest.first(std::min(rest.size(), model_.info().plan.batch)), {}, 0, log.insets, length};
+    launch({&work, 1}, {.profile = options.profile, .stop = options.stop});
+    finish();
+    rest = rest.subspan(work.tokens.size());
+  }
+  fresh.inputs_ = std::move(sequence.inputs_);
+  sequence = std::move(fresh);
+}
+
 TFX_INLINE Rows Engine::enter(Step& step, std::span<const Work> batch, bool from_start) const {
   const detail::Network& network = model_.data_->network;
   const Rows x = step.scratch(step.segments().back().first_row + step.segments().back().rows, network.width);
@@ -142,6 +190,7 @@ TFX_INLINE Rows Engine::run(std::span<const Work> batch, size_t end, const StepO
   if (placed_ != nullptr) placed_->end_step(x);
   for_slots([&](Sequence::Slot& slot, size_t i) {
     slot.size += segments[i % batch.size()].rows;
+    slot.is_long = segments[i % batch.size()].is_long;
     slot.damaged = false;
   });
   return x;
@@ -159,7 +208,8 @@ TFX_INLINE Rows Engine::step_here(std::span<const Work> batch, const StepOptions
   const auto outputs = scratch_.take<size_t>(batch.size());
   for (size_t i = 0, row = 0; i < batch.size(); row += segments[i++].rows) {
     const size_t rows = check(batch, i, first, end);
-    segments[i] = {row, rows, batch[i].sequence->slots_[first].size};
+    segments[i] = {row, rows, batch[i].sequence->slots_[first].size,
+                   final_length(batch[i], first) > model_.info().longest_short};
     outputs[i] = batch[i].outputs;
   }
 
@@ -188,6 +238,11 @@ TFX_INLINE void Engine::start(std::span<const Work> batch, const StepOptions& op
   if (under_way_ == (later_ ? model_.info().ranks.size() : 1)) {
     throw Error(ErrorCode::invalid_argument, "a step is under way for each rank; finish one first");
   }
+  follow_lengths(batch, options);
+  launch(batch, options);
+}
+
+TFX_INLINE void Engine::launch(std::span<const Work> batch, const StepOptions& options) {
   if (later_) {
     send_on(batch, options);
   } else {

@@ -14,6 +14,9 @@ struct Work {
   size_t outputs = 1;                   ///< how many of the last rows to return
   /// By their positions in the sequence. Those outside these tokens are ignored.
   std::span<const Inset> insets{};
+  /// The length that the sequence will have once all that is known of it has been fed; 0 means at the end of this step.
+  /// It matters only beside a `ModelInfo::longest_short`: a step computes a sequence again if this has crossed that.
+  size_t length = 0;
 };
 
 struct StepOptions {
@@ -62,6 +65,10 @@ class Engine {
   friend class Session;
 
   size_t check(std::span<const Work> batch, size_t index, size_t first, size_t end) const;
+  size_t final_length(const Work& work, size_t first) const;
+  void follow_lengths(std::span<const Work> batch, const StepOptions& options);
+  void compute_again(Sequence& sequence, size_t length, const StepOptions& options);
+  void launch(std::span<const Work> batch, const StepOptions& options);
   Rows enter(Step& step, std::span<const Work> batch, bool from_start) const;
   Rows run(std::span<const Work> batch, size_t end, const StepOptions& options);
   Rows step_here(std::span<const Work> batch, const StepOptions& options);

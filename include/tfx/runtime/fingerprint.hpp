@@ -22,9 +22,9 @@ inline std::vector<std::byte> samples_of(const Tensor& tensor) {
 /// By name, for tensors whose bytes are on another machine.
 using Samples = std::map<std::string, std::vector<std::byte>>;
 
-/// Of the tensors as the files have them: names, formats, shapes and samples.
-/// Session files store the result: it can never change.
-inline uint64_t identity_of(const Checkpoint& checkpoint, const Samples& absent = {}) {
+/// Of the tensors as the files have them: names, formats, shapes and samples. It is quick, but models that differ in
+/// other rows have the same. Converted files and sessions of format 1 store the result: it can never change.
+inline uint64_t sampled_identity(const Checkpoint& checkpoint, const Samples& absent = {}) {
   Checksum sum;
   for (const auto& [name, tensor] : checkpoint.tensors) {
     sum.add(name);
@@ -37,7 +37,7 @@ inline uint64_t identity_of(const Checkpoint& checkpoint, const Samples& absent 
 
 /// Of all else that a state depends on. When this differs, a session's state is computed again from its tokens.
 inline uint64_t settings_of(const ModelData& model, const LoadContext& built) {
-  constexpr uint64_t state_revision = 1;  // Raise it when a built-in state changes its layout or its meaning.
+  constexpr uint64_t state_revision = 2;  // Raise it when a built-in state changes its layout or its meaning.
   Checksum sum;
   sum.add(state_revision);
   sum.add(built.quantized_cache ? 1U : 0U);
@@ -51,7 +51,9 @@ inline uint64_t settings_of(const ModelData& model, const LoadContext& built) {
     sum.add(key);
     if (const auto* integer = std::get_if<int64_t>(&value)) sum.add(static_cast<uint64_t>(*integer));
     if (const auto* real = std::get_if<double>(&value)) sum.add(std::bit_cast<uint64_t>(*real));
+    if (const auto* text = std::get_if<std::string>(&value)) sum.add(*text);
     if (const auto* by_layer = std::get_if<std::vector<int64_t>>(&value)) sum.add(std::as_bytes(std::span(*by_layer)));
+    if (const auto* by_layer = std::get_if<std::vector<double>>(&value)) sum.add(std::as_bytes(std::span(*by_layer)));
   }
   return sum.value();
 }

@@ -140,8 +140,11 @@ class Generation {
 
   size_t draft() {
     const ModelInfo& info = session_->model().info();
+    // Guesses must not make a short sequence a long one, which would change the logits before them.
+    const size_t limit =
+        writer_.size() <= info.longest_short ? std::min(info.context, info.longest_short) : info.context;
     const auto room = std::span(guesses_).subspan(
-        1, std::min({guesses_.size() - 1, info.context - writer_.size(), max_tokens_ - generated_tokens() - 1}));
+        1, std::min({guesses_.size() - 1, limit - writer_.size(), max_tokens_ - generated_tokens() - 1}));
     history_.insert(history_.end(), session_->tokens().begin() + std::ssize(history_), session_->tokens().end());
     history_.push_back(last_);
     const auto guessed = room.first(room.empty() ? 0 : std::min(room.size(), drafter_(history_, room)));

@@ -12,6 +12,25 @@
 namespace tfx {
 namespace detail {
 
+/// Refuses what any transformers config may ask for, and no family does.
+inline void check_common_settings(const Checkpoint& checkpoint) {
+  for (const auto& [name, both_ways] : {std::pair{"is_causal", false}, {"use_bidirectional_attention", true}}) {
+    if (checkpoint.config<bool>(name) != both_ways) continue;
+    throw Error(ErrorCode::unsupported, "config.json has \"{}\": {}: this is an encoder, not a causal language model",
+                name, both_ways);
+  }
+  if (checkpoint.metadata.contains_prefix("config.per_layer_config.")) {
+    throw Error(ErrorCode::unsupported, "'per_layer_config' in config.json is not supported");
+  }
+}
+
+/// llama.cpp's converter fills `yarn_attn_factor` from either of two settings that mean different things, and llama.cpp
+/// ignores it. It is known to be YaRN's whole magnitude only beside `yarn_log_multiplier`, as tfx writes it.
+inline void drop_ambiguous_yarn_key(Checkpoint& checkpoint) {
+  if (checkpoint.metadata.contains(checkpoint.key("rope.scaling.yarn_log_multiplier"))) return;
+  checkpoint.metadata.erase(checkpoint.key("rope.scaling.yarn_attn_factor"));
+}
+
 /// Finds the family, and gives a folder's view the keys and tensors of a GGUF file.
 inline const Variant& dispatch(Checkpoint& checkpoint, std::span<const Variant> variants) {
   auto model_type = checkpoint.config<std::string>("model_type");
@@ -19,7 +38,10 @@ inline const Variant& dispatch(Checkpoint& checkpoint, std::span<const Variant> 
   const std::string wanted = model_type ? *model_type : checkpoint.architecture();
   std::string known;
   for (size_t i = variants.size(); i-- > 0;) {
-    if (model_type ? variants[i].import(checkpoint, wanted) : variants[i].runs(wanted)) return variants[i];
+    if (model_type ? variants[i].import(checkpoint, wanted) : variants[i].runs(wanted)) {
+      model_type ? check_common_settings(checkpoint) : drop_ambiguous_yarn_key(checkpoint);
+      return variants[i];
+    }
     known.insert(0, fmt::format(" {}", variants[i].name));
   }
   reject_encoder(checkpoint.metadata);
@@ -89,8 +111,8 @@ TFX_INLINE std::shared_ptr<ModelData> assemble(const Variant& variant, const Loa
 
   const Inventory inventory = take_inventory(*model, context, options);
   Placed placed = place(inventory, options.placement);
-  const bool repack =
-      options.repack.value_or(options.quantize || placed.plan.on_host.weights <= memory_limit() / 10 * 9);
+  const size_t resident = placed.plan.on_host.weights + model->weights.table_bytes();
+  const bool repack = options.repack.value_or(options.quantize || resident <= memory_limit() / 10 * 9);
   if (!repack && placed.plan.stream_threshold != SIZE_MAX) {  // Only packed matrices can stream.
     Placement without_streaming = options.placement;
     without_streaming.stream_threshold = SIZE_MAX;
@@ -103,13 +125,15 @@ TFX_INLINE std::shared_ptr<ModelData> assemble(const Variant& variant, const Loa
     context.store = &model->weights;
     context.assignment = std::move(placed.assignment);
     model->network = variant.build(context, override);
-    ThreadPool pool(options.threads);
-    model->weights.pack(pool, *source.checkpoint, options.control);
     model->origins = std::move(context.origins);
     model->origins.release_weights();
+    ThreadPool pool(options.threads);
+    model->weights.pack(pool, *source.checkpoint, options.control, source.digest);
   }
   describe_network(*model, *source.checkpoint, source.context, std::move(placed.plan));
   model->info.repacked = repack;
+  model->info.table_bytes = model->weights.table_bytes();
+  model->info.longest_short = context.longest_short;
   model->settings = settings;
   return model;
 }
@@ -195,10 +219,17 @@ TFX_INLINE std::shared_ptr<ModelData> load_model(Checkpoint checkpoint, const st
                                                  bool fill) {
   if (options.pipeline) throw Error(ErrorCode::unsupported, "a pipeline loads from files");
   return naming(name, [&] {
-    const uint64_t identity = fill ? identity_of(checkpoint) : 0;
+    const uint64_t sampled = fill ? sampled_identity(checkpoint) : 0;
+    const auto digest = fill ? std::make_shared<WeightDigest>(checkpoint) : nullptr;
     Recognized found = recognize(checkpoint, options, variants);
+    found.source.digest = digest.get();
     std::shared_ptr<ModelData> model = assemble(*found.variant, found.source, {}, options, fill);
-    model->identity = identity;
+    model->sampled_identity = sampled;
+    if (fill && model->info.repacked) {
+      model->identity = [whole = digest->value(options.threads, options.control.stop)] { return whole; };
+    } else {  // The files stay in use, and reading them all can wait until a session is saved or restored.
+      model->identity = [digest] { return digest->value(); };
+    }
     model->info.formats = std::move(found.formats);
     if (fill) load_text(*model, checkpoint.metadata, name, options);
     return model;

@@ -6,7 +6,6 @@
 
 #include "tfx/io/open.hpp"
 #include "tfx/policy/adapted_ops.hpp"
-#include "tfx/runtime/fingerprint.hpp"
 #include "tfx/runtime/lora.hpp"
 
 namespace tfx {
@@ -16,7 +15,7 @@ class Lora final : public AdapterBase {
  public:
   Lora(const Model& model, Checkpoint file) : model_(model.data_.get()), weights_(model_->weights.kernels(), true) {
     check_keys(file.metadata);
-    identity = identity_of(file) ^ std::bit_cast<uint32_t>(alpha_);
+    identity = WeightDigest(file).value(1) ^ std::bit_cast<uint32_t>(alpha_);
     Checkpoint::Tensors unread = file.tensors;
     for (auto& [name, a] : file.tensors) {
       if (!name.ends_with(".lora_a")) continue;

@@ -31,13 +31,16 @@ struct ModelInfo {
 
   std::string name, architecture;
   size_t width = 0, vocabulary = 0;
-  size_t context = 0;                    ///< the longest sequence
+  size_t context = 0;  ///< the longest sequence
+  /// A longer sequence is computed otherwise at all its positions, as under LongRoPE. Most models have no such length.
+  size_t longest_short = SIZE_MAX;
   std::string input, output;             ///< the policies before and after the layers
   std::vector<std::string> layers;       ///< each layer's composition
   std::map<std::string, Tally> formats;  ///< the file's tensors, by format
   std::string simd;
   bool repacked = true;             ///< otherwise the weights are read from the mapping as they are needed
-  size_t weight_bytes = 0;          ///< in memory, apart from the rows of the embedding table that are in use
+  size_t weight_bytes = 0;          ///< of the matrices and vectors, in memory
+  size_t table_bytes = 0;           ///< of this process's embedding table, unless the head's matrix serves as that
   size_t state_bytes = 0;           ///< of one sequence that fills the context; it grows to this with use
   Plan plan;                        ///< of this process
   Pooling pooling = Pooling::mean;  ///< unless the file names another
@@ -90,7 +93,8 @@ struct ModelData {
   Deferred<Tokenizer> tokenizer;
   Deferred<ChatTemplate> chat_template;
   bool has_chat_template = false;
-  uint64_t identity = 0, settings = 0;  ///< see fingerprint.hpp
+  std::function<uint64_t()> identity;           ///< the `WeightDigest`
+  uint64_t sampled_identity = 0, settings = 0;  ///< see fingerprint.hpp
 
   // In a pipeline.
   std::shared_ptr<Downstream> downstream;  ///< on rank 0
@@ -102,7 +106,7 @@ struct ModelData {
 }  // namespace detail
 
 /// A loaded model. It is immutable: copies share it, and any number of threads may use it.
-/// Its files stay mapped, and must not be changed in place while it lives.
+/// It no longer reads its files, unless `ModelInfo::repacked` is false; then they must not be changed in place.
 class Model {
  public:
   /// Use `load`.

@@ -72,7 +72,7 @@ TFX_INLINE std::shared_ptr<ModelData> generate_model(const Variant& variant, con
     in_turn = [&](size_t layer, size_t count) { return (layer + *recipe.choice_offset) % count; };
   }
   std::shared_ptr<ModelData> model = assemble(variant, source, in_turn, recipe.options, true);
-  model->identity = recipe.seed;
+  model->identity = [seed = recipe.seed] { return seed; };
   return model;
 }
 

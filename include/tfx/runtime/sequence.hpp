@@ -1,5 +1,6 @@
 #pragma once
 
+#include "tfx/runtime/input_log.hpp"
 #include "tfx/runtime/model.hpp"
 
 namespace tfx {
@@ -16,6 +17,9 @@ class Sequence {
 
   /// The positions that have passed through every layer.
   size_t size() const { return std::ranges::min_element(slots_, {}, &Slot::size)->size; }
+
+  /// Whether its state is that of the start of a sequence of `length` tokens. See `ModelInfo::longest_short`.
+  bool suits(size_t length) const { return slots_[0].suits(length > model_.info().longest_short); }
 
   /// Goes back to `position` or, where a layer cannot, to the latest checkpoint before it or to the start.
   /// Returns the new size; feed the tokens from there on again.
@@ -82,6 +86,9 @@ class Sequence {
   struct Slot : Held<detail::LayerState> {
     size_t size = 0;
     bool damaged = false;  // a step failed after it may have changed the state
+    bool is_long = false;  // as the segments had it that made the state
+
+    bool suits(bool long_sequence) const { return size == 0 || is_long == long_sequence; }
   };
 
   struct Checkpoint {
@@ -101,6 +108,7 @@ class Sequence {
     for (size_t i = 0; i < slots_.size(); ++i) {
       layers()[i]->archive(*slots_[i].state, archive);
       slots_[i].size = archive.position();
+      slots_[i].is_long = archive.position() > model_.info().longest_short;
     }
   }
 
@@ -136,6 +144,7 @@ class Sequence {
   Model model_;
   std::vector<Slot> slots_;
   std::vector<Checkpoint> checkpoints_;  // oldest first
+  detail::InputLog inputs_;              // only if the model has a `longest_short`
   Held<detail::RemoteSequence> later_;   // on rank 0 of a pipeline
 };
 

@@ -171,7 +171,7 @@ class Session {
   Rows catch_up(Outputs wanted, const Control& control) {
     const size_t outputs = wanted.count;
     if (const size_t replayed = track_.resume(outputs); replayed > 0) {
-      detail::note(options_.log, LogLevel::info, "computing {} tokens again, as a layer cannot rewind", replayed);
+      detail::note(options_.log, LogLevel::info, "computing {} tokens again, as their state cannot be kept", replayed);
     }
     if (outputs > 0) reused_ = track_.valid;
     const StepOptions step{.hidden_states = wanted.hidden_states,

@@ -9,7 +9,7 @@
 namespace tfx::detail {
 
 inline constexpr std::string_view session_magic = "TFXSESSN";
-inline constexpr uint64_t session_version = 1;
+inline constexpr uint64_t session_version = 2;
 
 /// A file is a list of 8-byte words. A field is its length in bytes, and then those bytes, padded with zeros.
 class WordWriter {
@@ -69,22 +69,22 @@ class RestoringArchive final : public Archive {
   ByteReader* reader_;
 };
 
-/// Returns what lies between the version and the checksum.
+/// Returns what lies between the signature and the checksum.
 inline std::string_view checked_session(std::string_view bytes) {
   ByteReader header(bytes);
   if (!bytes.starts_with(session_magic)) throw Error(ErrorCode::bad_file, "this is not a tfx session file");
   header.take(session_magic.size());
-  if (const auto version = header.read<uint64_t>(); version != session_version) {
-    throw Error(ErrorCode::unsupported, "the session has format version {}, and this tfx reads {}", version,
+  if (const auto version = header.read<uint64_t>(); version == 0 || version > session_version) {
+    throw Error(ErrorCode::unsupported, "the session has format version {}, and this tfx reads 1 to {}", version,
                 session_version);
   }
-  const std::string_view body = header.take(header.remaining() - std::min(header.remaining(), sizeof(uint64_t)));
+  header.take(header.remaining() - std::min(header.remaining(), sizeof(uint64_t)));
   Checksum checksum;
   checksum.add(std::as_bytes(std::span(bytes).first(header.offset())));
   if (header.read<uint64_t>() != checksum.value() || bytes.size() % sizeof(uint64_t) != 0) {
     throw Error(ErrorCode::bad_file, "the session file is cut or damaged: its checksum is wrong");
   }
-  return body;
+  return bytes.substr(session_magic.size(), bytes.size() - session_magic.size() - sizeof(uint64_t));
 }
 
 template <class T>
@@ -118,7 +118,7 @@ TFX_INLINE void SessionFile::save(const std::filesystem::path& path, std::span<c
   WordWriter writer(path);
   writer.padded(std::as_bytes(std::span(session_magic)));
   writer.word(session_version);
-  writer.word(model.identity);
+  writer.word(model.identity());
   writer.field(std::as_bytes(tokens));
   writer.word(insets.size());
   for (const Inset& inset : insets) {
@@ -153,19 +153,24 @@ TFX_INLINE SessionFile SessionFile::open(const std::filesystem::path& path, cons
   return naming(path.native(), [&] {
     const Pages file = Pages::map_file(path);
     ByteReader reader(checked_session(as_text(file)));
-    if (reader.read<uint64_t>() != model.data_->identity) {
+    // Format 1 knows its model by samples only. Its state may come from other weights, so only its tokens are taken.
+    const bool sampled = reader.read<uint64_t>() == 1;
+    if (reader.read<uint64_t>() != (sampled ? model.data_->sampled_identity : model.data_->identity())) {
       throw Error(ErrorCode::bad_model, "the session was saved with a different model");
     }
     SessionFile session{{}, {}, Sequence(model)};
     read_prompt(reader, model.info(), session);
     Sequence& sequence = session.sequence;
     const auto& layers = sequence.layers();
-    if (reader.read<uint64_t>() != settings.value_or(model.data_->settings)) return session;
+    if (sampled || reader.read<uint64_t>() != settings.value_or(model.data_->settings)) return session;
     try {
       const auto position = reader.read<uint64_t>();
       Archive::require(position > 0 && position <= session.tokens.size());
       RestoringArchive current(reader, position);
       sequence.restore_layers(current);
+      if (const ModelInfo& info = model.info(); info.longest_short != SIZE_MAX) {
+        sequence.inputs_.write(0, session.tokens, session.insets, info.width, info.longest_short);
+      }
       if (sequence.later_.state) {
         sequence.later_.state->restore(position, std::as_bytes(std::span(reader.take(reader.remaining()))));
         return session;

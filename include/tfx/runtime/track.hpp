@@ -5,7 +5,7 @@
 namespace tfx::detail {
 
 /// Tokens, and a model's state for a prefix of them.
-struct Track {
+struct Track : Media {
   explicit Track(const Model& model) : sequence(model) {
     constexpr size_t reserved_tokens = size_t{1} << 20;  // Untouched, they are not resident.
     tokens.reserve(std::min(model.info().context, reserved_tokens));
@@ -19,17 +19,15 @@ struct Track {
   }
 
   void rewind(size_t size) {
-    tokens.resize(std::min(size, tokens.size()));
+    cut(size);
     valid = std::min(valid, size);
-    while (!insets.empty() && insets.back().position >= size) insets.pop_back();
-    if (!insets.empty()) insets.back().count = std::min(insets.back().count, size - insets.back().position);
   }
 
   /// Takes the state back far enough that the last `outputs` tokens will be computed. Returns how many tokens a layer's
-  /// way of rewinding has added to that.
+  /// way of rewinding, or the model's dependence on the length, has added to that.
   size_t resume(size_t outputs) {
     const size_t wanted = std::min(valid, tokens.size() - outputs);
-    valid = sequence.rewind(wanted);
+    valid = sequence.rewind(sequence.suits(tokens.size()) ? wanted : 0);
     return wanted - valid;
   }
 
@@ -39,11 +37,9 @@ struct Track {
   Work next(size_t batch, size_t outputs) {
     const bool last = pending() <= std::max(batch, outputs);
     const size_t rows = last ? pending() : std::min(batch, pending() - outputs);
-    return {&sequence, std::span(tokens).subspan(valid, rows), {}, last ? outputs : 0, insets};
+    return {&sequence, std::span(tokens).subspan(valid, rows), {}, last ? outputs : 0, insets, tokens.size()};
   }
 
-  std::vector<Token> tokens;
-  std::vector<Inset> insets;
   Sequence sequence;
   size_t valid = 0;  ///< how much of the sequence's state belongs to `tokens`
 };

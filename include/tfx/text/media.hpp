@@ -39,6 +39,13 @@ struct Media {
     tokens.insert(tokens.end(), count, sentinel);
   }
 
+  /// Keeps the first `size` tokens, and the rows that stand for them.
+  void cut(size_t size) {
+    tokens.resize(std::min(size, tokens.size()));
+    while (!insets.empty() && insets.back().position >= size) insets.pop_back();
+    if (!insets.empty()) insets.back().count = std::min(insets.back().count, size - insets.back().position);
+  }
+
   bool operator==(const Media&) const = default;
 };
 

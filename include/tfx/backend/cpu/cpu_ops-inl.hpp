@@ -22,7 +22,7 @@ class CpuOps final : public Ops {
         throw Error(ErrorCode::invalid_argument, "look_up: a table of {} rows has no row {}", table.rows(), index);
       }
     }
-    each_row(out, [&](size_t row) { table.format().decode(table.row(static_cast<size_t>(indices[row])), out[row]); });
+    each_row(out, [&](size_t row) { table.decode_row(static_cast<size_t>(indices[row]), out[row]); });
   }
 
   void copy(Rows in, Output out, float scale) override {

@@ -62,17 +62,70 @@ void pack_row(const std::byte* row, size_t columns, std::byte* panel, size_t lan
   }
 }
 
-struct Packer {
+/// The inverse of `pack_plane`, which adds its bits to `quads`.
+template <size_t width, size_t shift>
+void unpack_plane(std::array<uint32_t, PanelLayout::run_quads>& quads, const std::byte* lane, size_t vector_bytes) {
+  constexpr size_t per_byte = 8 / width;
+  constexpr uint32_t mask = 0x01010101U * ((1U << width) - 1);
+  for (size_t quad = 0; quad < quads.size(); ++quad) {
+    uint32_t word = 0;
+    std::memcpy(&word, lane + quad / per_byte * vector_bytes, sizeof word);
+    quads[quad] |= ((word >> (quad % per_byte * width)) & mask) << shift;
+  }
+}
+
+template <Coding coding>
+Codes<coding> unpack_codes(const std::byte* in, size_t lane, size_t lanes) {
+  constexpr PanelLayout layout(coding);
+  Codes<coding> codes;
+  for (size_t run = 0; run < coding.block / PanelLayout::run; ++run) {
+    std::array<uint32_t, PanelLayout::run_quads> quads{};
+    const std::byte* low = in + (layout.codes + run * layout.run_bytes) * lanes + 4 * lane;
+    unpack_plane<layout.low_bits, 0>(quads, low, 4 * lanes);
+    if constexpr (layout.high_bits > 0) {
+      unpack_plane<layout.high_bits, layout.low_bits>(quads, low + layout.low_bits * 4 * lanes, 4 * lanes);
+    }
+    std::memcpy(&codes.code[run * PanelLayout::run], quads.data(), sizeof quads);
+  }
+  if constexpr (coding.groups() > 1) {
+    for (size_t g = 0; g < coding.groups(); ++g) {
+      codes.scale[g] = static_cast<int8_t>(in[(PanelLayout::scales + g) * lanes + lane]);
+    }
+    for (size_t g = 0; coding.minima && g < coding.groups(); g += 2) {
+      std::memcpy(&codes.minimum[g], in + (layout.minima + g) * lanes + 2 * lane, 2);
+    }
+  }
+  std::memcpy(&codes.d.bits, in + layout.d * lanes + 2 * lane, 2);
+  if constexpr (coding.minima) std::memcpy(&codes.dmin.bits, in + layout.dmin * lanes + 2 * lane, 2);
+  return codes;
+}
+
+/// Decodes lane `lane` of a panel.
+template <class Block>
+void decode_lane(const std::byte* panel, size_t lane, size_t lanes, std::span<float> values) {
+  for (size_t i = 0; i < values.size(); i += block_weights<Block>, panel += packed_block_bytes<Block> * lanes) {
+    if constexpr (CodedBlock<Block>) {
+      unpack_codes<Block::coding>(panel, lane, lanes).dequantize(&values[i]);
+    } else {
+      Block block{};
+      std::memcpy(&block, panel + lane * sizeof block, sizeof block);
+      values[i] = static_cast<float>(block.value);
+    }
+  }
+}
+
+struct PanelFormat {
   size_t block_bytes;
   void (*pack_row)(const std::byte* row, size_t columns, std::byte* panel, size_t lane, size_t lanes);
+  void (*decode_lane)(const std::byte* panel, size_t lane, size_t lanes, std::span<float> values);
 };
 
-inline constexpr auto packers = []<class... Block>(boost::mp11::mp_list<Block...>) {
-  return std::array{Packer{packed_block_bytes<Block>, pack_row<Block>}...};
+inline constexpr auto panel_formats = []<class... Block>(boost::mp11::mp_list<Block...>) {
+  return std::array{PanelFormat{packed_block_bytes<Block>, pack_row<Block>, decode_lane<Block>}...};
 }(Blocks{});
 
 TFX_INLINE size_t strip_bytes(size_t lanes, Format format, size_t columns) {
-  return columns / format.block_size() * packers[format.index()].block_bytes * strip_panels * lanes;
+  return columns / format.block_size() * panel_formats[format.index()].block_bytes * strip_panels * lanes;
 }
 
 TFX_INLINE void pack_strip(size_t lanes, const Tensor& source, Format format, size_t strip, std::byte* out,
@@ -94,8 +147,15 @@ TFX_INLINE void pack_strip(size_t lanes, const Tensor& source, Format format, si
       row = converted.data();
     }
     std::byte* panel = out + r / lanes * (bytes / strip_panels);
-    packers[format.index()].pack_row(row, columns, panel, r % lanes, lanes);
+    panel_formats[format.index()].pack_row(row, columns, panel, r % lanes, lanes);
   }
+}
+
+TFX_INLINE void decode_packed_row(const Matrix& matrix, size_t row, std::span<float> values) {
+  const size_t lanes = matrix.host.lanes;
+  const std::byte* panel =
+      matrix.host.data + row / lanes * (strip_bytes(lanes, matrix.format, matrix.columns) / strip_panels);
+  panel_formats[matrix.format.index()].decode_lane(panel, row % lanes, lanes, values);
 }
 
 }  // namespace tfx::detail

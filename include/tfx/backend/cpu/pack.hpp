@@ -10,6 +10,9 @@ size_t strip_bytes(size_t lanes, Format format, size_t columns);
 /// Writes strip `strip` of `source` to `out` in `format`, converting if that is not the source's own.
 void pack_strip(size_t lanes, const Tensor& source, Format format, size_t strip, std::byte* out, Arena& scratch);
 
+/// The values of one row of a single matrix in the host's panels. They equal those that its format decodes to.
+void decode_packed_row(const Matrix& matrix, size_t row, std::span<float> values);
+
 inline size_t strip_count(size_t lanes, size_t rows) { return ceil_div(rows, strip_panels * lanes); }
 
 /// Of one matrix of a stack.

@@ -12,31 +12,41 @@ class TurnTable {
  public:
   Rows get(Workspace& workspace, const Rotation& rotation, std::span<const Segment> segments, size_t rows) {
     const size_t pairs = rotation.frequencies.size();
-    wanted_.assign(rows, 0);
+    wanted_.assign(rows, {});
     for (const Segment& segment : segments) {
-      std::iota(wanted_.data() + segment.first_row, wanted_.data() + segment.first_row + segment.rows,
-                segment.position);
+      for (size_t i = 0; i < segment.rows; ++i)
+        wanted_[segment.first_row + i] = {segment.position + i, segment.is_long};
     }
-    if (wanted_ != positions_ || adjacent_ != rotation.adjacent || magnitude_ != rotation.magnitude ||
-        !std::ranges::equal(frequencies_, rotation.frequencies)) {
-      positions_.clear();  // Stays invalid if anything below throws.
+    if (wanted_ != places_ || adjacent_ != rotation.adjacent || magnitude_ != rotation.magnitude ||
+        !std::ranges::equal(frequencies_, rotation.frequencies) ||
+        !std::ranges::equal(long_frequencies_, rotation.long_frequencies)) {
+      places_.clear();  // Stays invalid if anything below throws.
       frequencies_.assign(rotation.frequencies.begin(), rotation.frequencies.end());
+      long_frequencies_.assign(rotation.long_frequencies.begin(), rotation.long_frequencies.end());
       adjacent_ = rotation.adjacent;
       magnitude_ = rotation.magnitude;
       turns_.resize(rows * 4 * pairs);
-      workspace.for_rows(rows, 4 * pairs,
-                         [&](size_t row, Arena& /*scratch*/) { fill(wanted_[row], turns_.data() + row * 4 * pairs); });
-      positions_ = wanted_;
+      workspace.for_rows(rows, 4 * pairs, [&](size_t row, Arena& /*scratch*/) {
+        fill(wanted_[row].position, rotation.frequencies_for(wanted_[row].is_long), turns_.data() + row * 4 * pairs);
+      });
+      places_ = wanted_;
     }
     return {turns_.data(), rows, 4 * pairs, 4 * pairs};
   }
 
  private:
-  void fill(size_t position, float* cosines) const {
-    const size_t pairs = frequencies_.size();
+  struct Place {
+    size_t position = 0;
+    bool is_long = false;
+
+    bool operator==(const Place&) const = default;
+  };
+
+  void fill(size_t position, Vector frequencies, float* cosines) const {
+    const size_t pairs = frequencies.size();
     float* sines = cosines + 2 * pairs;
     for (size_t i = 0; i < pairs; ++i) {
-      const float angle = static_cast<float>(position) * frequencies_[i];
+      const float angle = static_cast<float>(position) * frequencies[i];
       const size_t first = adjacent_ ? 2 * i : i, second = adjacent_ ? 2 * i + 1 : i + pairs;
       cosines[first] = cosines[second] = magnitude_ * std::cos(angle);
       sines[second] = magnitude_ * std::sin(angle);
@@ -44,8 +54,8 @@ class TurnTable {
     }
   }
 
-  std::vector<size_t> positions_, wanted_;
-  std::vector<float> frequencies_, turns_;
+  std::vector<Place> places_, wanted_;
+  std::vector<float> frequencies_, long_frequencies_, turns_;
   bool adjacent_ = false;
   float magnitude_ = 0;
 };

@@ -12,6 +12,7 @@ inline constexpr uint32_t tile_positions = KvLayout::tile, panel_width = KvLayou
 struct CachedSegment {
   std::byte* tiles;
   uint32_t slots, first_row, rows, position;
+  bool is_long;
 
   __device__ std::byte* tile(const KvLayout& layout, uint32_t index, uint32_t head) const {
     return tiles + index % slots * layout.tile_bytes + head * layout.head_bytes;
@@ -79,7 +80,7 @@ __global__ void __launch_bounds__(Store::warps* warp_size) store_heads(const __g
     normalize_run<WarpTeam>(norm, head, values, values);
   }
   __syncwarp();
-  rotate_head(task.rotation, position, values);
+  rotate_head(task.rotation, position, segment.is_long, values);
   __syncwarp();
   for (uint32_t i = lane(); i < size; i += warp_size) source[i] = values[i];
   if (is_query) return;

@@ -85,11 +85,12 @@ inline void normalize(Channel& channel, const Normalization& norm, Rows in, Rows
 }
 
 /// By one warp.
-__device__ inline void rotate_head(const Rotation& rotation, uint32_t position, float* head) {
+__device__ inline void rotate_head(const Rotation& rotation, uint32_t position, bool is_long, float* head) {
+  const float* frequencies = rotation.frequencies_for(is_long).data();
   const uint32_t pairs = low(rotation.frequencies.size());
   for (uint32_t i = lane(); i < pairs; i += warp_size) {
     float sine, cosine;
-    sincosf(static_cast<float>(position) * rotation.frequencies.data()[i], &sine, &cosine);
+    sincosf(static_cast<float>(position) * frequencies[i], &sine, &cosine);
     float* first = head + rotation.offset + (rotation.adjacent ? 2 * i : i);
     float* second = first + (rotation.adjacent ? 1 : pairs);
     const float x = *first * rotation.magnitude, y = *second * rotation.magnitude;
@@ -126,7 +127,7 @@ __global__ void rotate_rows(const __grid_constant__ Rotate task) {
   const size_t size = task.rotation.head_size, offset = blockIdx.x - segment.first_row;
   const uint32_t position = offset < segment.rows ? low(segment.position + offset) : 0;
   for (size_t first = warp() * size; first < task.x.width; first += blockDim.x / warp_size * size) {
-    rotate_head(task.rotation, position, row_of(task.x, blockIdx.x) + first);
+    rotate_head(task.rotation, position, segment.is_long, row_of(task.x, blockIdx.x) + first);
   }
 }
 

@@ -57,6 +57,7 @@ struct Sides {
     if (rotation == nullptr) return std::nullopt;
     Rotation twin = *rotation;
     twin.frequencies = read(rotation->frequencies);
+    twin.long_frequencies = read(rotation->long_frequencies);
     return twin;
   }
 
