@@ -155,6 +155,7 @@ class Conversation {
     for (const std::string_view name : {"reasoning_content", "thinking"}) {
       if (!message.reasoning.empty()) fields.emplace_back(name, escape(message.reasoning));
     }
+    if (!message.name.empty()) fields.emplace_back(std::string("name"), escape(message.name));
     if (!message.tool_call_id.empty()) fields.emplace_back(std::string("tool_call_id"), escape(message.tool_call_id));
     List calls;
     for (const ToolCall& call : message.tool_calls) {

@@ -37,6 +37,7 @@ struct Message {
   std::vector<ToolCall> tool_calls{};     ///< of an assistant
   std::string tool_call_id{};             ///< of a tool: the call that it answers
   std::vector<Attachment> attachments{};  ///< in order
+  std::string name{};                     ///< of the speaker, for the templates that read it
 
   static Message tool_result(const ToolCall& call, std::string result) {
     return {.role = "tool", .content = std::move(result), .tool_call_id = call.id};
