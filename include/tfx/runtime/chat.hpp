@@ -12,8 +12,8 @@ struct ChatOptions {
   /// See `PromptOptions::variables`.
   std::string variables = "{}";
   std::vector<Tool> tools{};
-  /// If set, the oldest turns are removed from `messages()` until this many tokens of the context are free for the
-  /// answer. Leading system messages and the latest turn always stay.
+  /// If set, and fewer than this many tokens of the context are free for the answer, the older half of the turns is
+  /// removed from `messages()`, and more if need be. Leading system messages and the latest turn always stay.
   std::optional<size_t> drop_turns_for{};
   SessionOptions session{};
 };
@@ -89,7 +89,8 @@ class Chat {
     return !room_ || prompt.tokens.size() <= context - std::min(context, *room_);
   }
 
-  /// A turn is a user's message and all up to the next, so a call never loses its result.
+  /// A turn is a user's message and all up to the next, so a call never loses its result. All that is kept has to be
+  /// computed again, so half go at once, and the turns to come find room.
   std::vector<Message> shortened(const std::vector<Message>& all) const {
     const auto opening = std::ranges::find_if(all, [](const Message& message) { return message.role != "system"; });
     std::vector<ptrdiff_t> turns;
@@ -102,7 +103,7 @@ class Chat {
       kept.insert(kept.end(), all.begin() + turn, all.end());
       return kept;
     };
-    std::vector<Message> kept = from(*std::partition_point(turns.begin(), turns.end() - 1,
+    std::vector<Message> kept = from(*std::partition_point(turns.begin() + std::ssize(turns) / 2, turns.end() - 1,
                                                            [&](ptrdiff_t turn) { return !fits(render(from(turn))); }));
     if (kept.size() < all.size())
       detail::note(log_, LogLevel::info, "dropping the {} oldest messages", all.size() - kept.size());
