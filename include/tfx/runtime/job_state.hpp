@@ -11,14 +11,16 @@ namespace tfx::detail {
 /// What a job's reader and its scheduler share.
 class JobState {
  public:
-  JobState(const Model& model, Prompt given, const GenerateOptions& options)
+  JobState(const Model& model, Prompt given, const GenerateOptions& options, std::string_view salt)
       : prompt(std::move(given)),
+        cache_salt(salt),
         control_{.progress = options.control.progress},
         writer_(model, prompt, options),
         finished_(writer_.ended()),
         link_(options.control.stop, [this] { cancel(); }) {}
 
   const Prompt prompt;
+  const std::string cache_salt;
 
   void cancel() { stop_.request_stop(); }
   std::stop_token stop_token() const { return stop_.get_token(); }

@@ -23,9 +23,9 @@ class Batcher {
     for (const auto& job : jobs_) job->cancel();
   }
 
-  std::shared_ptr<JobState> submit(Prompt prompt, const GenerateOptions& options) {
+  std::shared_ptr<JobState> submit(Prompt prompt, const GenerateOptions& options, std::string_view cache_salt) {
     if (options.drafter) throw Error(ErrorCode::unsupported, "a scheduler does not decode speculatively");
-    auto job = std::make_shared<JobState>(engine_.model(), std::move(prompt), options);
+    auto job = std::make_shared<JobState>(engine_.model(), std::move(prompt), options, cache_salt);
     if (job->over()) return job;
     const std::scoped_lock lock(mutex_);
     jobs_.remove_if([](const auto& other) { return other->over(); });
@@ -43,6 +43,7 @@ class Batcher {
     Track track;
     std::shared_ptr<JobState> job{};
     size_t reused = 0;
+    std::string cache_salt{};  // of the job whose tokens it holds
 
     bool decoding() const { return track.valid >= job->prompt.tokens.size(); }
     /// Otherwise its logits are still to come.
@@ -128,16 +129,21 @@ class Batcher {
       for (Flight& flight : *flights) flight.reserve(running_.size() + 1);
     }
     const std::vector<Token>& prompt = job->prompt.tokens;
-    const auto shared = [&](const Slot& slot) { return slot.track.shared_with(prompt, job->prompt.insets); };
+    const auto shared = [&](const Slot& slot) {
+      return slot.cache_salt == job->cache_salt ? slot.track.shared_with(prompt, job->prompt.insets) : 0;
+    };
     auto slot = std::ranges::max_element(idle_, {}, shared);
     if (slot == idle_.end() || 2 * shared(*slot) < slot->track.tokens.size()) {
       const auto donor = slot;
       const bool has_room = idle_.size() + running_.size() < options_.slots;
       slot = has_room ? idle_.insert(idle_.end(), Slot{Track(engine_.model())}) : idle_.begin();  // the longest unused
-      if (donor != idle_.end() && shared(*donor) >= shared(*slot) + options_.chunk) slot->track = Track(donor->track);
+      if (donor != idle_.end() && shared(*donor) >= shared(*slot) + options_.chunk) {
+        *slot = {.track = Track(donor->track), .cache_salt = donor->cache_salt};
+      }
     }
     Track& track = slot->track;
     track.rewind(shared(*slot));
+    slot->cache_salt = job->cache_salt;
     track.tokens.assign(prompt.begin(), prompt.end());
     track.insets = job->prompt.insets;
     track.resume(1);
@@ -231,8 +237,8 @@ TFX_INLINE Scheduler::Scheduler(Scheduler&&) noexcept = default;
 TFX_INLINE Scheduler& Scheduler::operator=(Scheduler&&) noexcept = default;
 TFX_INLINE Scheduler::~Scheduler() = default;
 
-TFX_INLINE Job Scheduler::submit(Prompt prompt, const GenerateOptions& options) try {
-  return Job(batcher_->submit(std::move(prompt), options));
+TFX_INLINE Job Scheduler::submit(Prompt prompt, const GenerateOptions& options, std::string_view cache_salt) try {
+  return Job(batcher_->submit(std::move(prompt), options, cache_salt));
 } catch (const std::bad_alloc&) {
   detail::throw_out_of_memory();
 }

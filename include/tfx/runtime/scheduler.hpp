@@ -59,8 +59,9 @@ class Scheduler {
   ~Scheduler();
 
   /// Throws at once for bad arguments, a drafter among them. The options' callbacks run on the scheduler's thread; they
-  /// may cancel their job, but not read or destroy it.
-  Job submit(Prompt prompt, const GenerateOptions& options = {});
+  /// may cancel their job, but not read or destroy it. A job reuses only what jobs with the same `cache_salt` have
+  /// computed, so that neither its counts nor its speed tell how the prompts of others begin.
+  Job submit(Prompt prompt, const GenerateOptions& options = {}, std::string_view cache_salt = {});
 
  private:
   std::unique_ptr<detail::Batcher> batcher_;
