@@ -1,7 +1,7 @@
 #pragma once
 
 #include "tfx/runtime/drafter.hpp"
-#include "tfx/text/constraint.hpp"
+#include "tfx/text/call_guide.hpp"
 #include "tfx/text/reply_parser.hpp"
 #include "tfx/text/stop_strings.hpp"
 
@@ -24,6 +24,8 @@ struct GenerateOptions {
   /// logits, so the drafter changes the speed and not the text.
   Drafter drafter{};
   size_t max_draft = 3;
+  /// From `strict_calls`. Under a `constraint`, calls are only checked against them.
+  CallRules calls{};
 };
 
 namespace detail {
@@ -45,6 +47,9 @@ class Writer {
   void end(StopReason reason);
 
  private:
+  Token choose(std::span<const float> logits, std::span<const Token> history);
+  /// What the parser gets to see of a token.
+  std::string_view spelling(Token token) const;
   void add_text(std::string_view text, bool last);
   void look_ahead();
 
@@ -57,6 +62,7 @@ class Writer {
   StopStrings stops_;
   ReplyParser parser_;
   std::unique_ptr<Guide> guide_;
+  std::optional<CallGuide> call_guide_;
   TokenMask allowed_;
   std::vector<uint64_t> all_but_ends_;  // while the guide waits for the end of the reasoning
 };

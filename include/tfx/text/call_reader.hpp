@@ -4,10 +4,13 @@
 
 #include <charconv>
 
-#include "tfx/text/json_value.hpp"
-#include "tfx/text/message.hpp"
+#include "tfx/text/call_rules.hpp"
+#include "tfx/text/parameter_texts.hpp"
 
 namespace tfx::detail {
+
+/// Mistral's, as in [TOOL_CALLS]f[CALL_ID]a1b2c3d4e[ARGS]{"x": 1}. Only some of its models write the id.
+inline constexpr std::string_view mistral_call = "[TOOL_CALLS]", mistral_id = "[CALL_ID]", mistral_arguments = "[ARGS]";
 
 /// Values may be JSON or Python literals, and come out as JSON. Anything malformed throws.
 class CallReader {
@@ -19,14 +22,28 @@ class CallReader {
     std::vector<ToolCall> found;
     const bool listed = accept("[");
     do {
-      found.push_back(accept("{") ? object_call() : accept("<function=") ? tagged_call() : python_call());
-    } while (accept(",") || accept(";") || (!listed && !strip_left(rest_).empty()));
+      found.push_back(accept("{") ? object_call() : accept("<function=") ? tagged_call() : named_call());
+    } while (accept(",") || accept(";") || accept(mistral_call) || (!listed && !strip_left(rest_).empty()));
     if (listed) expect("]");
     require(strip_left(rest_).empty());
     return found;
   }
 
+  /// Of the calls in a text that may break off anywhere.
+  std::vector<CallHead> heads() {
+    try {
+      calls();
+    } catch (const Error&) {
+      return std::move(heads_);
+    }
+    return std::move(heads_);
+  }
+
  private:
+  void note_head(std::string_view name, CallNotation notation) {
+    heads_.push_back({std::string(name), notation, rest_.size()});
+  }
+
   static void require(bool holds) {
     if (!holds) throw Error(ErrorCode::invalid_argument, "not a tool call");
   }
@@ -130,12 +147,13 @@ class CallReader {
 
   /// {"name": "f", "arguments": {"x": 1}}
   ToolCall object_call() {
-    ToolCall call{{}, {}, "{}"};
+    ToolCall call;
     items("}", [&] {
       const std::string key = string();
       expect(":");
       if (key == "name") {
         call.name = string();
+        if (call.arguments.empty()) note_head(call.name, CallNotation::object);
       } else if (key == "arguments" || key == "parameters") {
         call.arguments = at_string() ? CallReader(string(), tools_).value() : value();
       } else {
@@ -143,15 +161,26 @@ class CallReader {
       }
       return std::string();
     });
+    if (call.arguments.empty()) call.arguments = "{}";
     require(!call.name.empty() && call.arguments.starts_with('{'));
     return call;
   }
 
+  ToolCall named_call() {
+    const std::string_view name = word();
+    if (accept(mistral_id)) word();
+    if (!accept(mistral_arguments)) return python_call(name);
+    note_head(name, CallNotation::json);
+    ToolCall call{{}, std::string(name), value()};
+    require(call.arguments.starts_with('{'));
+    return call;
+  }
+
   /// f(x=1), or Llama 3's f.call(x=1)
-  ToolCall python_call() {
-    std::string_view name = word();
+  ToolCall python_call(std::string_view name) {
     if (name.ends_with(".call")) name.remove_suffix(5);
     expect("(");
+    note_head(name, CallNotation::python);
     return {{}, std::string(name), '{' + items(")", [&] {
                                      const std::string_view key = word();
                                      expect("=");
@@ -162,33 +191,39 @@ class CallReader {
   /// Qwen3-Coder's <function=f><parameter=x>1</parameter></function>, in which only the schema tells text from JSON.
   ToolCall tagged_call() {
     ToolCall call{{}, std::string(take_until(">")), "{"};
+    note_head(call.name, CallNotation::tagged);
     while (accept("<parameter=")) {
       const std::string_view key = take_until(">");
       std::string_view text = take_until("</parameter>");
       if (text.starts_with('\n')) text.remove_prefix(1);
       if (text.ends_with('\n')) text.remove_suffix(1);
       call.arguments += call.arguments.size() > 1 ? ", " : "";
-      call.arguments +=
-          member(key, may_be_text(call.name, key) ? jinja::json_text(text) : CallReader(text, {}).value());
+      call.arguments += member(key, bare_value(call.name, key, text));
     }
     call.arguments += '}';
     expect("</function>");
     return call;
   }
 
-  bool may_be_text(std::string_view name, std::string_view key) const {
+  std::string bare_value(std::string_view name, std::string_view key, std::string_view text) const {
     const auto tool = std::ranges::find(tools_, name, &Tool::name);
-    if (tool == tools_.end()) return true;
-    const jinja::Value schema = jinja::parse_json(tool->parameters);
-    const jinja::Value* part = &schema;
-    for (const std::string_view step : {std::string_view("properties"), key, std::string_view("type")}) {
-      if (part != nullptr) part = jinja::member_of(*part, step);
+    if (tool == tools_.end()) return jinja::json_text(text);
+    const ParameterTexts texts(jinja::parse_json(tool->parameters), key);
+    if (texts.open || std::ranges::count(texts.listed, text) > 0) return jinja::json_text(text);
+    try {
+      CallReader reader(text, {});
+      std::string json = reader.value();
+      require(strip_left(reader.rest_).empty());
+      return json;
+    } catch (const Error&) {
+      if (texts.listed.empty()) throw;
+      return jinja::json_text(text);
     }
-    return part == nullptr || jinja::to_text(*part).find("string") != std::string::npos;
   }
 
   std::string_view rest_;
   std::span<const Tool> tools_;
+  std::vector<CallHead> heads_;
 };
 
 }  // namespace tfx::detail

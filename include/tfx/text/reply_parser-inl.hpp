@@ -1,6 +1,5 @@
 #pragma once
 
-#include "tfx/core/checksum.hpp"
 #include "tfx/text/call_reader.hpp"
 #include "tfx/text/reply_parser.hpp"
 #include "tfx/text/stop_strings.hpp"
@@ -9,31 +8,57 @@ namespace tfx::detail {
 
 inline constexpr std::string_view reasoning_open = "<think>", reasoning_close = "</think>";
 
-TFX_INLINE ReplyParser::ReplyParser(const Prompt& prompt)
+TFX_INLINE ReplyParser::ReplyParser(const Prompt& prompt, CallRules rules)
     : part_(!prompt.opens_turn       ? Part::text
             : prompt.opens_reasoning ? Part::reasoning
                                      : Part::opening),
       in_turn_(prompt.opens_turn),
       after_marker_(in_reasoning()),
-      tools_(prompt.tools) {
-  Checksum sum;  // The calls of one conversation need different ids.
-  sum.add(std::as_bytes(std::span(prompt.tokens)));
-  next_id_ = sum.value();
-}
+      tools_(prompt.tools),
+      rules_(std::move(rules)) {}
 
 TFX_INLINE std::span<const ReplyParser::Markers> ReplyParser::call_markers() const {
   static constexpr std::array<Markers, 4> all{{{"<tool_call>", "</tool_call>"},               // Qwen, Hermes
                                                {"<|tool_call_start|>", "<|tool_call_end|>"},  // LFM2
                                                {"<|python_tag|>", ""},                        // Llama 3
-                                               {"[TOOL_CALLS]", ""}}};                        // Mistral
+                                               {mistral_call, ""}}};
   return std::span(all).first(tools_.empty() ? 0 : all.size());
 }
 
 TFX_INLINE bool ReplyParser::reads(std::string_view spelling) const {
   return (in_turn_ && (spelling == reasoning_open || spelling == reasoning_close)) ||
+         (!tools_.empty() && (spelling == mistral_id || spelling == mistral_arguments)) ||
          std::ranges::any_of(call_markers(), [&](const Markers& markers) {
            return spelling == markers.open || spelling == markers.close;
          });
+}
+
+TFX_INLINE std::vector<CallHead> ReplyParser::heads_in(std::string_view before, std::string_view piece) {
+  if (in_reasoning() || piece.find_first_of("\"'(>]") == std::string_view::npos) return {};
+  std::string_view text = ahead_.assign(held_).append(cut_).append(before).append(piece);
+  // A long call is read again only where a tool has just been named.
+  const auto just_named = [&](const Tool& tool) {
+    constexpr size_t longest_gap = 128;  // between a name and the end of its head
+    const size_t reach = std::min(text.size(), tool.name.size() + longest_gap + piece.size());
+    return text.find(tool.name, text.size() - reach) != std::string_view::npos;
+  };
+  if (std::ranges::none_of(tools_, just_named)) return {};
+
+  // A marker inside a marked call is part of an argument.
+  const bool marked = !call_.open.empty() && part_ == Part::call;
+  Markers markers = marked ? call_ : Markers{};
+  size_t start = marked ? text.find(call_.open) + call_.open.size() : 0;
+  for (const Markers& other : marked ? std::span<const Markers>() : call_markers()) {
+    const size_t at = text.rfind(other.open);
+    if (at != std::string_view::npos && at >= start) start = at + other.open.size(), markers = other;
+  }
+  text = strip_left(text.substr(start));
+  if (start == 0 && (part_ == Part::text || !(text.starts_with('{') || text.starts_with('[')))) return {};
+
+  std::vector<CallHead> heads = CallReader(text, tools_).heads();
+  std::erase_if(heads, [&](const CallHead& head) { return head.rest >= piece.size(); });
+  for (CallHead& head : heads) head.close = text.starts_with('[') ? "" : markers.close;
+  return heads;
 }
 
 TFX_INLINE void ReplyParser::push(std::string_view text, Completion& out) {
@@ -53,7 +78,7 @@ TFX_INLINE void ReplyParser::push(std::string_view text, Completion& out) {
 
 TFX_INLINE void ReplyParser::finish(Completion& out) {
   cut_.erase(0, append_repaired(held_, cut_));
-  if (part_ == Part::call && add_calls(strip_left(held_).substr(call_.open.size()), out)) held_.clear();
+  if (part_ == Part::call && add_calls(held_calls(held_.size()), out)) held_.clear();
   if (part_ == Part::call && !held_.empty() && call_.open.empty()) {  // It was text, in which markers may follow.
     part_ = Part::text;
     push({}, out);
@@ -108,27 +133,32 @@ TFX_INLINE bool ReplyParser::read_call(Completion& out) {
   if (call_.close.empty()) return false;
   for (size_t close = 0; (close = held_.find(call_.close, searched_)) != std::string::npos;) {
     searched_ = close + call_.close.size();
-    if (!add_calls(strip_left(std::string_view(held_).substr(0, close)).substr(call_.open.size()), out)) continue;
+    std::vector<ToolCall> calls = held_calls(close);
+    if (calls.empty()) continue;
+    after_marker_ = add_calls(std::move(calls), out);
+    if (!after_marker_) out.text.append(held_, 0, searched_);
     held_.erase(0, searched_);
     part_ = Part::text;
-    return after_marker_ = true;
+    return true;
   }
   return false;
 }
 
-TFX_INLINE bool ReplyParser::add_calls(std::string_view body, Completion& out) {
-  std::vector<ToolCall> calls;
+TFX_INLINE std::vector<ToolCall> ReplyParser::held_calls(size_t size) const {
   try {
-    calls = CallReader(body, tools_).calls();
+    return CallReader(strip_left(std::string_view(held_).substr(0, size)).substr(call_.open.size()), tools_).calls();
   } catch (const Error&) {
-    return false;
+    return {};
   }
-  const auto unknown = [&](const ToolCall& call) { return std::ranges::count(tools_, call.name, &Tool::name) == 0; };
-  if (call_.open.empty() && std::ranges::any_of(calls, unknown)) return false;
-  for (ToolCall& call : calls) {
-    call.id = fmt::format("{:09x}", next_id_++ % (uint64_t{1} << 36));  // Mistral's templates want nine characters.
-    out.tool_calls.push_back(std::move(call));
-  }
+}
+
+TFX_INLINE bool ReplyParser::add_calls(std::vector<ToolCall> calls, Completion& out) const {
+  const auto counts = [&](const ToolCall& call) {
+    const bool meant = !call_.open.empty() || std::ranges::count(tools_, call.name, &Tool::name) > 0;
+    return meant && (!rules_ || rules_->admits(call));
+  };
+  if (calls.empty() || !std::ranges::all_of(calls, counts)) return false;
+  std::ranges::move(calls, std::back_inserter(out.tool_calls));
   return true;
 }
 
