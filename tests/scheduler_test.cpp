@@ -107,3 +107,32 @@ TEST_CASE("One job's failure or stop is its own, and a scheduler's end cancels t
   scheduler.reset();
   CHECK(endless.result().reason == StopReason::cancelled);
 }
+
+TEST_CASE("Jobs reuse only what was computed under their own cache salt") {
+  const tfx::Model model = tfx::load(data_path(GENERATE("models/qwen3.gguf", "models/lfm2.gguf")));
+  const size_t slots = GENERATE(1U, 4U);
+  tfx::Scheduler scheduler(model, {.slots = slots, .chunk = 4});
+  std::vector<Token> prompt(20, 5);
+  const auto reused = [&](std::string_view salt) {
+    prompt.push_back(299);
+    return scheduler.submit({prompt}, exactly(model, 1), salt).result().reused_tokens;
+  };
+  CHECK(reused("alice") == 0);
+  CHECK(reused("alice") == 21);
+  CHECK(reused("bob") == 0);
+  CHECK(reused("") == 0);
+  CHECK(reused("alice") == (slots == 1 ? 0 : 22));
+}
+
+TEST_CASE("A full chat computes its context again at few turns") {
+  const tfx::Model model = tfx::load(data_path("models/qwen3.gguf"), {.context = 200});
+  tfx::Chat chat(model, {.chat_template = "{% for m in messages %}{{ m.content }};{% endfor %}", .drop_turns_for = 20});
+  size_t drops = 0;
+  for (int turn = 0; turn < 60; ++turn) {
+    const size_t before = chat.messages().size();
+    const tfx::Generation answer = chat.reply(fmt::format("{:#>8}", turn), {.max_tokens = 0});
+    CHECK(answer.prompt_tokens() <= 180);
+    drops += chat.messages().size() < before + 2 ? 1 : 0;
+  }
+  CHECK((drops > 0 && drops <= 6));
+}

@@ -1,5 +1,6 @@
 #include <nlohmann/json.hpp>
 #include <tfx/text/grammar.hpp>
+#include <tfx/text/strict_calls.hpp>
 
 #include "support/edited_model.hpp"
 
@@ -30,6 +31,57 @@ std::string parsed(std::string_view reply, const tfx::Prompt& prompt = {{1}, tru
 /// A constraint that makes any model write this.
 tfx::Grammar saying(const std::string& text) {
   return tfx::Grammar::from_gbnf("root ::= " + nlohmann::json(text).dump());
+}
+
+const tfx::Tool trip{"trip", "", R"({"type": "object", "required": ["to", "days"], "additionalProperties": false,
+    "$defs": {"city": {"enum": ["Oslo", "Lima"]}}, "properties": {"to": {"$ref": "#/$defs/city"},
+    "days": {"anyOf": [{"type": "integer", "minimum": 1, "maximum": 9}, {"type": "null"}]}}})"};
+
+/// The reply of a model that writes `wish` in the longest tokens for as long as it may, and then ends as soon as it
+/// may. Of its tools, only `weather` is lenient.
+Message wishing(const tfx::Model& model, const std::string& wish, const tfx::Tool& strict = trip) {
+  const tfx::Tokenizer& tokenizer = model.tokenizer();
+  const tfx::SamplingStage stubborn = [&](tfx::Candidates& candidates) {
+    const std::string written = tokenizer.decode(candidates.history().subspan(1));
+    const std::string rest = wish.starts_with(written) ? wish.substr(written.size()) : "";
+    for (auto& [token, logit] : candidates.all()) {
+      if (logit == -HUGE_VALF) continue;
+      const std::string_view piece = tokenizer.piece(token);
+      logit = rest.starts_with(piece) ? 1 + static_cast<float>(piece.size()) : tokenizer.is_end(token) ? 1 : 0;
+    }
+  };
+  tfx::Session session(model, {.threads = 1});
+  Message reply;
+  tfx::Generation(session, {{5}, true, false, {strict, weather}},
+                  {.max_tokens = 400,
+                   .sampling = {.stages = {stubborn}, .temperature = 0},
+                   .calls = tfx::strict_calls({&strict, 1}, {&weather, 1})},
+                  &reply)
+      .text();
+  return reply;
+}
+
+/// With a token of this spelling in the place of <|im_start|>.
+tfx::Model with_token(const std::string& spelling, bool control) {
+  return load_edited("models/qwen3", [&](tfx::Checkpoint& checkpoint) {
+    constexpr int64_t user_defined = 4;
+    auto texts = checkpoint.metadata.get<std::vector<std::string>>("tokenizer.ggml.tokens");
+    auto types = checkpoint.metadata.get<std::vector<int64_t>>("tokenizer.ggml.token_type");
+    const auto token = static_cast<size_t>(std::ranges::find(texts, "<|im_start|>") - texts.begin());
+    texts[token] = spelling;
+    if (!control) types[token] = user_defined;
+    checkpoint.metadata.set("tokenizer.ggml.tokens", texts);
+    checkpoint.metadata.set("tokenizer.ggml.token_type", types);
+  });
+}
+
+void check_is_a_trip(const Message& reply) {
+  CAPTURE(reply.content);
+  REQUIRE(reply.tool_calls.size() == 1);
+  const auto arguments = nlohmann::json::parse(reply.tool_calls[0].arguments);
+  CHECK(arguments.size() == 2);
+  CHECK((arguments.at("to") == "Oslo" || arguments.at("to") == "Lima"));
+  CHECK((arguments.at("days").is_null() || (arguments.at("days") >= 1 && arguments.at("days") <= 9)));
 }
 
 }  // namespace
@@ -64,6 +116,8 @@ TEST_CASE("Tool calls are read in each convention") {
         "|Wait.|" + oslo + "b {};");
   CHECK(parsed(R"([TOOL_CALLS][{"name": "weather", "arguments": )" + nlohmann::json(json).dump() + "}]") ==
         "||" + oslo);
+  CHECK(parsed("So.[TOOL_CALLS]weather[ARGS]" + json + "[TOOL_CALLS]b[ARGS]{}") == "|So.|" + oslo + "b {};");
+  CHECK(parsed("[TOOL_CALLS]weather[CALL_ID]a1b2c3d4e[ARGS]" + json) == "||" + oslo);
   CHECK(parsed("<tool_call>\n<function=weather>\n<parameter=city>\n7\n</parameter>\n<parameter=days>\n2\n</parameter>\n"
                "</function>\n</tool_call>") == R"(||weather {"city": "7", "days": 2};)");
   CHECK(parsed(R"(<|tool_call_start|>[f(a=[True, None, -1.5e3,], b={'k': (1, 2)}, c='it\'s \ud83d\ude00\n')])") ==
@@ -73,8 +127,10 @@ TEST_CASE("Tool calls are read in each convention") {
 }
 
 TEST_CASE("What is no call stays text") {
-  for (const std::string text : {R"(See <tool_call>{"name": "weather", "argu)", "<tool_call>oops</tool_call> and on",
-                                 "a <tool", R"({"name": "Ada"})", "[1] A source", "<|python_tag|>import os"}) {
+  for (const std::string text :
+       {R"(See <tool_call>{"name": "weather", "argu)", "<tool_call>oops</tool_call> and on", "a <tool",
+        R"({"name": "Ada"})", "[1] A source", "<|python_tag|>import os", "[TOOL_CALLS]weather[ARGS]7",
+        "<tool_call><function=weather><parameter=days>1,500</parameter></function></tool_call>"}) {
     CHECK(parsed(text) == '|' + text + '|');
   }
   const std::string call = R"(<tool_call>{"name": "f"}</tool_call>)", deep = "<tool_call>f(a=" + std::string(9999, '[');
@@ -155,11 +211,7 @@ TEST_CASE("A chat records reasoning and calls, and goes on with their results") 
 }
 
 TEST_CASE("Markers may be control tokens, and a constraint waits for the end of open reasoning") {
-  const tfx::Model model = load_edited("models/qwen3", [](tfx::Checkpoint& checkpoint) {
-    auto texts = checkpoint.metadata.get<std::vector<std::string>>("tokenizer.ggml.tokens");
-    *std::ranges::find(texts, "<|im_start|>") = "</think>";
-    checkpoint.metadata.set("tokenizer.ggml.tokens", texts);
-  });
+  const tfx::Model model = with_token("</think>", true);
   const std::vector<tfx::Token> script = model.tokenizer().encode("hm</think>", {.control = tfx::ControlTokens::parse});
   REQUIRE(model.tokenizer().is_control(script.back()));
   const tfx::SamplingStage scripted = [&, next = size_t{0}](tfx::Candidates& candidates) mutable {
@@ -168,4 +220,50 @@ TEST_CASE("Markers may be control tokens, and a constraint waits for the end of 
   tfx::Chat chat(model, {.chat_template = "{{ messages[0].content }}<think>\n"});
   chat.reply("Hi", {.sampling = {.stages = {scripted}}, .constraint = saying("42")}).text();
   CHECK(chat.messages().back() == Message{"assistant", "42", "hm"});
+}
+
+TEST_CASE("A strict tool's call is held to its schema in each notation, and a good one is left alone") {
+  const tfx::Model model = tfx::load(data_path("models/qwen3.gguf"));
+  for (const std::string call :
+       {"<tool_call>\n{\"name\": \"trip\", \"arguments\": {\"to\": \"Oslo\", \"days\": 2}}\n</tool_call>",
+        R"(<think>trip(1)</think>{"name": "trip", "parameters": {"to": "Oslo", "days": 2}})",
+        R"(So.[TOOL_CALLS]{"name":"trip","arguments":{"to":"Oslo","days":2},"id":"a1b2c3d4e"})",
+        R"([TOOL_CALLS]trip[CALL_ID]a1b2c3d4e[ARGS]{"to": "Oslo", "days": 2})",
+        "<|tool_call_start|>trip(to='Oslo', days=2)<|tool_call_end|>", R"(<|python_tag|>trip.call(to="Oslo", days=2))",
+        "<tool_call>\n<function=trip>\n<parameter=to>\nOslo\n</parameter>\n<parameter=days>\n2\n</parameter>\n"
+        "</function>\n</tool_call>"}) {
+    CAPTURE(call);
+    CHECK(wishing(model, call).tool_calls.at(0).arguments == R"({"to": "Oslo", "days": 2})");
+    for (const auto& [good, bad] : {std::pair{"Oslo", "Rome"}, {"days", "cost"}}) {
+      check_is_a_trip(wishing(model, tfx::detail::replace_all(call, good, bad)));
+    }
+  }
+  const Message both = wishing(model, R"(<|tool_call_start|>[weather(x="trip(1"), trip(to="Lima", days=None)])");
+  CHECK(both.tool_calls.at(0).arguments == R"({"x": "trip(1"})");
+  CHECK(both.tool_calls.at(1).arguments == R"({"to": "Lima", "days": null})");
+  CHECK(both.tool_calls[0].id != both.tool_calls[1].id);
+
+  const std::string note = "<tool_call><function=note><parameter=text></p><</parameter></function></tool_call>";
+  CHECK(wishing(model, note, {"note", "", R"({"properties": {"text": {"type": "string"}}})"})
+            .tool_calls.at(0)
+            .arguments == R"({"text": "</p><"})");
+}
+
+TEST_CASE("Beside strict tools a reply may be text, as is any bad call that a constraint could not prevent") {
+  const tfx::Model model = tfx::load(data_path("models/qwen3.gguf"));
+  for (const std::string text : {R"(A trip(1) or {"name": "trip"}.)", R"(<tool_call>{"name": "other"}</tool_call>)",
+                                 R"(<tool_call>{"arguments": {"to": 1}, "name": "trip"}</tool_call>)"}) {
+    const Message reply = wishing(model, text);
+    CHECK(reply.content == text);
+    CHECK(reply.tool_calls.empty());
+  }
+}
+
+TEST_CASE("A strict call's head may end in a control token, or inside a token that runs on") {
+  const std::string good = R"([TOOL_CALLS]trip[ARGS]{"to": "Oslo", "days": 2})",
+                    bad = R"([TOOL_CALLS]trip[ARGS]{"to": "Oslo", "days": 20})";
+  for (const tfx::Model& model : {with_token("[ARGS]", true), with_token(good, false), with_token(bad, false)}) {
+    CHECK(wishing(model, good).tool_calls.at(0).arguments == R"({"to": "Oslo", "days": 2})");
+    check_is_a_trip(wishing(model, bad));
+  }
 }
