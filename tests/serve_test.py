@@ -4,6 +4,7 @@ import base64
 import io
 import json
 import select
+import socket
 import struct
 import subprocess
 import time
@@ -13,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
 from pathlib import Path
 
-from commands import AUDIO, BIN, DATA, QWEN, CommandTest, tfx
+from commands import AUDIO, BIN, DATA, QWEN, SANITIZED, CommandTest, tfx
 
 CHAT, COMPLETIONS, EMBEDDINGS = "/v1/chat/completions", "/v1/completions", "/v1/embeddings"
 HELLO = {"messages": [{"role": "user", "content": "hello"}], "temperature": 0, "max_tokens": 12}
@@ -23,8 +24,8 @@ TOOLS = [{"type": "function", "function": {"name": name, "parameters": CITY}} fo
 
 
 class ServerTest(CommandTest):
-    def start(self, *flags, model=QWEN):
-        command = [BIN / "tfx", "serve", "-m", model, "--port", "0", "-t", "1", "-c", "2000000", *map(str, flags)]
+    def start(self, *flags, model=QWEN, context=2000000):
+        command = [BIN / "tfx", "serve", "-m", model, *map(str, ("--port", 0, "-t", 1, "-c", context, *flags))]
         self.process = self.enterContext(subprocess.Popen(command, stderr=subprocess.PIPE, text=True))
         self.addCleanup(self.process.kill)
         address = next(line for line in self.process.stderr if line.startswith("listening"))
@@ -92,11 +93,136 @@ class ServerTest(CommandTest):
         (call,) = choice["message"]["tool_calls"]
         self.assertEqual((choice["finish_reason"], call["function"]["name"]), ("tool_calls", "time"))
         self.assertIn(json.loads(call["function"]["arguments"])["city"], ["Oslo", "Lima"])
-        self.assertEqual(
-            self.events(CHAT, HELLO | forced)[1]["choices"][0]["delta"], {"tool_calls": [call | {"index": 0}]}
-        )
+        (streamed,) = self.events(CHAT, HELLO | forced)[1]["choices"][0]["delta"]["tool_calls"]
+        self.assertEqual(streamed | {"id": call["id"]}, call | {"index": 0})
+        again = [one["message"]["tool_calls"][0] for one in self.ask(CHAT, HELLO | forced | {"n": 3})["choices"]]
+        ids = {one["id"] for one in (call, streamed, *again)}
+        self.assertEqual(len(ids), 5)
+        self.assertRegex(" ".join(ids), "^([a-zA-Z0-9]{9}( |$)){5}$")
         messages = [*HELLO["messages"], choice["message"], {"role": "tool", "tool_call_id": call["id"], "content": "9"}]
         self.assertTrue(self.choice(messages=messages, tools=TOOLS)["message"]["content"])
+
+    def test_strict_and_allowed_tools(self):
+        def calls(name, city, **changes):
+            text = f"<tool_call>{json.dumps({'name': name, 'arguments': {'city': city}})}</tool_call>"
+            body = HELLO | {"tools": tools, "grammar": f"root ::= {json.dumps(text)}", "max_tokens": None} | changes
+            whole = self.ask(CHAT, body)["choices"][0]["message"].get("tool_calls", [])
+            streamed = [chunk for chunk in self.events(CHAT, body) if "tool_calls" in chunk["choices"][0]["delta"]]
+            self.assertEqual(len(whole), len(streamed))
+            return len(whole)
+
+        def only_time(mode):
+            return {"type": "allowed_tools", "allowed_tools": {"mode": mode, "tools": TOOLS[1:]}}
+
+        self.start()
+        tools = [{"type": "function", "function": TOOLS[0]["function"] | {"strict": True}}, TOOLS[1]]
+        self.assertEqual([calls("weather", "Oslo"), calls("weather", "Rome"), calls("time", "Rome")], [1, 0, 1])
+        self.assertEqual([calls(name, "Oslo", tool_choice=only_time("auto")) for name in ("weather", "time")], [0, 1])
+        forced = self.choice(tools=tools, tool_choice=only_time("required"), max_tokens=None)
+        self.assertEqual(forced["message"]["tool_calls"][0]["function"]["name"], "time")
+        self.assertTrue(self.choice(tools=tools)["message"]["content"])
+
+    def test_fields_reach_the_template(self):
+        def check(text, **changes):
+            size = self.ask(CHAT, HELLO | changes)["usage"]["prompt_tokens"]
+            self.assertEqual(size, self.ask(COMPLETIONS, {"prompt": text, "max_tokens": 0})["usage"]["prompt_tokens"])
+
+        template = self.folder / "template"
+        template.write_text(
+            "{{ mine }}{{ yours }}{{ reasoning_effort }}{{ '#' if enable_thinking is false }}{{ verbosity }}"
+            "{% for m in messages %}{{ m.name if m.role == 'system' }}|{{ m.content }}{% endfor %}"
+        )
+        self.start("--chat-template-file", template, "--chat-template-kwargs", '{"mine": "1"}')
+        check("1234|hello", chat_template_kwargs={"yours": "234"})
+        check("56789|hello", chat_template_kwargs={"mine": "56789"})
+        check("1low|hello", reasoning_effort="low")
+        check("1none#|hello", reasoning_effort="none")
+        check("1high|hello", verbosity="high")
+        check("1Ann|hello", messages=[{"role": "system", "name": "Ann", "content": "hello"}])
+        check("1|Ann: hello", messages=[{"role": "user", "name": "Ann", "content": "hello"}])
+        check("1|never", messages=[{"role": "assistant", "refusal": "never"}])
+        described = {"type": "json_schema", "json_schema": {"schema": CITY, "description": "A city."}}
+        check("1|hello\n\nA city.", response_format=described)
+
+    def test_caches_can_be_kept_apart(self):
+        def cached(**fields):
+            return self.ask(CHAT, HELLO | fields)["usage"]["prompt_tokens_details"]["cached_tokens"] > 0
+
+        self.start()
+        self.assertEqual([cached(), cached()], [False, True])
+        for field in ("cache_salt", "prompt_cache_key", "safety_identifier", "user"):
+            self.assertEqual([cached(**{field: name}) for name in ("ann", "bob", "ann")], [False, False, True])
+
+    def test_a_batch_larger_than_the_queue_is_answered(self):
+        self.start("-np", 3, "--max-queue", 0)
+        batch = {"prompt": [str(i) for i in range(70)], "n": 2, "max_tokens": 2, "temperature": 0, "echo": True}
+        texts = [choice["text"] for choice in self.ask(COMPLETIONS, batch)["choices"]]
+        self.assertEqual([text.startswith(str(i // 2)) for i, text in enumerate(texts)], [True] * 140)
+        streamed = [""] * 140
+        for (choice,) in (chunk["choices"] for chunk in self.events(COMPLETIONS, batch)):
+            streamed[choice["index"]] += choice["text"]
+        self.assertEqual(streamed, texts)
+        self.assertEqual(len(self.ask(CHAT, HELLO | {"n": 20, "max_tokens": 1})["choices"]), 20)
+        self.assertEqual(len(self.ask(EMBEDDINGS, {"input": batch["prompt"]})["data"]), 70)
+
+    def test_an_oversized_prompt_takes_little_memory(self):
+        def peak():
+            return int(Path(f"/proc/{self.process.pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
+
+        self.start(context=64)
+        before, text = peak(), "x" * 1_000_000
+        for route, body in (
+            (CHAT, {"messages": [{"role": "user", "content": text}], "n": 128}),
+            (CHAT, {"messages": [{"role": "user", "content": text[:99]}], "stream": True}),
+            (COMPLETIONS, {"prompt": ["x"] * 20 + [text], "n": 128, "echo": True, "stream": True}),
+            (CHAT, {"messages": [{"role": "assistant", "content": text + "</think>"}]}),
+            (CHAT, HELLO | {"tools": [{"type": "function", "function": {"name": "f", "parameters": {"title": text}}}]}),
+            (COMPLETIONS, {"prompt": [1] * 200_000, "n": 128}),
+            (EMBEDDINGS, {"input": ["x", text]}),
+        ):
+            self.assertEqual(self.ask(route, body, 400)["code"], "context_length_exceeded")
+        if not SANITIZED:
+            self.assertLess(peak() - before, 40 * len(text))
+
+    def test_idle_connections_block_nobody(self):
+        self.start("-np", 1, "--max-queue", 0)
+        silent = [self.enterContext(socket.create_connection(("127.0.0.1", self.port))) for _ in range(200)]
+        for client in silent[::2]:
+            client.sendall(b"POST /v1/completions HTTP/1.1\r\nContent-Length: 999\r\n\r\n{")
+        answer = self.send(CHAT, HELLO).sock
+        # They keep trickling in, so a server that made the request wait for their end would never answer it.
+        deadline = time.monotonic() + 60
+        while not select.select([answer], [], [], 1)[0]:
+            self.assertLess(time.monotonic(), deadline)
+            for client in silent[::2]:
+                client.sendall(b" ")
+        self.assertIn(b" 200 ", answer.recv(99))
+
+    def test_a_client_that_has_finished_sending_gets_its_answer(self):
+        self.start()
+        for stream in (False, True):
+            connection = self.send(COMPLETIONS, ENDLESS | {"max_tokens": 200, "stream": stream})
+            connection.sock.shutdown(socket.SHUT_WR)
+            response = connection.getresponse()
+            self.assertEqual(response.status, 200)
+            self.assertIn(b'"finish_reason":"length"', response.read())
+
+    def test_pages_that_are_admitted_can_read_answers(self):
+        def allowed(origin):
+            connection = self.send("/health")
+            connection.getresponse().read()
+            asked = {"Access-Control-Request-Method": "POST", "Access-Control-Request-Headers": "authorization"}
+            connection.request("OPTIONS", CHAT, headers=asked | {"Origin": origin})
+            responses = [connection.getresponse(), self.send(CHAT, HELLO, Origin=origin).getresponse()]
+            if responses[0].status == 204:
+                self.assertEqual(responses[0].getheader("Access-Control-Allow-Headers"), "authorization")
+            return [(one.status, one.getheader("Access-Control-Allow-Origin") == origin) for one in responses]
+
+        self.start()
+        self.assertEqual(allowed("http://localhost:3000"), [(204, True), (200, True)])
+        self.assertEqual(allowed("https://example.org"), [(403, False), (403, False)])
+        self.start("--api-key", "secret")
+        self.assertEqual(allowed("https://example.org"), [(204, True), (401, True)])
 
     def test_completions_and_embeddings(self):
         self.start()
@@ -106,6 +232,11 @@ class ServerTest(CommandTest):
         chunks = self.events(COMPLETIONS, {"prompt": ids, "temperature": 0, "logprobs": 1})
         self.assertEqual("one two" + "".join(chunk["choices"][0]["text"] for chunk in chunks), choices[0]["text"])
         self.assertEqual(sum(len(chunk["choices"][0]["logprobs"]["tokens"]) for chunk in chunks), 16)
+        lists = self.ask(COMPLETIONS, {"prompt": ids, "logprobs": 1, "temperature": 2, "seed": 1})["choices"][0][
+            "logprobs"
+        ]
+        best = [top[token] for token, top in zip(lists["tokens"], lists["top_logprobs"], strict=True)]
+        self.assertEqual(best, lists["token_logprobs"])
 
         plain = self.ask(EMBEDDINGS, {"input": ["x", "one two"]})["data"][1]["embedding"]
         packed = self.ask(EMBEDDINGS, {"input": ids, "encoding_format": "base64"})["data"][0]["embedding"]
@@ -166,6 +297,14 @@ class ServerTest(CommandTest):
             "'stream'": {"stream": "yes"},
             "'logit_bias.999'": {"logit_bias": {"999": 1}},
             "'tool_choice'": {"tool_choice": "required"},
+            "'tool_choice.type'": {"tools": TOOLS, "tool_choice": {"type": "custom", "custom": {"name": "time"}}},
+            "'chat_template_kwargs'": {"chat_template_kwargs": [1]},
+            "'reasoning_effort'": {"reasoning_effort": "high"},
+            "'verbosity'": {"verbosity": "low"},
+            "'modalities[1]'": {"modalities": ["text", "audio"]},
+            "'web_search_options'": {"web_search_options": {}},
+            "'top_logprobs'": {"top_logprobs": 2},
+            "'messages[0].function_call'": {"messages": [{"role": "assistant", "function_call": {"name": "time"}}]},
             "multipleOf": {"response_format": {"type": "json_schema", "json_schema": {"schema": {"multipleOf": 2}}}},
         }.items():
             self.assertIn(words, self.ask(CHAT, HELLO | changes, 400)["message"])

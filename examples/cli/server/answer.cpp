@@ -20,71 +20,83 @@ Json finish_reason(tfx::StopReason reason, size_t calls) {
 
 }  // namespace
 
-Answer::Answer(const Served& served, tfx::Scheduler& scheduler, GenerationRequest request)
+Answer::Answer(const Served& served, tfx::Scheduler& scheduler, size_t width, GenerationRequest request)
     : served_(&served),
+      scheduler_(&scheduler),
+      width_(width),
       request_(std::move(request)),
       id_(random_id(request_.chat ? "chatcmpl" : "cmpl")),
       created_(std::time(nullptr)) {
-  for (GenerationRequest::Choice& choice : request_.choices) {
-    jobs_.push_back(scheduler.submit(std::move(choice.prompt), request_.options));
-    if (auto& seed = request_.options.sampling.seed) ++*seed;
-  }
+  submit_more();
 }
 
 Json Answer::whole(const Connected& connected) {
-  Json choices = Json::array();
-  for (size_t index = 0; index < jobs_.size(); ++index) {
-    tfx::Completion all;
-    follow(index, connected, [&](tfx::Completion& news) {
-      all.text += news.text;
-      all.reasoning += news.reasoning;
-      std::ranges::move(news.tool_calls, std::back_inserter(all.tool_calls));
-      std::ranges::move(news.logprobs, std::back_inserter(all.logprobs));
-      all.reason = news.reason;
-    });
+  std::vector<tfx::Completion> completions(choices());
+  follow(connected, [&](size_t index, tfx::Completion& news) {
+    tfx::Completion& all = completions[index];
+    all.text += news.text;
+    all.reasoning += news.reasoning;
+    std::ranges::move(news.tool_calls, std::back_inserter(all.tool_calls));
+    std::ranges::move(news.logprobs, std::back_inserter(all.logprobs));
+    all.reason = news.reason;
+  });
+  Json listed = Json::array();
+  for (const tfx::Completion& all : completions) {
     Progress progress;
-    choices.push_back(choice(index, all, progress));
+    listed.push_back(choice(listed.size(), all, progress));
   }
-  Json answer = envelope(std::move(choices));
+  Json answer = envelope(std::move(listed));
   answer["usage"] = usage();
   return answer;
 }
 
 void Answer::stream(const Connected& connected, const std::function<void(const Json&)>& send) {
-  for (size_t index = 0; index < jobs_.size(); ++index) {
-    Progress progress;
-    const auto send_choice = [&](const Json& one) { send(envelope(Json::array({one}))); };
-    if (request_.chat) {
-      Json opening = choice(index, {}, progress);
-      opening["delta"] = {{"role", "assistant"}, {"content", ""}};
-      send_choice(opening);
-    }
-    follow(index, connected, [&](tfx::Completion& news) {
-      // Clients expect the reason in a chunk of its own.
-      tfx::Completion end;
-      end.reason = std::exchange(news.reason, tfx::StopReason::none);
-      if (!news.empty()) send_choice(choice(index, news, progress));
-      if (end.reason != tfx::StopReason::none) send_choice(choice(index, end, progress));
-    });
+  const auto send_choice = [&](const Json& one) { send(envelope(Json::array({one}))); };
+  std::vector<Progress> progress(choices());
+  for (size_t index = 0; request_.chat && index < choices(); ++index) {
+    Json opening = choice(index, {}, progress[index]);
+    opening["delta"] = {{"role", "assistant"}, {"content", ""}};
+    send_choice(opening);
   }
+  follow(connected, [&](size_t index, tfx::Completion& news) {
+    // Clients expect the reason in a chunk of its own.
+    tfx::Completion end;
+    end.reason = std::exchange(news.reason, tfx::StopReason::none);
+    if (!news.empty()) send_choice(choice(index, news, progress[index]));
+    if (end.reason != tfx::StopReason::none) send_choice(choice(index, end, progress[index]));
+  });
   if (!request_.stream_usage) return;
   Json last = envelope(Json::array());
   last["usage"] = usage();
   send(last);
 }
 
-void Answer::follow(size_t index, const Connected& connected, const std::function<void(tfx::Completion&)>& receive) {
-  constexpr std::chrono::milliseconds patience(50);
-  for (bool ended = false; !ended;) {
-    tfx::Completion news = jobs_[index].next(patience);
-    if (news.reason == tfx::StopReason::cancelled || !connected())
-      throw tfx::Error(tfx::ErrorCode::cancelled, "cancelled");
-    ended = news.reason != tfx::StopReason::none;
-    if (ended) generated_tokens_ += news.generated_tokens;
-    if (ended && index % request_.copies == 0)
-      prompt_tokens_ += news.prompt_tokens, reused_tokens_ += news.reused_tokens;
-    news.text.insert(0, std::exchange(request_.choices[index].echo, {}));
-    receive(news);
+void Answer::submit_more() {
+  for (; submitted_ < choices() && running_.size() < width_; ++submitted_) {
+    const auto& [prompt, echo] = request_.inputs[submitted_ / request_.copies];
+    running_.push_back({submitted_, scheduler_->submit(prompt, request_.options, request_.cache_salt), echo});
+    if (auto& seed = request_.options.sampling.seed) ++*seed;
+  }
+}
+
+void Answer::follow(const Connected& connected, const std::function<void(size_t, tfx::Completion&)>& receive) {
+  for (; !running_.empty(); submit_more()) {
+    if (!connected()) throw tfx::Error(tfx::ErrorCode::cancelled, "cancelled");
+    // One step advances them all, so it is enough to wait for the oldest.
+    std::chrono::milliseconds patience(50);
+    for (auto one = running_.begin(); one != running_.end();) {
+      tfx::Completion news = one->job.next(std::exchange(patience, {}));
+      if (news.reason == tfx::StopReason::cancelled) throw tfx::Error(tfx::ErrorCode::cancelled, "cancelled");
+      const bool ended = news.reason != tfx::StopReason::none;
+      if (ended) generated_tokens_ += news.generated_tokens;
+      if (ended && one->index % request_.copies == 0) {
+        prompt_tokens_ += news.prompt_tokens;
+        reused_tokens_ += news.reused_tokens;
+      }
+      news.text.insert(0, std::exchange(one->echo, {}));
+      receive(one->index, news);
+      one = ended ? running_.erase(one) : std::next(one);
+    }
   }
 }
 
@@ -140,6 +152,7 @@ Json Answer::text_logprobs(const std::vector<tfx::Logprobs>& all, Progress& prog
     lists["token_logprobs"].push_back(chosen.logprob);
     Json& alternatives = lists["top_logprobs"].emplace_back(Json::object());
     for (const auto& [token, logprob] : best) alternatives.emplace(std::string(spelling(token)), logprob);
+    alternatives[std::string(spelling(chosen.token))] = chosen.logprob;
     lists["text_offset"].push_back(progress.text_bytes);
     progress.text_bytes += spelling(chosen.token).size();
   }
@@ -152,14 +165,14 @@ std::string_view Answer::spelling(tfx::Token token) const {
   return std::cmp_less(token, tokenizer.size()) ? tokenizer.piece(token) : "";
 }
 
-Json Answer::envelope(Json choices) const {
+Json Answer::envelope(Json listed) const {
   return {{"id", id_},
           {"object", !request_.chat ? "text_completion"
                      : streams()    ? "chat.completion.chunk"
                                     : "chat.completion"},
           {"created", created_},
           {"model", served_->name},
-          {"choices", std::move(choices)}};
+          {"choices", std::move(listed)}};
 }
 
 Json Answer::usage() const {

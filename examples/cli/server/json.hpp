@@ -72,6 +72,7 @@ class Field {
     require(value_ != nullptr, "is required");
     return *value_;
   }
+  const std::string& path() const { return path_; }
   bool is_text() const { return value_ != nullptr && value_->is_string(); }
 
   void require(bool holds, std::string_view rule) const {
@@ -93,10 +94,11 @@ class Field {
     return all;
   }
 
-  std::string text() const {
+  std::string_view view() const {
     require(json().is_string(), "must be a string");
-    return value_->get<std::string>();
+    return value_->get_ref<const std::string&>();
   }
+  std::string text() const { return std::string(view()); }
   std::string text(std::string_view fallback) const { return *this ? text() : std::string(fallback); }
 
   bool flag(bool fallback = false) const {
@@ -122,15 +124,22 @@ class Field {
 };
 
 /// Printing a value recurses, and each member of an ordered object is compared with all before it, so both are bounded.
+/// So is the count of values, since each takes many times the memory of its text, and most of all one that is no
+/// number.
 inline Json parse_body(std::string_view body) {
-  constexpr size_t most_depth = 100, most_members = 2048;
+  constexpr size_t most_depth = 100, most_members = 2048, most_values = size_t{1} << 21, most_others = size_t{1} << 18;
   std::vector<size_t> members;
+  size_t values = 0, others = 0;
   bool quoted = false;
   for (size_t i = 0; i < body.size(); ++i) {
     const char c = body[i];
     if (c == '"') quoted = !quoted;
     if (quoted && c == '\\') ++i;
     if (quoted) continue;
+    if ((c == ',' && ++values > most_values) || ((c == '{' || c == '[' || c == '"') && ++others > most_others)) {
+      throw HttpError(
+          400, fmt::format("JSON may hold {} values, and {} strings, arrays and objects", most_values, most_others));
+    }
     if (c == '{' || c == '[') members.push_back(0);
     if ((c == '}' || c == ']') && !members.empty()) members.pop_back();
     if (members.size() > most_depth || (c == ':' && !members.empty() && ++members.back() > most_members)) {

@@ -4,11 +4,18 @@
 #include <tfx/text/grammar.hpp>
 
 #include "cli/server/base64.hpp"
+#include "cli/server/chat_prompt.hpp"
+#include "cli/server/prompt_size.hpp"
+#include "cli/server/tools.hpp"
 
 namespace cli {
 namespace {
 
-constexpr size_t most_choices = 128, most_alternatives = 20;
+constexpr size_t most_inputs = 2048, most_copies = 128, most_alternatives = 20;
+
+void refuse(const Field& object, std::initializer_list<const char*> names) {
+  for (const char* name : names) object[name].require(!object[name], "is not supported");
+}
 
 tfx::Token read_token(const Field& field, const tfx::Model& model) {
   field.json();
@@ -20,14 +27,18 @@ std::vector<std::vector<tfx::Token>> read_inputs(const Field& field, const tfx::
                                                  const tfx::EncodeOptions& encoding, size_t most) {
   const bool single =
       field.json().is_string() || (field.json().is_array() && !field.json().empty() && field.json()[0].is_number());
-  const std::vector<Field> parts = single ? std::vector{field} : field.items();
-  field.require(!parts.empty() && parts.size() <= most, fmt::format("must hold from 1 to {} texts", most));
+  field.require(single || (!field.json().empty() && field.json().size() <= most),
+                fmt::format("must hold from 1 to {} texts", most));
   std::vector<std::vector<tfx::Token>> inputs;
-  for (const Field& part : parts) {
+  for (const Field& part : single ? std::vector{field} : field.items()) {
     std::vector<tfx::Token>& tokens = inputs.emplace_back();
+    PromptSize size(model, part);
     if (part.is_text()) {
-      tokens = model.tokenizer().encode(part.text(), encoding);
+      size.add(part.view());
+      tokens = model.tokenizer().encode(part.view(), encoding);
+      size.check(tokens.size());
     } else {
+      size.check(part.json().size());
       for (const Field& id : part.items()) tokens.push_back(read_token(id, model));
     }
     part.require(!tokens.empty(), "is empty");
@@ -65,12 +76,25 @@ void read_sampling(const Field& body, const tfx::Model& model, tfx::Sampling& sa
   if (const Field bias = body["logit_bias"]) sampling.stages.push_back(read_bias(bias, model));
 }
 
+/// Requests share a cache only if they agree in every field that clients use to say who is asking.
+std::string read_cache_salt(const Field& body) {
+  constexpr size_t longest = 1024;
+  std::string salt;
+  for (const char* name : {"cache_salt", "prompt_cache_key", "safety_identifier", "user"}) {
+    const std::string_view part = body[name] ? body[name].view() : "";
+    body[name].require(part.size() <= longest, fmt::format("may have up to {} bytes", longest));
+    salt += fmt::format("{}:{}", part.size(), part);
+  }
+  return salt;
+}
+
 GenerationRequest read_common(const Served& served, const Field& body, size_t max_tokens) {
   constexpr size_t most_stops = 64, longest_stop = 1024;
   GenerationRequest request{.stream = body["stream"].flag(),
                             .stream_usage = body["stream_options"]["include_usage"].flag(),
-                            .copies = body["n"].count(1, 1, most_choices),
-                            .choices = {},
+                            .copies = body["n"].count(1, 1, most_copies),
+                            .inputs = {},
+                            .cache_salt = read_cache_salt(body),
                             .options = served.options};
   tfx::GenerateOptions& options = request.options;
   max_tokens = body["max_completion_tokens"].count(body["max_tokens"].count(max_tokens));
@@ -93,7 +117,7 @@ GenerationRequest read_common(const Served& served, const Field& body, size_t ma
 std::string read_schema(const Field& format) {
   const std::string type = format ? format["type"].text() : "text";
   if (type == "text") return {};
-  if (type == "json_object") return R"({"type": "object"})";
+  if (type == "json_object") return format["schema"] ? to_text(format["schema"].json()) : R"({"type": "object"})";
   format["type"].require(type == "json_schema", "must be text, json_object or json_schema");
   return to_text(format["json_schema"]["schema"].json());
 }
@@ -106,67 +130,85 @@ tfx::Media read_media(const Served& served, const Field& part, const Connected& 
   const Field field = image ? part["image_url"]["url"] : part["input_audio"]["data"];
   field.require(++files <= most_files, fmt::format("is more than {} images and sounds", most_files));
 
+  const Field detail = part["image_url"]["detail"];
+  detail.require(detail.text("") != "low", "cannot be low: the model's encoder decides an image's size");
+
   constexpr std::string_view mark = ";base64,";
-  const std::string text = field.text();
+  const std::string_view text = field.view();
   const bool is_url = text.starts_with("data:") && text.find(mark) != std::string::npos;
   field.require(is_url || !image, "must be a data: URL in base64; nothing is fetched");
-  const auto bytes = from_base64(std::string_view(text).substr(is_url ? text.find(mark) + mark.size() : 0));
+  const auto bytes = from_base64(text.substr(is_url ? text.find(mark) + mark.size() : 0));
   field.require(bytes.has_value(), "is not valid base64");
   const ClientWatch watch(connected, served.options.control.stop);
   return served.encoders->from_bytes(image ? Medium::image : Medium::sound, *bytes, {watch.token()});
 }
 
+/// A refusal is what the assistant said in place of an answer.
+bool is_text(const Field& part) { return part["type"].view() == "text" || part["type"].view() == "refusal"; }
+std::string_view text_of(const Field& part) { return part[part["type"].text()].view(); }
+
+/// Counts what any template would show. Many leave out earlier reasoning, also where it is part of the content, so each
+/// piece of that only has to fit by itself.
+void count_message(const tfx::Model& model, const Field& message, PromptSize& size) {
+  const auto text = [](const Field& field) { return field ? field.view() : ""; };
+  const auto add_content = [&](std::string_view content) {
+    const size_t close = message["role"].view() == "assistant" ? content.rfind("</think>") : std::string_view::npos;
+    const size_t answer = close == std::string_view::npos ? 0 : close;
+    PromptSize(model, message).add(content.substr(0, answer));
+    size.add(content.substr(answer));
+  };
+  const Field content = message["content"];
+  if (content.is_text()) add_content(content.view());
+  for (const Field& part : content.is_text() ? std::vector<Field>{} : content.items()) {
+    if (is_text(part)) add_content(text_of(part));
+  }
+  PromptSize(model, message).add(text(message["reasoning_content"]));
+  for (const char* name : {"name", "refusal", "tool_call_id"}) size.add(text(message[name]));
+  for (const Field& call : message["tool_calls"].items()) {
+    for (const Field& part : {call["id"], call["function"]["name"], call["function"]["arguments"]})
+      size.add(text(part));
+  }
+}
+
+/// Before any of it is rendered.
+void count_prompt(const Served& served, const Field& body, const ToolOffer& tools, PromptSize& size) {
+  for (const Field& message : body["messages"].items()) count_message(served.model, message, size);
+  for (const tfx::Tool& tool : tools.listed) {
+    for (const std::string* part : {&tool.name, &tool.description, &tool.parameters}) size.add(*part);
+  }
+  for (const char* name : {"chat_template_kwargs", "reasoning_effort", "verbosity"}) {
+    if (const Field variables = body[name]) PromptSize(served.model, variables).add(to_text(variables.json()));
+  }
+}
+
 tfx::Message read_message(const Served& served, const Field& field, const Connected& connected, size_t& files) {
+  refuse(field, {"audio", "function_call"});
   const Field content = field["content"];
   tfx::Message message{.role = field["role"].text(),
                        .content = content.is_text() ? content.text() : "",
                        .reasoning = field["reasoning_content"].text(""),
-                       .tool_call_id = field["tool_call_id"].text("")};
+                       .tool_call_id = field["tool_call_id"].text(""),
+                       .name = field["name"].text("")};
   bool after_text = false;
   for (const Field& part : content.is_text() ? std::vector<Field>{} : content.items()) {
-    const bool is_text = part["type"].text() == "text";
-    if (is_text) {
-      message.content += (after_text ? "\n" : "") + part["text"].text();
+    if (is_text(part)) {
+      message.content.append(after_text ? "\n" : "").append(text_of(part));
     } else {
       message.attachments.push_back({read_media(served, part, connected, files), message.content.size()});
     }
-    after_text = is_text;
+    after_text = is_text(part);
   }
+  message.content += field["refusal"].text("");
   if (message.role == "developer") message.role = "system";
   field["role"].require(std::set<std::string>{"system", "user", "assistant", "tool"}.contains(message.role),
                         "must be system, developer, user, assistant or tool");
   if (message.role != "assistant") field["content"].json();
   for (const Field& call : field["tool_calls"].items()) {
+    call["type"].require(call["type"].text("function") == "function", "must be function");
     message.tool_calls.push_back(
         {call["id"].text(""), call["function"]["name"].text(), call["function"]["arguments"].text("")});
   }
   return message;
-}
-
-std::vector<tfx::Tool> read_tools(const Field& field) {
-  std::vector<tfx::Tool> tools;
-  for (const Field& entry : field.items()) {
-    entry["type"].require(entry["type"].text() == "function", "must be function");
-    const Field function = entry["function"];
-    tfx::Tool& tool = tools.emplace_back(tfx::Tool{function["name"].text(), function["description"].text("")});
-    if (function["parameters"]) tool.parameters = to_text(function["parameters"].json());
-  }
-  return tools;
-}
-
-/// Returns the tools of which one has to be called, and takes away those that may not be.
-std::vector<tfx::Tool> read_tool_choice(const Field& choice, std::vector<tfx::Tool>& tools) {
-  if (choice && !choice.is_text()) {
-    const Field name = choice["function"]["name"];
-    const auto named = std::ranges::find(tools, name.text(), &tfx::Tool::name);
-    name.require(named != tools.end(), "is not among 'tools'");
-    return {*named};
-  }
-  const std::string mode = choice.text("auto");
-  choice.require(mode == "auto" || mode == "none" || mode == "required", "must be auto, none, required or a function");
-  choice.require(mode != "required" || !tools.empty(), "needs 'tools'");
-  if (mode == "none") tools.clear();
-  return mode == "required" ? tools : std::vector<tfx::Tool>{};
 }
 
 }  // namespace
@@ -174,10 +216,15 @@ std::vector<tfx::Tool> read_tool_choice(const Field& choice, std::vector<tfx::To
 GenerationRequest read_chat_request(const Served& served, const Field& body, const Connected& connected) {
   GenerationRequest request = read_common(served, body, SIZE_MAX);
   request.chat = true;
-  for (const char* name : {"functions", "audio"}) body[name].require(!body[name], "is not supported");
+  refuse(body, {"audio", "function_call", "functions", "moderation", "web_search_options"});
+  for (const Field& modality : body["modalities"].items()) modality.require(modality.view() == "text", "must be text");
+  body["top_logprobs"].require(body["logprobs"].flag() || body["top_logprobs"].count(0) == 0, "needs 'logprobs'");
   if (body["logprobs"].flag()) request.options.logprobs = body["top_logprobs"].count(0, 0, most_alternatives);
   if (!body["parallel_tool_calls"].flag(true)) request.most_calls = 1;
 
+  const ToolOffer tools(body);
+  PromptSize size(served.model, body["messages"]);
+  count_prompt(served, body, tools, size);
   std::vector<tfx::Message> messages;
   for (size_t files = 0; const Field& message : body["messages"].items())
     messages.push_back(read_message(served, message, connected, files));
@@ -185,25 +232,30 @@ GenerationRequest read_chat_request(const Served& served, const Field& body, con
   if (!served.chat.system.empty() && messages[0].role != "system") {
     messages.insert(messages.begin(), {"system", served.chat.system});
   }
+  // A constraint holds the model to the schema, but only words can tell it what the format is for.
+  const std::string purpose = body["response_format"]["json_schema"]["description"].text("");
+  size.add(purpose);
+  if (!purpose.empty()) messages.back().content += "\n\n" + purpose;
+  request.inputs.push_back({ChatPrompt(served, std::move(messages), tools.listed).render(body)});
+  size.check(request.inputs[0].prompt.tokens.size());
 
-  tfx::PromptOptions prompt{.variables = served.chat.variables, .tools = read_tools(body["tools"])};
-  if (const Field variables = body["chat_template_kwargs"]) prompt.variables = to_text(variables.json());
-  const std::vector<tfx::Tool> forced = read_tool_choice(body["tool_choice"], prompt.tools);
   const std::string schema = read_schema(body["response_format"]);
-  if (!forced.empty()) {
+  if (!tools.forced.empty()) {
     body["grammar"].require(!body["grammar"], "cannot be used with this 'tool_choice'");
-    request.options.constraint = tfx::Grammar::for_tool_call(forced);
-  } else if (!schema.empty()) {
-    request.options.constraint = prompt.tools.empty() ? tfx::Grammar::from_json_schema(schema)
-                                                      : tfx::Grammar::for_tool_call(prompt.tools, schema);
+    request.options.constraint = tfx::Grammar::for_tool_call(tools.forced);
+    return request;
   }
-  const tfx::ChatTemplate& chat_template = served.chat_template ? *served.chat_template : served.model.chat_template();
-  request.choices.assign(request.copies, {chat_template.prompt(served.model.tokenizer(), messages, prompt)});
+  request.options.calls = tools.rules();
+  if (!schema.empty()) {
+    request.options.constraint = tools.listed.empty() ? tfx::Grammar::from_json_schema(schema)
+                                                      : tfx::Grammar::for_tool_call(tools.listed, schema);
+  }
   return request;
 }
 
 GenerationRequest read_completion_request(const Served& served, const Field& body, const Connected& /*connected*/) {
   constexpr size_t usual_tokens = 16;  // OpenAI's default
+  constexpr size_t most_choices = 16384;
   GenerationRequest request = read_common(served, body, usual_tokens);
   body["suffix"].require(body["suffix"].text("").empty(), "is not supported");
   body["best_of"].require(body["best_of"].count(1) <= request.copies, "is not supported");
@@ -217,16 +269,15 @@ GenerationRequest read_completion_request(const Served& served, const Field& bod
   // Whoever skips the template writes its control tokens by hand.
   const tfx::EncodeOptions encoding{.add_bos = true, .control = tfx::ControlTokens::parse};
   const tfx::Tokenizer& tokenizer = served.model.tokenizer();
-  for (const auto& tokens : read_inputs(body["prompt"], served.model, encoding, most_choices / request.copies)) {
-    const std::string text =
-        echo ? tokenizer.decode(std::span(tokens).subspan(tokens[0] == tokenizer.bos() ? 1 : 0)) : "";
-    request.choices.insert(request.choices.end(), request.copies, {{tokens}, text});
+  const size_t most_prompts = std::min(most_inputs, most_choices / request.copies);
+  for (auto& tokens : read_inputs(body["prompt"], served.model, encoding, most_prompts)) {
+    std::string text = echo ? tokenizer.decode(std::span(tokens).subspan(tokens[0] == tokenizer.bos() ? 1 : 0)) : "";
+    request.inputs.push_back({{std::move(tokens)}, std::move(text)});
   }
   return request;
 }
 
 EmbeddingRequest read_embedding_request(const Served& served, const Field& body) {
-  constexpr size_t most_inputs = 2048;
   const size_t width = served.model.info().width;
   body["dimensions"].require(body["dimensions"].count(width) == width, fmt::format("can only be {}", width));
   const std::string format = body["encoding_format"].text("float");

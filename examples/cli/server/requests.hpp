@@ -18,18 +18,20 @@ struct Served {
   tfx::ChatOptions chat;
   tfx::GenerateOptions options;
   std::shared_ptr<Encoders> encoders;
+  Json variables;  ///< those of `chat`, parsed
 };
 
 struct GenerationRequest {
-  struct Choice {
+  struct Input {
     tfx::Prompt prompt;
     std::string echo{};
   };
 
   bool chat = false, stream = false, stream_usage = false;
   size_t most_calls = SIZE_MAX;
-  size_t copies = 1;  ///< consecutive choices with one prompt
-  std::vector<Choice> choices;
+  size_t copies = 1;  ///< the choices for each input
+  std::vector<Input> inputs;
+  std::string cache_salt{};
   tfx::GenerateOptions options;
 };
 

@@ -1,16 +1,15 @@
-// `serve`: sockets, routes and limits.
-
-#define CPPHTTPLIB_LISTEN_BACKLOG 512
-#define CPPHTTPLIB_FORM_URL_ENCODED_PAYLOAD_MAX_LENGTH SIZE_MAX  // `curl -d` sends JSON under that type.
-#include <httplib.h>
+// `serve`: routes, access and limits.
 
 #include "cli/commands.hpp"
 #include "cli/interrupt.hpp"
 #include "cli/server/answer.hpp"
+#include "cli/server/quota.hpp"
+#include "cli/server/transport.hpp"
 
 namespace cli {
 namespace {
 
+using httplib::ContentReader;
 using httplib::Request;
 using httplib::Response;
 
@@ -37,22 +36,39 @@ bool is_loopback(std::string_view host) {
          (host.starts_with("127.") && host.find_first_not_of("0123456789.") == std::string_view::npos);
 }
 
+bool is_local_page(std::string_view origin) { return is_loopback(origin.substr(origin.rfind('/') + 1)); }
+
+/// For the request that this thread is handling, until its response begins.
+Connected client_waits() {
+  return [connection = &Connection::current()] { return connection->is_open(); };
+}
+
 class Server {
  public:
   Server(Served served, const ServeArguments& arguments)
       : served_(std::move(served)),
         arguments_(arguments),
-        scheduler_(served_.model,
-                   {.slots = arguments.parallel, .max_waiting = arguments.max_queue, .session = served_.chat.session}),
+        generations_(capped(arguments.parallel) + capped(arguments.max_queue)),
+        embeddings_(1 + capped(arguments.max_queue)),
+        bodies_(capped(arguments.max_body) *
+                (16 + std::min<size_t>(arguments.parallel + capped(arguments.max_queue), 1024))),
+        scheduler_(served_.model, {.slots = arguments.parallel, .session = served_.chat.session}),
         embedder_(served_.model, served_.chat.session) {
     served_.options.control.stop = stopping_.get_token();
-    set_limits();
+    http_.set_payload_max_length(arguments_.max_body);
     http_.Get("/health",
               [](const Request& /*request*/, Response& response) { send_json(response, {{"status", "ok"}}); });
     http_.Get("/v1/models(/.+)?", guarded(&Server::models));
     http_.Post("/v1/chat/completions", guarded(&Server::generate<read_chat_request>));
     http_.Post("/v1/completions", guarded(&Server::generate<read_completion_request>));
     http_.Post("/v1/embeddings", guarded(&Server::embed));
+    http_.Options(".*", [this](const Request& request, Response& response) { preflight(request, response); });
+    http_.set_post_routing_handler([this](const Request& request, Response& response) {
+      response.set_header("Vary", "Origin");
+      if (!admits_page(request)) return;
+      response.set_header("Access-Control-Allow-Origin", request.get_header_value("Origin"));
+      response.set_header("Access-Control-Expose-Headers", "Retry-After");
+    });
     http_.set_error_handler([this](const Request& request, Response& response) {
       if (!response.body.empty()) return;
       send_error(response, {response.status, response.status == 404
@@ -85,15 +101,25 @@ class Server {
   }
 
  private:
-  void set_limits() {
-    constexpr size_t spare_threads = 16;  // for idle connections, and to refuse the requests beyond the queue
-    http_.new_task_queue = [this] {
-      return new httplib::ThreadPool(arguments_.parallel + arguments_.max_queue + spare_threads);
-    };
-    http_.set_payload_max_length(arguments_.max_body);
-    http_.set_tcp_nodelay(true);
-    // The default lets a second server take half the connections of the first.
-    http_.set_socket_options([](socket_t socket) { httplib::set_socket_opt(socket, SOL_SOCKET, SO_REUSEADDR, 1); });
+  /// So that sums and products of limits cannot overflow.
+  static size_t capped(size_t limit) { return std::min(limit, size_t{1} << 40); }
+
+  /// Whether a web page has sent the request and may read the answer. Only a key makes that safe for any page.
+  bool admits_page(const Request& request) const {
+    return request.has_header("Origin") &&
+           (!arguments_.api_key.empty() || is_local_page(request.get_header_value("Origin")));
+  }
+
+  /// A browser sends this without the key.
+  void preflight(const Request& request, Response& response) const {
+    if (request.has_header("Origin") && !admits_page(request)) {
+      return send_error(response, {403, "without --api-key, the Origin must be localhost"});
+    }
+    response.status = 204;
+    response.set_header("Access-Control-Allow-Methods", "GET, POST");
+    response.set_header("Access-Control-Allow-Headers",
+                        request.get_header_value("Access-Control-Request-Headers", "*"));
+    response.set_header("Access-Control-Max-Age", "600");
   }
 
   void authorize(const Request& request) const {
@@ -103,17 +129,19 @@ class Server {
     }
     // Otherwise any web page could use a server that is meant for this machine.
     const std::string origin = request.get_header_value("Origin", "http://localhost");
-    if (is_loopback(arguments_.host) && (!is_loopback(request.get_header_value("Host", "localhost")) ||
-                                         !is_loopback(origin.substr(origin.rfind('/') + 1)))) {
+    if (is_loopback(arguments_.host) &&
+        (!is_loopback(request.get_header_value("Host", "localhost")) || !is_local_page(origin))) {
       throw HttpError(403, "without --api-key, the Host and the Origin must be localhost");
     }
   }
 
-  httplib::Server::Handler guarded(void (Server::*handle)(const Request&, Response&)) {
-    return [this, handle](const Request& request, Response& response) {
+  template <class... Body>
+  std::function<void(const Request&, Response&, Body...)> guarded(void (Server::*handle)(const Request&, Response&,
+                                                                                         Body...)) {
+    return [this, handle](const Request& request, Response& response, Body... body) {
       try {
         authorize(request);
-        (this->*handle)(request, response);
+        (this->*handle)(request, response, body...);
       } catch (const std::exception&) {
         send_error(response, HttpError::current());
       }
@@ -127,55 +155,82 @@ class Server {
     send_json(response, model);
   }
 
+  /// Gives `place` a place in its queue, and returns what `read` makes of the body, which is let go at once.
+  template <class Read>
+  auto receive(const Request& request, const ContentReader& content, Quota::Share& place, const Read& read) {
+    if (request.is_multipart_form_data()) throw HttpError(400, "the body is not JSON, but a form");
+    std::string text;
+    Quota::Share memory(bodies_);
+    bool room = true;
+    // The rest of a body that finds no room is still read, or the client would not get to see the answer.
+    const bool whole = content([&](const char* bytes, size_t count) {
+      room = room && memory.take(count);
+      if (room) text.append(bytes, count);
+      return true;
+    });
+    if (!whole) throw HttpError(400, "the body is cut off or malformed");
+    if (!room || !place.take(1))
+      throw tfx::Error(tfx::ErrorCode::queue_full, "its queue of {} requests is full", arguments_.max_queue);
+
+    // Reading a body takes several times its size, so large ones take turns.
+    constexpr size_t large = size_t{1} << 20;
+    const auto turn = text.size() > large ? std::unique_lock(large_body_) : std::unique_lock<std::mutex>();
+    const Json body = parse_body(std::exchange(text, {}));
+    return read(Field(&body));
+  }
+
   template <GenerationRequest (*read)(const Served&, const Field&, const Connected&)>
-  void generate(const Request& request, Response& response) {
-    const Json body = parse_body(request.body);
-    const Connected connected = [&] { return !request.is_connection_closed(); };
-    const auto answer = std::make_shared<Answer>(served_, scheduler_, read(served_, Field(&body), connected));
+  void generate(const Request& request, Response& response, const ContentReader& content) {
+    const Connected connected = client_waits();
+    const auto place = std::make_shared<Quota::Share>(generations_);
+    const auto answer = std::make_shared<Answer>(
+        served_, scheduler_, arguments_.parallel,
+        receive(request, content, *place, [&](const Field& body) { return read(served_, body, connected); }));
     if (!answer->streams()) return send_json(response, answer->whole(connected));
 
     response.set_header("Cache-Control", "no-cache");
-    response.set_chunked_content_provider("text/event-stream", [answer, closed = request.is_connection_closed](
-                                                                   size_t /*offset*/, httplib::DataSink& sink) {
-      bool open = true;
-      const auto send = [&](std::string_view data) {
-        const std::string event = fmt::format("data: {}\n\n", data);
-        open = open && sink.write(event.data(), event.size());
-      };
-      try {
-        answer->stream([&] { return open && !closed(); }, [&](const Json& chunk) { send(to_text(chunk)); });
-        send("[DONE]");
-      } catch (const std::exception&) {
-        send(to_text(HttpError::current().body()));
-      }
-      if (open) sink.done();
-      return open;
-    });
+    response.set_chunked_content_provider(
+        "text/event-stream", [answer, place](size_t /*offset*/, httplib::DataSink& sink) {
+          bool open = true;
+          const auto write = [&](std::string_view event) { open = open && sink.write(event.data(), event.size()); };
+          const auto send = [&](std::string_view data) { write(fmt::format("data: {}\n\n", data)); };
+          const auto comment = [&] { write(":\n\n"); };
+          try {
+            answer->stream([&] { return Connection::current().is_open(comment) && open; },
+                           [&](const Json& chunk) { send(to_text(chunk)); });
+            place->give_back();  // The client may ask again as soon as it has seen the end.
+            send("[DONE]");
+          } catch (const std::exception&) {
+            send(to_text(HttpError::current().body()));
+          }
+          if (open) sink.done();
+          return open;
+        });
   }
 
-  /// One at a time.
-  void embed(const Request& request, Response& response) {
-    const Json body = parse_body(request.body);
-    const EmbeddingRequest wanted = read_embedding_request(served_, Field(&body));
-    const std::shared_ptr place = embedding_queue_;
-    if (std::cmp_greater(place.use_count() - 2, arguments_.max_queue)) {
-      throw tfx::Error(tfx::ErrorCode::queue_full, "{} embeddings are waiting", arguments_.max_queue);
-    }
-    const std::scoped_lock turn(*place);
-    const ClientWatch watch([&] { return !request.is_connection_closed(); }, stopping_.get_token());
+  /// One input at a time.
+  void embed(const Request& request, Response& response, const ContentReader& content) {
+    Quota::Share place(embeddings_);
+    const EmbeddingRequest wanted =
+        receive(request, content, place, [&](const Field& body) { return read_embedding_request(served_, body); });
+    const ClientWatch watch(client_waits(), stopping_.get_token());
     const tfx::EmbedOptions options{.pooling = arguments_.pooling, .control = {watch.token()}};
-    send_json(response,
-              embeddings_answer(served_, wanted, [&](auto tokens) { return embedder_.embed(tokens, options); }));
+    send_json(response, embeddings_answer(served_, wanted, [&](auto tokens) {
+                const std::scoped_lock turn(embedding_);
+                return embedder_.embed(tokens, options);
+              }));
   }
 
   Served served_;
   ServeArguments arguments_;
   int64_t started_ = std::time(nullptr);
   std::stop_source stopping_;
+  Quota generations_, embeddings_;  // of requests, running or waiting
+  Quota bodies_;                    // of bytes
   tfx::Scheduler scheduler_;
   tfx::Embedder embedder_;
-  std::shared_ptr<std::mutex> embedding_queue_ = std::make_shared<std::mutex>();  // Each request in it holds a copy.
-  httplib::Server http_;
+  std::mutex embedding_, large_body_;
+  HttpServer http_;
 };
 
 }  // namespace
@@ -184,7 +239,11 @@ void serve(const ModelArguments& model, const GenerateArguments& defaults, const
   const Setup setup(model, defaults);
   setup.model.tokenizer();  // Without one, no request could succeed.
   const std::filesystem::path path = std::filesystem::path(model.name).lexically_normal();
-  Served served{setup.model, arguments.alias, {}, setup.chat, setup.generate, setup.encoders};
+  Served served{setup.model, arguments.alias, {}, setup.chat, setup.generate, setup.encoders, {}};
+  served.variables = Json::parse(setup.chat.variables, nullptr, false);
+  if (!served.variables.is_object()) {
+    throw tfx::Error(tfx::ErrorCode::invalid_argument, "--chat-template-kwargs must be a JSON object");
+  }
   if (served.name.empty()) served.name = (path.has_filename() ? path : path.parent_path()).filename();
   if (!setup.chat.chat_template.empty()) served.chat_template.emplace(setup.chat.chat_template);
   Server(std::move(served), arguments).run();

@@ -1,0 +1,86 @@
+#pragma once
+
+#include "cli/server/requests.hpp"
+
+namespace cli {
+
+/// Renders a chat request. A template passes over what it does not know, so for each field that is meant for the
+/// model, this finds out whether the prompt depends on it.
+class ChatPrompt {
+ public:
+  ChatPrompt(const Served& served, std::vector<tfx::Message> messages, std::vector<tfx::Tool> tools)
+      : served_(&served), messages_(std::move(messages)), tools_(std::move(tools)) {}
+
+  tfx::Prompt render(const Field& body) {
+    const Field effort = body["reasoning_effort"], verbosity = body["verbosity"], own = body["chat_template_kwargs"];
+    own.require(!own || own.json().is_object(), "must be an object");
+    Json variables = served_->variables;
+    if (effort) variables.update(for_effort(effort.text()));
+    if (verbosity) variables["verbosity"] = verbosity.text();
+    if (own) variables.update(own.json());
+
+    tfx::Prompt prompt = with_names(variables);
+    const auto heeds = [&](const Json& changes) {
+      Json others = variables;
+      others.update(changes);
+      return differs(prompt, messages_, others);
+    };
+    if (effort) {
+      const bool none = effort.view() == "none";
+      effort.require((none && !prompt.opens_reasoning) || heeds(for_effort(none ? "high" : "none")),
+                     "is not supported by this model's chat template");
+    }
+    if (verbosity && verbosity.view() != "medium") {
+      verbosity.require(heeds({{"verbosity", "medium"}}), "is not supported by this model's chat template");
+    }
+    return prompt;
+  }
+
+ private:
+  /// Most templates know no levels, but only a switch, under one of two names.
+  static Json for_effort(const std::string& effort) {
+    return {{"reasoning_effort", effort}, {"enable_thinking", effort != "none"}, {"thinking", effort != "none"}};
+  }
+
+  tfx::Prompt prompt_of(std::span<const tfx::Message> messages, const Json& variables) const {
+    const tfx::ChatTemplate& source = served_->chat_template ? *served_->chat_template : served_->model.chat_template();
+    return source.prompt(served_->model.tokenizer(), messages, {.variables = to_text(variables), .tools = tools_});
+  }
+
+  bool differs(const tfx::Prompt& prompt, std::span<const tfx::Message> messages, const Json& variables) const {
+    try {
+      return prompt_of(messages, variables).tokens != prompt.tokens;
+    } catch (const tfx::Error& error) {
+      if (error.code() != tfx::ErrorCode::bad_template) throw;
+      return true;  // A template that objects to a change has noticed it.
+    }
+  }
+
+  /// If the template shows no speaker's name, each goes before what was said. A tool's result is known by its call.
+  tfx::Prompt with_names(const Json& variables) {
+    const auto has_speaker = [](const tfx::Message& message) {
+      return !message.name.empty() && message.role != "tool";
+    };
+    tfx::Prompt prompt = prompt_of(messages_, variables);
+    if (std::ranges::none_of(messages_, has_speaker)) return prompt;
+    std::vector<tfx::Message> nameless = messages_;
+    for (tfx::Message& message : nameless) {
+      if (has_speaker(message)) message.name.clear();
+    }
+    if (differs(prompt, nameless, variables)) return prompt;
+
+    for (tfx::Message& message : messages_) {
+      if (!has_speaker(message) || (message.content.empty() && message.attachments.empty())) continue;
+      const std::string label = message.name + ": ";
+      message.content.insert(0, label);
+      for (tfx::Attachment& attachment : message.attachments) attachment.offset += label.size();
+    }
+    return prompt_of(messages_, variables);
+  }
+
+  const Served* served_;
+  std::vector<tfx::Message> messages_;
+  std::vector<tfx::Tool> tools_;
+};
+
+}  // namespace cli
