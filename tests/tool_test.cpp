@@ -34,7 +34,7 @@ tfx::Grammar saying(const std::string& text) {
 }
 
 const tfx::Tool trip{"trip", "", R"({"type": "object", "required": ["to", "days"], "additionalProperties": false,
-    "$defs": {"city": {"enum": ["Oslo", "Lima"]}}, "properties": {"to": {"$ref": "#/$defs/city"},
+    "$id": "urn:trip", "$defs": {"city": {"enum": ["Oslo", "Lima"]}}, "properties": {"to": {"$ref": "#/$defs/city"},
     "days": {"anyOf": [{"type": "integer", "minimum": 1, "maximum": 9}, {"type": "null"}]}}})"};
 
 /// The reply of a model that writes `wish` in the longest tokens for as long as it may, and then ends as soon as it

@@ -8,9 +8,9 @@
 namespace tfx::detail::grammar {
 
 inline constexpr std::string_view call_gbnf = R"gbnf(
-  blanks   ::= [ \t\r\n]{0,32}
-  key      ::= blanks "," blanks ("\"arguments\"" | "\"parameters\"") blanks ":" blanks
-  brace    ::= (blanks "," blanks "\"id\":" " "? "\"" [a-zA-Z0-9_-]{0,64} "\"")? blanks "}"
+  blanks   ::= " "? ("\n"{1,2} " "{0,16})?
+  key      ::= "," blanks ("\"arguments\"" | "\"parameters\"") ":" " "?
+  brace    ::= ("," blanks "\"id\":" " "? "\"" [a-zA-Z0-9_-]{0,64} "\"")? blanks "}"
   quoted   ::= "'" ([^'\\] | "\\" ['"\\nrt])* "'"
   anything ::= .*
 )gbnf";
@@ -78,12 +78,15 @@ class CallGrammar {
     return first;
   }
 
-  /// The whole schema comes along, because the parameter's may refer to any part of it.
+  /// The whole schema comes along, because the parameter's may refer to any part of it. Its `$id` would change what
+  /// the references mean.
   std::string schema_of(const std::string& name) const {
+    jinja::Pairs whole = *schema_.as<jinja::Pairs>();
+    std::erase_if(whole, [](const auto& member) { return member.first.text() == "$id"; });
     const std::string step = replace_all(replace_all(name, "~", "~0"), "/", "~1");
     return fmt::format(R"({{"$ref": {}, "$defs": {{"tool": {}}}}})",
-                       jinja::json_text("#/$defs/tool/properties/" + step),
-                       replace_all(jinja::json_text(schema_), R"("$ref": "#)", R"("$ref": "#/$defs/tool)"));
+                       jinja::json_text("#/$defs/tool/properties/" + replace_all(step, "%", "%25")),
+                       replace_all(jinja::json_text(whole), R"("$ref": "#)", R"("$ref": "#/$defs/tool)"));
   }
 
   /// JSON, and Python's words for its constants.
