@@ -12,7 +12,7 @@ add_library(tfx_cli STATIC
 target_compile_options(tfx_cli PRIVATE $<$<CONFIG:Release>:-O1>)  # Their time goes into the library.
 target_include_directories(tfx_cli PUBLIC .)
 target_link_libraries(tfx_cli PUBLIC tfx::compiled
-                      PRIVATE CLI11::CLI11 CURL::libcurl httplib::httplib nlohmann_json::nlohmann_json)
+                      PRIVATE CLI11::CLI11 CURL::libcurl OpenSSL::Crypto httplib::httplib nlohmann_json::nlohmann_json)
 target_link_libraries(tfx_cli PRIVATE tfx_media_files)
 tfx_add_warnings(tfx_cli)
 

@@ -2,8 +2,10 @@
 
 #include <curl/curl.h>
 
+#include <algorithm>
 #include <array>
 #include <cctype>
+#include <charconv>
 #include <exception>
 #include <memory>
 #include <tfx/core/error.hpp>
@@ -49,6 +51,47 @@ void trust_certificates(CURL* handle) {
   if (const auto folder = environment("SSL_CERT_DIR")) curl_easy_setopt(handle, CURLOPT_CAPATH, folder->c_str());
 }
 
+/// Of the last response, without its blanks.
+std::string header(CURL* handle, const char* name) {
+  std::string all;
+  curl_header* line = nullptr;
+  for (size_t i = 0; curl_easy_header(handle, name, i, CURLH_HEADER, -1, &line) == CURLHE_OK; ++i) {
+    all.append(line->value).append(",");
+  }
+  std::erase(all, ' ');
+  return all;
+}
+
+std::string next_page(CURL* handle) {
+  const std::string links = header(handle, "Link");
+  const size_t end = std::min(links.find(">;rel=\"next\""), links.find(">;rel=next"));
+  if (end == std::string::npos) return {};
+  const size_t begin = links.rfind('<', end) + 1;
+  return links.substr(begin, end - begin);
+}
+
+std::chrono::seconds retry_after(CURL* handle) {
+  curl_off_t told = 0, renewal = 0;
+  curl_easy_getinfo(handle, CURLINFO_RETRY_AFTER, &told);
+  // RateLimit gives the requests that remain of a quota, and the seconds until it is renewed.
+  constexpr std::string_view spent = ";r=0;t=";
+  const std::string quotas = header(handle, "RateLimit");
+  if (const size_t at = quotas.find(spent); at != std::string::npos) {
+    std::from_chars(quotas.data() + at + spent.size(), quotas.data() + quotas.size(), renewal);
+  }
+  return std::chrono::seconds(std::max({told, renewal, curl_off_t{0}}));
+}
+
+std::string escape(std::string_view text, std::string_view kept) {
+  std::string escaped;
+  for (const char c : text) {
+    const auto byte = static_cast<unsigned char>(c);
+    escaped += std::isalnum(byte) != 0 || kept.find(c) != std::string_view::npos ? std::string(1, c)
+                                                                                 : fmt::format("%{:02X}", byte);
+  }
+  return escaped;
+}
+
 }  // namespace
 
 std::optional<std::string> environment(const char* name) {
@@ -75,7 +118,10 @@ Response get(const Request& request, const Receiver& receive) {
   curl_easy_setopt(handle, CURLOPT_WRITEFUNCTION, &Transfer::write);
   curl_easy_setopt(handle, CURLOPT_WRITEDATA, &transfer);
   trust_certificates(handle);
-  if (request.first_byte > 0) curl_easy_setopt(handle, CURLOPT_RANGE, fmt::format("{}-", request.first_byte).c_str());
+  if (request.first_byte > 0 || request.last_byte) {
+    const std::string last = request.last_byte ? std::to_string(*request.last_byte) : "";
+    curl_easy_setopt(handle, CURLOPT_RANGE, fmt::format("{}-{}", request.first_byte, last).c_str());
+  }
   if (!request.bearer_token.empty()) {
     curl_easy_setopt(handle, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
     curl_easy_setopt(handle, CURLOPT_XOAUTH2_BEARER, request.bearer_token.c_str());
@@ -83,24 +129,12 @@ Response get(const Request& request, const Receiver& receive) {
 
   const CURLcode result = curl_easy_perform(handle);
   if (transfer.exception) std::rethrow_exception(transfer.exception);
-  curl_header* link = nullptr;
-  curl_easy_header(handle, "Link", 0, CURLH_HEADER, -1, &link);
-  return {transfer.status(),
-          result == CURLE_OK   ? ""
-          : message[0] != '\0' ? message.data()
-                               : curl_easy_strerror(result),
-          link != nullptr ? link->value : ""};
+  Response response{transfer.status(), "", next_page(handle), retry_after(handle)};
+  if (result != CURLE_OK) response.failure = message[0] != '\0' ? message.data() : curl_easy_strerror(result);
+  return response;
 }
 
-std::string escape_path(std::string_view path) {
-  std::string escaped;
-  for (const char c : path) {
-    const auto byte = static_cast<unsigned char>(c);
-    escaped += std::isalnum(byte) != 0 || std::string_view("-._~/").find(c) != std::string_view::npos
-                   ? std::string(1, c)
-                   : fmt::format("%{:02X}", byte);
-  }
-  return escaped;
-}
+std::string escape_path(std::string_view path) { return escape(path, "-._~/"); }
+std::string escape_segment(std::string_view segment) { return escape(segment, "-._~"); }
 
 }  // namespace cli

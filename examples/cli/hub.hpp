@@ -5,8 +5,8 @@
 
 namespace cli {
 
-/// The path of a model. `hf:OWNER/REPO[:FILE or QUANT]` is downloaded into the cache unless it is already there;
-/// any other name is itself a path.
+/// The path of a model. `hf:OWNER/REPO[@REVISION][:FILE or QUANT]` is downloaded into the cache unless it is already
+/// there; any other name is itself a path.
 std::filesystem::path locate(const std::string& name);
 
 }  // namespace cli
