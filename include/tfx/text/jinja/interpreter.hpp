@@ -212,6 +212,7 @@ class Interpreter {
     if (method) {
       if (std::optional<Value> result = call_method(object, callee.name, arguments)) return *std::move(result);
       if (callee.name == "cycle" && !arguments.positional.empty()) {
+        check_arguments(callee.name, std::array<std::string_view, 1>{"*"}, 0, arguments);
         return arguments.positional[static_cast<size_t>(subscript(object, std::string("index0"), work_).integer()) %
                                     arguments.positional.size()];
       }
@@ -224,35 +225,49 @@ class Interpreter {
   }
 
   Value call_macro(const Node& macro, const Arguments& arguments) {
-    if (arguments.positional.size() >= macro.children.size()) fail("the macro '{}' got too many arguments", macro.name);
+    std::vector<std::string_view> names;
+    for (size_t i = 1; i < macro.children.size(); ++i) names.emplace_back(macro.children[i].name);
+    check_arguments(macro.name, names, 0, arguments);
     Scope scope{&globals_};
-    for (size_t i = 1; i < macro.children.size(); ++i) {
-      const Node& parameter = macro.children[i];
-      const Value given = arguments.get(i - 1, parameter.name);
-      scope.variables[parameter.name] = given.is<Undefined>() ? evaluate(parameter.children[0], scope) : given;
+    for (size_t i = 0; i < names.size(); ++i) {
+      scope.variables[names[i]] =
+          arguments.has(i, names[i]) ? arguments.get(i, names[i]) : evaluate(macro.children[i + 1].children[0], scope);
     }
     return capture(macro.children[0], std::move(scope));
   }
 
   Value call_builtin(std::string_view name, const Arguments& arguments) {
-    const Value first = arguments.get(0, "");
+    admit(global_signatures, name, arguments);
     if (name == "raise_exception") {
       raised_ = true;
-      fail("{}", to_text(first));
+      fail("{}", to_text(arguments.get(0, "message")));
     }
     if (name == "strftime_now") {
       std::ostringstream text;
       text.exceptions(std::ios::badbit);
       text.imbue(std::locale::classic());
-      text << std::put_time(&now_, first.text().c_str());
+      text << std::put_time(&now_, arguments.get(0, "format").text().c_str());
       return text.str();
     }
     if (name == "range") return range(arguments);
-    Pairs fields = first.is<Pairs>() ? *first.as<Pairs>() : Pairs{};
+    if (arguments.positional.size() > 1) fail("'{}' got too many arguments", name);
+    Pairs fields = pairs_of(arguments.get(0, ""));
     for (const auto& [key, value] : arguments.named) assign(fields, key, value, work_);
     if (name == "dict") return fields;
     work_.spend(sizeof(Pairs::value_type) * (fields.size() + 8));  // It lives until the end.
     return Namespace{&namespaces_.emplace_back(std::move(fields))};
+  }
+
+  /// Of a mapping, or of a list of keys with their values.
+  Pairs pairs_of(const Value& source) {
+    if (const auto* pairs = source.as<Pairs>()) return *pairs;
+    Pairs pairs;
+    for (const Value& item : iterate(source, work_)) {
+      const List pair = iterate(item, work_);
+      if (pair.size() != 2) fail("a key and its value are needed, but there are {} values", pair.size());
+      assign(pairs, pair[0], pair[1], work_);
+    }
+    return pairs;
   }
 
   Value range(const Arguments& arguments) {

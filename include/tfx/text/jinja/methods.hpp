@@ -5,6 +5,7 @@
 #include <set>
 
 #include "tfx/text/jinja/operators.hpp"
+#include "tfx/text/jinja/signatures.hpp"
 
 namespace tfx::detail::jinja {
 
@@ -48,13 +49,32 @@ inline std::string join(const List& items, std::string_view separator) {
   return text;
 }
 
-inline Value split_from_right(const std::string& text, const Value& separator, int64_t limit, Allowance& work) {
-  List parts = split(text, separator, -1, work);
-  if (limit < 0 || std::cmp_less_equal(parts.size() - 1, limit) || parts.empty()) return parts;
-  const auto kept = parts.end() - limit;
-  parts[0] = join({parts.begin(), kept}, separator.is_absent() ? " " : separator.text());
-  parts.erase(parts.begin() + 1, kept);
-  return parts;
+inline Value split_from_right(const Value& text, const Value& separator, int64_t limit, Allowance& work) {
+  const auto reversed = [&](const Value& value) { return slice(value, {}, {}, int64_t{-1}, work); };
+  List parts = split(reversed(text).text(), separator.is_absent() ? separator : reversed(separator), limit, work);
+  std::ranges::transform(parts, parts.begin(), reversed);
+  return reversed(std::move(parts));
+}
+
+inline List split_lines(std::string_view text, bool keep_ends, Allowance& work) {
+  constexpr std::u32string_view breaks = U"\n\r\v\f\x1C\x1D\x1E\x85\u2028\u2029";
+  List lines;
+  while (!text.empty()) {
+    check_size(lines.size() * sizeof(Value));
+    work.spend(allocation_work);
+    const std::string_view rest =
+        strip_left(text, [&](char32_t code) { return breaks.find(code) == std::u32string_view::npos; });
+    const size_t size = text.size() - rest.size();
+    const size_t end = size + (rest.empty() ? 0 : rest.starts_with("\r\n") ? 2 : first_char(rest).length);
+    lines.emplace_back(text.substr(0, keep_ends ? end : size));
+    text.remove_prefix(end);
+  }
+  return lines;
+}
+
+inline Value replace(std::string_view text, const Value& old, std::string_view with, int64_t limit, Allowance& work) {
+  if (old.is_absent()) old.refuse("a string");
+  return join(split(text, old, limit, work), with);
 }
 
 inline size_t find_last(const std::string& text, const std::string& part) {
@@ -62,16 +82,45 @@ inline size_t find_last(const std::string& text, const std::string& part) {
   return from_end == std::string::npos ? from_end : text.size() - from_end - part.size();
 }
 
-/// `upper(previous character)` says whether a letter becomes a capital; the first has '\0' before it.
+constexpr bool is_letter(char c) { return (c | 0x20) >= 'a' && (c | 0x20) <= 'z'; }
+
+/// `upper(the text before it)` says whether a letter becomes a capital.
 template <class Upper>
 std::string recase(std::string text, const Upper& upper) {
-  char previous = '\0';
-  for (char& c : text) {
-    const bool letter = (c | 0x20) >= 'a' && (c | 0x20) <= 'z';
-    if (letter) c = static_cast<char>(upper(previous) ? c & ~0x20 : c | 0x20);
-    previous = letter ? 'a' : ' ';
+  for (size_t i = 0; i < text.size(); ++i) {
+    char& c = text[i];
+    if (is_letter(c)) c = static_cast<char>(upper(std::string_view(text).substr(0, i)) ? c & ~0x20 : c | 0x20);
   }
   return text;
+}
+
+/// The methods that look for something between a `start` and an `end`.
+inline Value search(const Value& whole, std::string_view name, const Arguments& arguments) {
+  Allowance& work = arguments.work;
+  const Value part = arguments.get(0, ""), start = arguments.get(1, ""), end = arguments.get(2, "");
+  int64_t first = 0;
+  bool backwards = false;  // Such a range does not even hold the empty string.
+  Value range = whole;
+  if (arguments.positional.size() > 1) {
+    const auto size = static_cast<int64_t>(length(whole));
+    const auto index = [&](const Value& given, int64_t fallback) {
+      return given.is_absent() ? fallback : std::max<int64_t>(given.integer() + (given.integer() < 0 ? size : 0), 0);
+    };
+    first = index(start, 0);
+    backwards = first > std::min(index(end, size), size);
+    range = slice(whole, start, end, {}, work);
+  }
+  const std::string& text = range.text();
+  if (name == "startswith" || name == "endswith") {
+    work.spend(part.bytes());
+    return !backwards && std::ranges::any_of(part.is<List>() ? *part.as<List>() : List{part}, [&](const Value& each) {
+      return name == "startswith" ? text.starts_with(each.text()) : text.ends_with(each.text());
+    });
+  }
+  if (backwards) return int64_t{name == "count" ? 0 : -1};
+  if (name == "count") return part.text().empty() ? length(range) + 1 : split(text, part, -1, work).size() - 1;
+  const size_t at = name == "find" ? find_text(text, part.text()) : find_last(text, part.text());
+  return at == std::string::npos ? -1 : first + static_cast<int64_t>(length(text.substr(0, at)));
 }
 
 /// `format.format(...)`, for {}, {0} and {name}.
@@ -96,51 +145,38 @@ inline Value format_fields(std::string_view format, const Arguments& arguments) 
   return text;
 }
 
-inline std::optional<Value> string_method(const std::string& text, std::string_view name, const Arguments& arguments) {
+inline Value string_method(const Value& object, std::string_view name, const Arguments& arguments) {
+  const std::string& text = object.text();
   const Value first = arguments.get(0, "sep");
   Allowance& work = arguments.work;
   if (name == "strip" || name == "lstrip" || name == "rstrip") {
     return strip(text, first, name != "rstrip", name != "lstrip");
   }
   if (name == "split") return split(text, first, arguments.get(1, "maxsplit", int64_t{-1}).integer(), work);
-  if (name == "rsplit") return split_from_right(text, first, arguments.get(1, "maxsplit", int64_t{-1}).integer(), work);
-  if (name == "splitlines") {
-    List lines = split(replace_all(text, "\r\n", "\n"), std::string("\n"), -1, work);
-    if (!lines.back().truth()) lines.pop_back();
-    return lines;
-  }
-  if (name == "startswith" || name == "endswith") {
-    work.spend(first.bytes());
-    return std::ranges::any_of(first.is<List>() ? *first.as<List>() : List{first}, [&](const Value& part) {
-      return name == "startswith" ? text.starts_with(part.text()) : text.ends_with(part.text());
-    });
-  }
+  if (name == "rsplit")
+    return split_from_right(object, first, arguments.get(1, "maxsplit", int64_t{-1}).integer(), work);
+  if (name == "splitlines") return split_lines(text, arguments.get(0, "keepends").truth(), work);
   if (name == "removeprefix") return text.substr(text.starts_with(first.text()) ? first.bytes() : 0);
   if (name == "removesuffix") return text.substr(0, text.size() - (text.ends_with(first.text()) ? first.bytes() : 0));
   if (name == "replace") {
-    return join(split(text, first, arguments.get(2, "count", int64_t{-1}).integer(), work),
-                arguments.get(1, "new").text());
-  }
-  if (name == "count") return split(text, first, -1, work).size() - 1;
-  if (name == "find" || name == "rfind") {
-    const size_t at = name == "find" ? find_text(text, first.text()) : find_last(text, first.text());
-    return at == std::string::npos ? Value(int64_t{-1}) : Value(length(text.substr(0, at)));
+    return replace(text, first, arguments.get(1, "").text(), arguments.get(2, "count", int64_t{-1}).integer(), work);
   }
   if (name == "join") return join(iterate(first, work), text);
   if (name == "format") return format_fields(text, arguments);
   if (name == "isdigit") return !text.empty() && text.find_first_not_of("0123456789") == std::string::npos;
-  if (name == "upper" || name == "lower") return recase(text, [&](char) { return name == "upper"; });
-  if (name == "capitalize") return recase(text, [](char previous) { return previous == '\0'; });
-  if (name == "title") return recase(text, [](char previous) { return previous != 'a'; });
-  return std::nullopt;
+  if (name == "upper" || name == "lower") return recase(text, [&](std::string_view) { return name == "upper"; });
+  if (name == "capitalize") return recase(text, [](std::string_view before) { return before.empty(); });
+  if (name == "title") {
+    return recase(text, [](std::string_view before) { return before.empty() || !is_letter(before.back()); });
+  }
+  return search(object, name, arguments);
 }
 
-inline std::optional<Value> mapping_method(const Pairs& pairs, std::string_view name, const Arguments& arguments) {
+inline Value mapping_method(const Pairs& pairs, std::string_view name, const Arguments& arguments) {
   if (name == "get") {
-    const Value* found = find(pairs, arguments.get(0, "key"), arguments.work);
-    return found != nullptr ? *found : arguments.get(1, "default", Null{});
+    const Value* found = find(pairs, arguments.get(0, ""), arguments.work);
+    return found != nullptr ? *found : arguments.get(1, "", Null{});
   }
-  if (name != "items" && name != "keys" && name != "values") return std::nullopt;
   arguments.work.spend(allocation_work * pairs.size());
   List items;
   for (const auto& [key, value] : pairs) {
@@ -151,8 +187,11 @@ inline std::optional<Value> mapping_method(const Pairs& pairs, std::string_view 
 
 /// Nothing, if the object has no such method. Methods that would change it do not exist, as in transformers' sandbox.
 inline std::optional<Value> call_method(const Value& object, std::string_view name, const Arguments& arguments) {
-  if (object.is<std::string>()) return string_method(object.text(), name, arguments);
-  if (const auto* pairs = object.as<Pairs>()) return mapping_method(*pairs, name, arguments);
+  if (object.is<std::string>() && admit(string_signatures, name, arguments))
+    return string_method(object, name, arguments);
+  if (object.is<Pairs>() && admit(mapping_signatures, name, arguments)) {
+    return mapping_method(*object.as<Pairs>(), name, arguments);
+  }
   return std::nullopt;
 }
 

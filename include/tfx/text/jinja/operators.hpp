@@ -139,10 +139,15 @@ inline Value interpolate(std::string_view format, const List& values) {
     } else if ((kind != 's' && kind != 'd' && kind != 'r') || used == values.size()) {
       fail("cannot format '{}' with these values", format);
     } else {
-      text += kind == 'r' ? Printer({}).print(values[used++]) : to_text(values[used++]);
+      const Value& value = values[used++];
+      text += kind == 'r'          ? Printer({}).print(value)
+              : kind == 's'        ? to_text(value)
+              : value.is<double>() ? fmt::format("{:.0f}", std::trunc(value.number()) + 0.0)
+                                   : std::to_string(value.integer());
       check_size(text.size());
     }
   }
+  if (used < values.size()) fail("'{}' has fewer fields than there are values", format);
   return text;
 }
 

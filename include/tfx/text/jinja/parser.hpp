@@ -305,7 +305,10 @@ class Parser {
 
   void arguments(Node& node) {
     separated(")", [&] {
-      if (next().kind != Lexeme::name || !sees({"="}, 1)) return adopt(node, expression());
+      if (next().kind != Lexeme::name || !sees({"="}, 1)) {
+        if (node.children.back().kind == Node::keyword) expected("an argument with a name");
+        return adopt(node, expression());
+      }
       std::string keyword = name();
       expect("=");
       adopt(node, make(Node::keyword, std::move(keyword), expression()));

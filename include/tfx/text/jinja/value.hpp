@@ -229,6 +229,10 @@ struct Arguments {
   List positional{};
   Pairs named{};
 
+  bool has(size_t index, std::string_view name) const {
+    return index < positional.size() || find_name(named, name) != nullptr;
+  }
+
   Value get(size_t index, std::string_view name, const Value& fallback = {}) const {
     if (index >= positional.size()) work.spend(Allowance::step * named.size());
     const Value* given = index < positional.size() ? &positional[index] : find_name(named, name);
