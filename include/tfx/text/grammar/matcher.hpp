@@ -1,9 +1,9 @@
 #pragma once
 
-#include <unordered_map>
-#include <unordered_set>
+#include <queue>
 
 #include "tfx/text/grammar/program.hpp"
+#include "tfx/text/grammar/stacks.hpp"
 
 namespace tfx::detail::grammar {
 
@@ -14,9 +14,16 @@ class Matcher {
   using State = uint32_t;
   static constexpr State dead = 0;
 
-  explicit Matcher(const Program& program) : program_(&program), classes_(program.classes()) { number({}); }
+  explicit Matcher(const Program& program)
+      : program_(&program), classes_(program.classes()), stacks_(program.may_return) {
+    number({});
+  }
 
-  State start() { return close({reading(0, bottom)}); }
+  State start() {
+    Tops open;
+    resume(open, 0, stacks_.number({{finished, Stacks::none}}));
+    return close(std::move(open));
+  }
 
   State after(State state, uint8_t byte) {
     const State known = moves_[state * classes_ + program_->byte_class[byte]];
@@ -27,14 +34,14 @@ class Matcher {
     return state;
   }
 
-  bool can_end(State state) const { return state != dead && states_[state]->back() == finished; }
-  bool can_continue(State state) const { return state != dead && states_[state]->front() != finished; }
+  bool can_end(State state) const { return state != dead && states_[state]->back().first == finished; }
+  bool can_continue(State state) const { return state != dead && states_[state]->front().first != finished; }
 
   /// Starts a new allowance of work. If the tables have grown large, it forgets all states but this one, which gets
   /// another number, and returns true.
   bool renew(State& state) {
     constexpr size_t most_entries = size_t{1} << 22;
-    work_ = 0;
+    stacks_.renew();
     if (moves_.size() + 2 * readings_ < most_entries) return false;
     Readings kept = *states_[state];
     numbers_.clear();
@@ -47,24 +54,23 @@ class Matcher {
   }
 
  private:
-  /// A place in the program, and the stack of places to return to.
-  using Reading = uint64_t;
-  using Readings = std::vector<Reading>;
+  using Place = Stacks::Place;
+  using Tops = Stacks::Tops;
+  /// Each a place in the program, and the stacks of places to return to.
+  using Readings = Stacks::Tops;
+
+  /// A reading that stands before a rule of this rank.
+  struct Call {
+    uint32_t rank;
+    Place place;
+    Stacks::Set below;
+
+    bool operator<(const Call& other) const { return rank < other.rank; }
+  };
 
   static constexpr State unknown = UINT32_MAX;
-  static constexpr uint32_t bottom = 0;
-  static constexpr Reading finished = UINT64_MAX;
-  static constexpr size_t max_work = size_t{1} << 21, max_stacks = size_t{1} << 21;
-
-  static Reading reading(uint32_t place, uint32_t stack) { return uint64_t{stack} << 32 | place; }
-  static uint32_t place_of(Reading reading) { return static_cast<uint32_t>(reading); }
-  static uint32_t stack_of(Reading reading) { return static_cast<uint32_t>(reading >> 32); }
-
-  uint32_t push(Reading resume) {
-    const auto [entry, fresh] = stack_numbers_.try_emplace(resume, stacks_.size());
-    if (fresh) stacks_.push_back(resume);
-    return entry->second;
-  }
+  /// It lies at the bottom of every stack.
+  static constexpr Place finished = UINT32_MAX;
 
   State number(Readings readings) {
     const auto [entry, fresh] = numbers_.try_emplace(std::move(readings), states_.size());
@@ -77,49 +83,70 @@ class Matcher {
   }
 
   [[gnu::noinline]] State find_move(State state, uint8_t byte) {
-    Readings moved;
-    for (const Reading each : *states_[state]) {
-      if (each == finished) break;
-      const Symbol& symbol = program_->symbols[place_of(each)];
-      if (symbol.low <= byte && byte <= symbol.high) moved.push_back(each + 1);
+    Tops moved;
+    for (const auto& [place, below] : *states_[state]) {
+      if (place == finished) break;
+      const Symbol& symbol = program_->symbols[place];
+      if (symbol.low <= byte && byte <= symbol.high) resume(moved, place + 1, below);
     }
     const State next = moved.empty() ? dead : close(std::move(moved));
     return moves_[state * classes_ + program_->byte_class[byte]] = next;
   }
 
-  /// Enters and leaves rules until every reading stands before a byte, or is finished.
-  State close(Readings open) {
-    Readings ready;
-    std::unordered_set<Reading> seen;
-    while (!open.empty()) {
-      const Reading each = open.back();
-      open.pop_back();
-      if (++work_ > max_work || stacks_.size() > max_stacks) {
-        throw Error(ErrorCode::unsupported, "the grammar is too ambiguous to follow");
+  /// Adds the readings that go on at `place`. If the rest of its option can be empty, those that return are added now,
+  /// so no later step has to walk down a stack.
+  void resume(Tops& tops, Place place, Stacks::Set below) {
+    if (program_->symbols[place].kind != Symbol::end) stacks_.add(tops, place, below);
+    if (program_->may_return[place]) stacks_.add_all(tops, below);
+  }
+
+  /// Enters rules until every reading stands before a byte, or is finished. A rule waits for all that can begin with
+  /// it, and is then entered once, with the stacks of all its callers.
+  State close(Tops open) {
+    Tops ready;
+    std::priority_queue<Call> calls;
+    // It returns whether the symbol may be skipped. `entered` is the rule that is being entered, which may loop.
+    const auto visit = [&](Place place, Stacks::Set below, uint32_t entered) -> bool {
+      stacks_.spend(1);
+      if (place == finished || program_->symbols[place].kind == Symbol::bytes) {
+        ready.emplace_back(place, below);
+        return false;
       }
-      const Symbol* symbol = &program_->symbols[place_of(each)];
-      if (symbol->kind == Symbol::bytes) {
-        ready.push_back(each);
-      } else if (symbol->kind == Symbol::end) {
-        stack_of(each) == bottom ? ready.push_back(finished) : open.push_back(stacks_[stack_of(each)]);
-      } else if (seen.insert(each).second) {
-        const uint32_t stack = symbol[1].kind == Symbol::end ? stack_of(each) : push(each + 1);
-        for (const uint32_t option : program_->options[symbol->index]) open.push_back(reading(option, stack));
+      const Symbol& symbol = program_->symbols[place];
+      if (symbol.kind == Symbol::end || symbol.index == entered) return false;
+      calls.push({program_->ranks[symbol.index], place, below});
+      return program_->can_be_empty[symbol.index];
+    };
+
+    stacks_.merge(open);
+    for (auto next = open.begin(); next != open.end();) {
+      auto [place, below] = *next++;
+      while (visit(place++, below, UINT32_MAX)) {
+        if (next != open.end() && next->first == place) below = stacks_.unite(below, next++->second);
       }
     }
-    std::ranges::sort(ready);
-    ready.erase(std::ranges::unique(ready).begin(), ready.end());
+    for (Tops returns; !calls.empty(); returns.clear()) {
+      const uint32_t rule = program_->symbols[calls.top().place].index;
+      for (; !calls.empty() && calls.top().rank == program_->ranks[rule]; calls.pop()) {
+        resume(returns, calls.top().place + 1, calls.top().below);
+      }
+      stacks_.merge(returns);
+      const Stacks::Set below = stacks_.number(returns);
+      for (Place place : program_->options[rule]) {
+        while (visit(place, below, rule)) ++place;
+      }
+    }
+    stacks_.merge(ready);
     return number(std::move(ready));
   }
 
   const Program* program_;
   size_t classes_;
-  std::vector<Reading> stacks_{finished};  // where each returns to
-  std::unordered_map<Reading, uint32_t> stack_numbers_;
-  std::map<Readings, State> numbers_;
+  Stacks stacks_;
+  std::unordered_map<Readings, State, Stacks::Hash> numbers_;
   std::vector<const Readings*> states_;
   std::vector<State> moves_;  // [state][class of byte]
-  size_t readings_ = 0, work_ = 0;
+  size_t readings_ = 0;
 };
 
 }  // namespace tfx::detail::grammar

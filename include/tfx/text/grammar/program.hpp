@@ -2,27 +2,35 @@
 
 #include <array>
 
-#include "tfx/text/grammar/rules.hpp"
+#include "tfx/text/grammar/repetitions.hpp"
 
 namespace tfx::detail::grammar {
 
 /// Rules in the form that is matched: checked, without the options that can never end, and in one array.
 struct Program {
-  Program(const Rules& rules, Symbol root) {
+  Program(const Rules& rules, Symbol root) : can_be_empty(derivable(rules, false)) {
     const std::vector<bool> can_end = derivable(rules, true);
     const auto ends = [&](const Symbol& symbol) { return symbol.kind != Symbol::rule || can_end[symbol.index]; };
-    refuse_left_recursion(rules);
+    rank(rules);
     if (!ends(root)) throw Error(ErrorCode::invalid_argument, "no text can match it");
 
+    Repetitions repetitions(rules, can_be_empty);
     symbols = {root, {Symbol::end}};
     for (const Rules::Rule& rule : rules.all()) {
       std::vector<uint32_t>& starts = options.emplace_back();
       for (const Sequence& option : rule.options) {
         if (!std::ranges::all_of(option, ends)) continue;
         starts.push_back(static_cast<uint32_t>(symbols.size()));
-        symbols.insert(symbols.end(), option.begin(), option.end());
+        symbols.insert(symbols.end(), option.begin(), option.end() - (repetitions.ends_in_spare(option) ? 1 : 0));
         symbols.push_back({Symbol::end});
       }
+    }
+
+    may_return.resize(symbols.size());
+    for (size_t place = symbols.size(); place-- > 0;) {
+      const Symbol& symbol = symbols[place];
+      may_return[place] = symbol.kind == Symbol::end ||
+                          (symbol.kind == Symbol::rule && can_be_empty[symbol.index] && may_return[place + 1]);
     }
 
     std::array<bool, 257> begins_class{};
@@ -39,6 +47,10 @@ struct Program {
   Sequence symbols;                            ///< each option, followed by `end`; the root comes first
   std::vector<std::vector<uint32_t>> options;  ///< by rule, where each begins
   std::array<uint8_t, 256> byte_class{};       ///< Bytes that no symbol tells apart share one.
+
+  std::vector<bool> can_be_empty;  ///< by rule
+  std::vector<uint32_t> ranks;     ///< by rule: above those of the rules that it can begin with
+  std::vector<bool> may_return;    ///< by symbol: whether its option can be empty from there on
 
  private:
   /// The rules that match some text or, without `with_bytes`, the empty text.
@@ -70,9 +82,8 @@ struct Program {
     return derives;
   }
 
-  /// Takes away the rules that begin with none that is left. The others lead into a circle.
-  static void refuse_left_recursion(const Rules& rules) {
-    const std::vector<bool> can_be_empty = derivable(rules, false);
+  /// Takes away the rules that begin with none that is left. The others lead into a circle, and are refused.
+  void rank(const Rules& rules) {
     std::vector<std::vector<size_t>> firsts(can_be_empty.size()), callers(firsts.size());
     std::vector<size_t> left(firsts.size()), taken;
     for (size_t rule = 0; rule < firsts.size(); ++rule) {
@@ -88,7 +99,9 @@ struct Program {
       left[rule] = firsts[rule].size();
       if (left[rule] == 0) taken.push_back(rule);
     }
+    ranks.resize(firsts.size());
     for (size_t i = 0; i < taken.size(); ++i) {
+      ranks[taken[i]] = static_cast<uint32_t>(i);
       for (const size_t caller : callers[taken[i]]) {
         if (--left[caller] == 0) taken.push_back(caller);
       }
