@@ -1,5 +1,7 @@
 #include <nlohmann/json.hpp>
 #include <tfx/text/grammar.hpp>
+#include <tfx/text/grammar/gbnf.hpp>
+#include <tfx/text/grammar/matcher.hpp>
 
 #include "support/common.hpp"
 
@@ -20,6 +22,12 @@ void check_language(std::string_view gbnf, const std::vector<std::string>& insid
   }
 }
 
+std::string times(size_t count, std::string_view text) {
+  std::string all;
+  while (count-- > 0) all += text;
+  return all;
+}
+
 }  // namespace
 
 TEST_CASE("GBNF means what it says") {
@@ -34,6 +42,31 @@ TEST_CASE("GBNF means what it says") {
                   "Aé😀\"-"});
   check_language("\xEF\xBB\xBF# top\r\n\r\nroot ::=\r\n  a_1 # why\r\n  | \"#\"\r\na_1 ::= \"x\"\r\n \"y\"",
                  {"xy", "#"}, {"x"});
+}
+
+TEST_CASE("Readings that are exponentially many are followed together") {
+  check_language(R"(root ::= "a" root "b"? | "a" root "c"? | "a")", {times(99, "a") + times(49, "bc")},
+                 {times(98, "a") + times(49, "bc")});
+  check_language(R"x(root ::= t "+" root | t "*" root | t  t ::= "n" | "(" root ")")x",
+                 {times(200, "(") + "n" + times(200, ")*n")}, {times(200, "(") + "n" + times(199, ")")});
+  check_language(R"(root ::= t ("+" root)*  t ::= "n" ("*" root)*)", {times(3000, "n*n+") + "n"}, {"n*n+", "n+*n"});
+  check_language(R"(root ::= t ("+" root)?  t ::= f ("*" root)?  f ::= "n" ("^" root)?)", {times(1000, "n^n*n+") + "n"},
+                 {"n^"});
+}
+
+TEST_CASE("An ambiguous expression returns to its states, whose tokens are then known") {
+  using namespace tfx::detail::grammar;
+  Rules rules;
+  const Symbol root = Gbnf(rules, R"(root ::= e "."  e ::= [a-z] ([-+] e)*)").rule("root");
+  const Program program(rules, root);
+  Matcher matcher(program);
+  const Matcher::State state = matcher.after(matcher.start(), "a+b");
+  CHECK(state != Matcher::dead);
+  CHECK(matcher.after(state, "-c+d") == state);
+
+  // These repetitions cannot be left to the inner rule.
+  check_language(R"x(root ::= "n" ("+" root)* | "(" root ")")x", {"n+(n)+n"}, {"(n)+n"});
+  check_language(R"(root ::= "n" ("+" root?)*)", {"n++n"}, {"+"});
 }
 
 TEST_CASE("A range of characters is exactly their UTF-8") {
@@ -62,7 +95,7 @@ TEST_CASE("A broken grammar is refused with its place") {
   refuses(invalid_argument, "deep", "root ::= " + std::string(100'000, '('));
   refuses(unsupported, "'sum' is left-recursive", R"(root ::= sum  sum ::= " "? (sum "+")? "1")");
   refuses(unsupported, "symbols", R"(root ::= "a"{4000000000})");
-  refuses(unsupported, "ambiguous", R"(root ::= "a" root "b"? | "a" root "c"? | "a")");
+  refuses(unsupported, "ambiguous", R"(root ::= (a?){1500}  a ::= "a")" + times(1500, R"( | "a")"));
 }
 
 TEST_CASE("A schema accepts what jsonschema accepts") {
@@ -82,14 +115,24 @@ TEST_CASE("What a schema cannot enforce is refused by name") {
   const auto refuses = [](tfx::ErrorCode code, std::string_view words, std::string_view schema) {
     check_fails(code, {words}, [&] { Grammar::from_json_schema(schema); });
   };
-  for (const char* keyword : {"not", "if", "multipleOf", "uniqueItems", "patternProperties", "minProperties", "typo"}) {
+  for (const char* keyword :
+       {"not", "if", "multipleOf", "uniqueItems", "patternProperties", "minProperties", "contains", "propertyNames",
+        "dependentRequired", "dependencies", "unevaluatedItems", "$dynamicRef"}) {
     refuses(unsupported, keyword, fmt::format(R"({{"properties": {{"a": {{"{}": 1}}}}}})", keyword));
   }
   refuses(unsupported, "oneOf", R"({"oneOf": [{"type": "integer"}, {"type": "number"}]})");
   refuses(unsupported, "maxLength", R"({"pattern": "a+", "maxLength": 3})");
   refuses(unsupported, "minimum", R"({"enum": [1, 2], "minimum": 2})");
   refuses(unsupported, "allOf", R"({"allOf": [{"properties": {"a": true}}, {"additionalProperties": false}]})");
-  refuses(unsupported, "iri", R"({"format": "iri"})");
+  refuses(unsupported, "additionalProperties",
+          R"({"allOf": [{"additionalProperties": false}], "additionalProperties": false, "properties": {"a": {}}})");
+  refuses(unsupported, "items", R"({"anyOf": [{"items": false, "prefixItems": [{}]}], "items": false})");
+  refuses(unsupported, "const", R"({"allOf": [{"const": [1]}, {"const": [true]}]})");
+  refuses(unsupported, "const", R"({"const": 18446744073709551615})");
+  refuses(unsupported, "$id", R"({"items": {"$id": "inner", "items": {"$ref": "#"}}})");
+  refuses(invalid_argument, "no text", R"({"enum": [1, 2], "const": 3})");
+  refuses(invalid_argument, "no text", R"({"type": "number", "exclusiveMinimum": 1.7976931348623157e308})");
+  refuses(invalid_argument, "repetition", R"({"pattern": "a{,2}"})");
   refuses(unsupported, "$ref", R"({"$ref": "other.json"})");
   refuses(unsupported, "deep", R"({"$ref": "#", "type": "object"})");
   refuses(invalid_argument, "pattern", R"x({"pattern": "(?=a)"})x");

@@ -4,39 +4,12 @@
 // the order of `properties`, and blanks and digits are limited, so that a model cannot run on without end.
 
 #include "tfx/text/grammar/gbnf.hpp"
+#include "tfx/text/grammar/json_rules.hpp"
 #include "tfx/text/grammar/number_range.hpp"
 #include "tfx/text/grammar/regex.hpp"
 #include "tfx/text/grammar/schema_node.hpp"
 
 namespace tfx::detail::grammar {
-
-inline constexpr std::string_view json_gbnf = R"gbnf(
-  value   ::= "{" gap (string ":" " "? value (comma string ":" " "? value)* gap)? "}"
-            | "[" gap (value (comma value)* gap)? "]" | string | number | boolean | null
-  gap     ::= (" " | "\n" [ \t]{0,32})?
-  comma   ::= "," gap
-  null    ::= "null"
-  boolean ::= "true" | "false"
-  integer ::= "-"? ("0" | [1-9] [0-9]{0,17})
-  number  ::= integer ("." [0-9]{1,17})? ([eE] [-+]? [0-9]{1,2})?
-  string  ::= "\"" letter* "\""
-  letter  ::= [^"\\\x00-\x1F] | "\\" (["\\/bfnrt] | "u" ([0-9a-cefA-CEF] hex | [dD] [0-7]) hex hex)
-  hex     ::= [0-9a-fA-F]
-
-  format-date      ::= [1-9] [0-9]{3} "-" (("0" [1-9] | "1" [0-2]) "-" ("0" [1-9] | "1" [0-9] | "2" [0-8])
-                     | ("0" [13-9] | "1" [0-2]) "-" ("29" | "30") | ("0" [13578] | "1" [02]) "-31")
-                     | ([1-9] [0-9] ("0" [48] | fourth) | fourth "00") "-02-29"
-  fourth           ::= [2468] [048] | [13579] [26]
-  format-time      ::= clock ":" [0-5] [0-9] ("." [0-9]{1,9})? ("Z" | [-+] clock)
-  clock            ::= ([01] [0-9] | "2" [0-3]) ":" [0-5] [0-9]
-  format-date-time ::= format-date "T" format-time
-  format-uuid      ::= hex{8} ("-" hex{4}){3} "-" hex{12}
-  format-ipv4      ::= octet ("." octet){3}
-  octet            ::= [1-9]? [0-9] | "1" [0-9]{2} | "2" [0-4] [0-9] | "25" [0-5]
-  format-hostname  ::= label ("." label){0,5}
-  label            ::= [a-zA-Z0-9] ([a-zA-Z0-9-]{0,30} [a-zA-Z0-9])?
-  format-email     ::= [a-zA-Z0-9_+-]{1,20} ("." [a-zA-Z0-9_+-]{1,20}){0,2} "@" label "." format-hostname
-)gbnf";
 
 class JsonSchema {
  public:
@@ -60,7 +33,21 @@ class JsonSchema {
   /// Of the characters or items beyond the least that a value must have.
   static constexpr size_t most_counted = 16384;
 
-  SchemaNode read(const Value& schema) { return {schema, work_}; }
+  SchemaNode read(const Value& schema) {
+    check_base(schema);
+    return {schema, work_};
+  }
+
+  /// An inner `$id` changes what the references below it mean.
+  void check_base(const Value& schema) {
+    const Value* id = jinja::member_of(schema, "$id");
+    if (id == nullptr || !id->is<std::string>() || id->text().starts_with('#')) return;
+    if (schema.as<jinja::Pairs>() == document_.as<jinja::Pairs>()) return;
+    work_.spend(schema.bytes());
+    if (find_text(jinja::json_text(schema), R"("$ref": ")") != std::string::npos) {
+      throw Error(ErrorCode::unsupported, "the keyword '$ref' is not supported below an inner '$id'");
+    }
+  }
 
   Symbol rule(const Value& schema, size_t depth) { return rule(read(schema), depth); }
 
@@ -89,17 +76,35 @@ class JsonSchema {
       return rules_->define(rules_->declare(), std::move(options));
     }
     const std::set<std::string> types = types_of(node);
-    if (const std::optional<List> values = node.values()) {
-      node.refuse_all_beside(node.find("const") != nullptr ? "const" : "enum", {"type", "enum"});
-      for (const Value& value : *values) {
-        if (types.contains(type_of(value))) options.push_back({rules_->literal(jinja::json_text(value))});
-      }
-      return rules_->choice(std::move(options));
-    }
+    if (const std::optional<List> values = node.values(work_)) return listed(node, *values, types);
     for (const std::string& type : types) {
       if (type != "integer" || !types.contains("number")) options.push_back({typed(node, type, depth + 1)});
     }
     return rules_->choice(std::move(options));
+  }
+
+  Symbol listed(const SchemaNode& node, List values, const std::set<std::string>& types) {
+    const std::string_view keyword = node.find("const") != nullptr ? "const" : "enum";
+    if (values.empty()) return rules_->declare();
+    node.refuse_all_beside(keyword, {"type", "enum", "format"});
+    std::erase_if(values, [&](const Value& value) { return !types.contains(type_of(value)); });
+    if (const auto* format = node.get<std::string>("format", "a string")) prefer_format(values, *format, work_);
+    std::vector<Sequence> options;
+    for (const Value& value : values) {
+      if (!is_exact(value))
+        throw Error(ErrorCode::unsupported, "the keyword '{}' has a number beyond 64 bits", keyword);
+      options.push_back({rules_->literal(jinja::json_text(value))});
+    }
+    return rules_->choice(std::move(options));
+  }
+
+  /// A longer integer was rounded when it was read.
+  static bool is_exact(const Value& value) {
+    if (const auto* items = value.as<List>()) return std::ranges::all_of(*items, is_exact);
+    if (const auto* members = value.as<jinja::Pairs>()) {
+      return std::ranges::all_of(*members, is_exact, &jinja::Pairs::value_type::second);
+    }
+    return !value.is<double>() || std::abs(value.number()) < 0x1p63;
   }
 
   static std::string type_of(const Value& value) {
@@ -114,6 +119,7 @@ class JsonSchema {
   /// Without `type`, what the other keywords are evidently about.
   static std::set<std::string> types_of(const SchemaNode& node) {
     std::set<std::string> types = node.strings("type");
+    SchemaNode::require(!types.empty() || node.find("type") == nullptr, "type", "at least one type");
     if (types.empty() && node.find("properties") != nullptr) types = {"object"};
     if (types.empty() && node.find("items") != nullptr) types = {"array"};
     if (types.empty()) types = {"array", "boolean", "null", "number", "object", "string"};
@@ -130,7 +136,22 @@ class JsonSchema {
     return json_.rule(type);
   }
 
-  const Value& resolve(std::string_view pointer) {
+  /// A reference is a URI, so it may hold escapes such as %20.
+  static std::string percent_decoded(std::string_view text) {
+    std::string plain;
+    for (size_t i = 0; i < text.size(); ++i) {
+      uint8_t byte = 0;
+      const char* digits = text.data() + i + 1;
+      const bool escape =
+          text[i] == '%' && i + 2 < text.size() && std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2;
+      plain += escape ? static_cast<char>(byte) : text[i];
+      if (escape) i += 2;
+    }
+    return plain;
+  }
+
+  const Value& resolve(std::string_view uri) {
+    const std::string pointer = percent_decoded(uri);
     if (pointer != "#" && !pointer.starts_with("#/")) {
       throw Error(ErrorCode::unsupported, "the keyword '$ref' is supported within the schema only, not as '{}'",
                   pointer);
@@ -146,6 +167,7 @@ class JsonSchema {
       std::from_chars(name.data(), name.data() + name.size(), index);
       target = items != nullptr && index < items->size() ? &(*items)[index] : jinja::member_of(*target, name);
       if (target == nullptr) throw Error(ErrorCode::invalid_argument, "the '$ref' to '{}' leads nowhere", pointer);
+      check_base(*target);
       slash = next;
     }
     return *target;
@@ -167,8 +189,8 @@ class JsonSchema {
   /// Whether types, listed values or a required member show that no value fits both.
   bool exclusive(const SchemaNode& a, const SchemaNode& b, bool look_inside) {
     work_.spend(a.bytes() + b.bytes());
-    if (const auto ours = a.values(), theirs = b.values(); ours && theirs) {
-      const auto equal = [&](const Value& x, const Value& y) { return jinja::equal(x, y, work_); };
+    if (const auto ours = a.values(work_), theirs = b.values(work_); ours && theirs) {
+      const auto equal = [&](const Value& x, const Value& y) { return same_json(x, y, work_); };
       return std::ranges::find_first_of(*ours, *theirs, equal) == ours->end();
     }
     if (a.find("type") == nullptr || b.find("type") == nullptr) return false;
@@ -272,9 +294,6 @@ class JsonSchema {
     }
     if (const auto* format = node.get<std::string>("format", "a string")) {
       node.refuse_beside("format", {"minLength", "maxLength"});
-      if (json_gbnf.find(fmt::format(" format-{} ", *format)) == std::string_view::npos) {
-        throw Error(ErrorCode::unsupported, "the 'format' {} is not supported", *format);
-      }
       return json_.rule("format-" + *format);
     }
     return counted(json_.rule("letter"), node.count("minLength", 0), node.count("maxLength", unbounded));
@@ -287,7 +306,7 @@ class JsonSchema {
     };
     const double low = std::max(node.number("minimum", -HUGE_VAL), bound("exclusiveMinimum", -HUGE_VAL));
     const double high = std::min(node.number("maximum", HUGE_VAL), bound("exclusiveMaximum", HUGE_VAL));
-    if (std::isinf(low) && std::isinf(high)) return json_.rule(type);
+    if (low == -HUGE_VAL && high == HUGE_VAL) return json_.rule(type);
     return NumberRange(*rules_, low, high).with_decimals_up_to(type == "number" ? decimals : 0);
   }
 

@@ -5,7 +5,7 @@
 
 namespace tfx::detail::grammar {
 
-/// The inside of the JSON strings that a regular expression matches from end to end.
+/// The inside of the JSON strings in which a regular expression finds a match.
 class Regex : Scanner {
  public:
   Regex(Rules& rules, std::string_view pattern) : Scanner(rules, pattern) {}
@@ -22,16 +22,36 @@ class Regex : Scanner {
     std::vector<Sequence> all;
     do {
       Sequence& parts = all.emplace_back();
-      if (depth == 0) accept("^");
+      bool open_end = depth == 0;
+      if (depth == 0 && !accept("^")) parts.push_back(anything());
       while (!rest_.empty() && !at_any_of("|)")) {
-        if (depth == 0 && (rest_ == "$" || rest_.starts_with("$|")) && accept("$")) break;
+        if (depth == 0 && (rest_ == "$" || rest_.starts_with("$|")) && accept("$")) {
+          open_end = false;
+          break;
+        }
         const Symbol single = item(depth);
+        check_count();
         const std::optional<Symbol> repeated = repetition(single);
         if (repeated) accept("?");  // Lazy or greedy, the language is the same.
         parts.push_back(repeated.value_or(single));
       }
+      if (open_end) parts.push_back(anything());
     } while (accept("|"));
     return rules_->choice(std::move(all));
+  }
+
+  Symbol anything() {
+    if (!anything_) anything_ = rules_->repeat(in_json(CharSet().inverse()), 0, unbounded);
+    return *anything_;
+  }
+
+  /// GBNF's `{,n}` and blanks between the braces are counts to some engines, and text to others.
+  void check_count() const {
+    if (!rest_.starts_with('{')) return;
+    const size_t end = rest_.find_first_not_of("0123456789,", 1);
+    if (rest_.starts_with("{,") || end == std::string_view::npos || rest_[end] != '}') {
+      fail("a repetition needs the form {{m}}, {{m,}} or {{m,n}}");
+    }
   }
 
   Symbol item(size_t depth) {
@@ -58,6 +78,8 @@ class Regex : Scanner {
     }
     return rules_->choice(std::move(spellings));
   }
+
+  std::optional<Symbol> anything_;
 };
 
 }  // namespace tfx::detail::grammar

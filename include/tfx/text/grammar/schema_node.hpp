@@ -2,12 +2,31 @@
 
 #include <set>
 
-#include "tfx/text/grammar/rules.hpp"
-#include "tfx/text/json_value.hpp"
+#include "tfx/text/grammar/json_rules.hpp"
 
 namespace tfx::detail::grammar {
 
-/// One JSON Schema, without its annotations. Making it refuses the keywords that cannot be enforced.
+/// Equality as JSON Schema has it. Unlike Python's, it tells true from 1.
+inline bool same_json(const jinja::Value& a, const jinja::Value& b, Allowance& work) {
+  work.spend(Allowance::step);
+  if (const auto *ours = a.as<jinja::List>(), *theirs = b.as<jinja::List>(); ours != nullptr && theirs != nullptr) {
+    return std::ranges::equal(*ours, *theirs, [&](const auto& x, const auto& y) { return same_json(x, y, work); });
+  }
+  if (const auto *ours = a.as<jinja::Pairs>(), *theirs = b.as<jinja::Pairs>(); ours != nullptr && theirs != nullptr) {
+    return ours->size() == theirs->size() && std::ranges::all_of(*ours, [&](const auto& member) {
+             const jinja::Value* other = jinja::find(*theirs, member.first, work);
+             return other != nullptr && same_json(member.second, *other, work);
+           });
+  }
+  if (a.is<int64_t>() && b.is<double>()) {
+    return a.number() == b.number() && b.number() < 0x1p63 && a.integer() == static_cast<int64_t>(b.number());
+  }
+  if (a.is<double>() && b.is<int64_t>()) return same_json(b, a, work);  // NOLINT(readability-suspicious-call-argument)
+  return a.type() == b.type() && jinja::equal(a, b, work);
+}
+
+/// One JSON Schema, without its annotations, which include all unknown keywords and formats. Making it refuses the
+/// assertions that cannot be enforced.
 class SchemaNode {
  public:
   using Value = jinja::Value;
@@ -21,32 +40,12 @@ class SchemaNode {
     for (const auto& [key, value] : *schema.as<jinja::Pairs>()) {
       const std::string& name = key.text();
       work.spend(8 * Allowance::step);
-      if (among(name, {"type",
-                       "enum",
-                       "const",
-                       "$ref",
-                       "allOf",
-                       "anyOf",
-                       "oneOf",
-                       "properties",
-                       "required",
-                       "additionalProperties",
-                       "items",
-                       "prefixItems",
-                       "minItems",
-                       "maxItems",
-                       "minLength",
-                       "maxLength",
-                       "pattern",
-                       "format",
-                       "minimum",
-                       "maximum",
-                       "exclusiveMinimum",
-                       "exclusiveMaximum"})) {
+      if (name == "format" && value.is<std::string>() && !is_known_format(value.text())) continue;
+      if (name == "uniqueItems" && !value.truth()) continue;
+      if (name == "items") require(!value.is<jinja::List>(), name, "one schema; a list goes in 'prefixItems'");
+      if (among(name, enforced)) {
         keywords_[name] = value;
-      } else if (!among(name, {"$schema", "$id", "$comment", "$defs", "definitions", "title", "description", "default",
-                               "examples", "deprecated", "readOnly", "writeOnly", "discriminator"}) &&
-                 (name != "uniqueItems" || value.truth())) {
+      } else if (among(name, refused)) {
         throw Error(ErrorCode::unsupported, "the keyword '{}' is not supported", name);
       }
     }
@@ -92,11 +91,13 @@ class SchemaNode {
     return all;
   }
 
-  /// Those of `enum` or `const`.
-  std::optional<jinja::List> values() const {
-    if (const Value* only = find("const")) return jinja::List{*only};
+  /// Those that `enum` and `const` both allow.
+  std::optional<jinja::List> values(Allowance& work) const {
     const auto* listed = get<jinja::List>("enum", "a list");
-    return listed != nullptr ? std::optional(*listed) : std::nullopt;
+    const Value* only = find("const");
+    if (only == nullptr) return listed != nullptr ? std::optional(*listed) : std::nullopt;
+    const auto is_it = [&](const Value& value) { return same_json(value, *only, work); };
+    return listed == nullptr || std::ranges::any_of(*listed, is_it) ? jinja::List{*only} : jinja::List{};
   }
 
   SchemaNode without(std::string_view name) const {
@@ -107,16 +108,16 @@ class SchemaNode {
 
   /// Both at once, if no keyword has to be reconciled. `cause` is the keyword that joins them.
   SchemaNode joined(SchemaNode other, std::string_view cause, Allowance& work) const {
-    for (const auto& [name, value] : keywords_) {
-      const auto [entry, fresh] = other.keywords_.emplace(name, value);
-      if (!fresh && !jinja::equal(entry->second, value, work)) refuse_pair(cause, name);
-    }
-    // Each of these speaks of what its own partner leaves over.
+    // Each of these speaks of what its own partner leaves over, so it must not get the partner of another.
     for (const auto& [rest, listed] : {std::pair{"additionalProperties", "properties"}, {"items", "prefixItems"}}) {
-      if (other.find(rest) != nullptr && other.find(listed) != nullptr &&
-          (find(rest) == nullptr) != (find(listed) == nullptr)) {
+      if (find(listed) != nullptr ? other.limits_all(rest, listed)
+                                  : limits_all(rest, listed) && other.find(listed) != nullptr) {
         refuse_pair(cause, rest);
       }
+    }
+    for (const auto& [name, value] : keywords_) {
+      const auto [entry, fresh] = other.keywords_.emplace(name, value);
+      if (!fresh && !same_json(entry->second, value, work)) refuse_pair(cause, name);
     }
     return other;
   }
@@ -128,7 +129,7 @@ class SchemaNode {
   }
   void refuse_all_beside(std::string_view name, Names but) const {
     for (const auto& [other, value] : keywords_) {
-      if (other != name && !among(other, but)) refuse_pair(name, other);
+      if (other != name && std::ranges::find(but, other) == but.end()) refuse_pair(name, other);
     }
   }
 
@@ -137,7 +138,24 @@ class SchemaNode {
   }
 
  private:
-  static bool among(std::string_view name, Names names) { return std::ranges::find(names, name) != names.end(); }
+  static constexpr std::string_view enforced =
+      " type enum const $ref allOf anyOf oneOf properties required additionalProperties items prefixItems minItems"
+      " maxItems minLength maxLength pattern format minimum maximum exclusiveMinimum exclusiveMaximum ";
+  /// The other assertions of all drafts. Some, such as `then` and `minContains`, act only beside one of these.
+  static constexpr std::string_view refused =
+      " not if multipleOf uniqueItems contains patternProperties propertyNames minProperties maxProperties"
+      " dependentRequired dependentSchemas unevaluatedItems unevaluatedProperties $dynamicRef $recursiveRef"
+      " dependencies divisibleBy extends disallow ";
+
+  static bool among(const std::string& name, std::string_view words) {
+    return name.find(' ') == std::string::npos && words.find(' ' + name + ' ') != std::string_view::npos;
+  }
+
+  /// Whether `rest` restricts every member or item, because none is `listed`.
+  bool limits_all(std::string_view rest, std::string_view listed) const {
+    const Value* schema = find(rest);
+    return schema != nullptr && find(listed) == nullptr && !(schema->is<bool>() && schema->truth());
+  }
 
   [[noreturn]] static void refuse_pair(std::string_view name, std::string_view other) {
     throw Error(ErrorCode::unsupported, "the keyword '{}' is not supported together with this '{}'", name, other);
