@@ -41,7 +41,7 @@ function(tfx_add_tests name label)
 endfunction()
 
 tfx_add_tests(tfx-tests core
-  adapter_test.cpp composition_test.cpp control_test.cpp convert_test.cpp format_test.cpp gguf_test.cpp
+  adapter_test.cpp composition_test.cpp control_test.cpp conversation_test.cpp convert_test.cpp format_test.cpp gguf_test.cpp
   grammar_test.cpp hugging_face_test.cpp kernel_test.cpp layout_test.cpp reference_test.cpp runtime_test.cpp
   sampler_test.cpp scheduler_test.cpp session_file_test.cpp template_test.cpp thread_test.cpp tokenizer_test.cpp
   tool_test.cpp failure_test.cpp property_test.cpp

@@ -1,7 +1,6 @@
 #include <random>
 #include <tfx/io/hf_tokenizer.hpp>
-#include <tfx/text/split_rules.hpp>
-#include <tfx/text/splitter.hpp>
+#include <tfx/text/tokenizer_export.hpp>
 
 #include "support/common.hpp"
 
@@ -9,6 +8,7 @@ using namespace test;
 using tfx::ControlTokens;
 using tfx::Token;
 using tfx::Tokenizer;
+using enum tfx::ErrorCode;
 using Strings = std::vector<std::string>;
 
 namespace {
@@ -16,6 +16,24 @@ namespace {
 Tokenizer tokenizer_of(const fs::path& path) { return Tokenizer(tfx::open_checkpoint(path).metadata); }
 Tokenizer shared_tokenizer(std::string_view name) {
   return tokenizer_of(shared_data(fmt::format("tokenizers/ggml-vocab-{}.gguf", name)));
+}
+
+tfx::Metadata metadata_of(std::string_view name) { return tfx::open_checkpoint(data_path(name)).metadata; }
+
+tfx::Metadata folder_keys(const fs::path& folder) {
+  tfx::Metadata metadata;
+  tfx::detail::HfTokenizerReader(folder, metadata).read();
+  return metadata;
+}
+
+tfx::Metadata with_last_token(tfx::Metadata metadata, const char* text, int64_t type) {
+  auto texts = metadata.get<Strings>("tokenizer.ggml.tokens");
+  auto types = metadata.get<std::vector<int64_t>>("tokenizer.ggml.token_type");
+  texts.back() = text;
+  types.back() = type;
+  metadata.set("tokenizer.ggml.tokens", texts);
+  metadata.set("tokenizer.ggml.token_type", types);
+  return metadata;
 }
 
 }  // namespace
@@ -53,28 +71,153 @@ TEST_CASE("Added tokens of published vocabularies behave as in their models") {
 
 TEST_CASE("Every splitting rule cuts as Hugging Face's tokenizers do") {
   const auto fixture = nlohmann::json::parse(read_file(data_path("text/splits.json")));
-  for (const auto& [name, expected] : fixture.at("words").items()) {
-    const tfx::detail::Splitter splitter(tfx::detail::split_rule(name).patterns);
-    for (size_t i = 0; i < expected.size(); ++i) {
-      Strings words;
-      splitter.split(fixture.at("texts")[i].get<std::string>(),
-                     [&](std::string_view word) { words.emplace_back(word); });
-      CAPTURE(name);
-      CHECK(words == expected[i].get<Strings>());
+  for (const auto& [names, expected] : fixture.at("words").items()) {
+    std::istringstream list(names);
+    for (std::string name; list >> name;) {
+      const tfx::detail::Splitter splitter(tfx::detail::split_rule(name).patterns);
+      for (size_t i = 0; i < expected.size(); ++i) {
+        Strings words;
+        splitter.split(fixture.at("texts")[i].get<std::string>(),
+                       [&](std::string_view word) { words.emplace_back(word); });
+        CAPTURE(name);
+        CHECK(words == expected[i].get<Strings>());
+      }
     }
   }
-  check_fails(tfx::ErrorCode::unsupported, {"novel"}, [] { tfx::detail::split_rule("novel"); });
+  for (const auto& entry : tfx::detail::splitting::entries)
+    CHECK_NOTHROW(tfx::detail::Splitter(rule_of(entry).patterns));
+  check_fails(unsupported, {"novel", "kimi-k2"}, [] { tfx::detail::split_rule("novel"); });
+}
+
+TEST_CASE("A splitting rule is never guessed") {
+  tfx::Metadata metadata = metadata_of("models/qwen3.gguf");
+  for (const char* name : {"default", ""}) {
+    metadata.set("tokenizer.ggml.pre", name);
+    if (*name == 0) metadata.erase("tokenizer.ggml.pre");
+    check_fails(unsupported, {"'tokenizer.ggml.pre'", "--override-kv", "qwen2"}, [&] { return Tokenizer(metadata); });
+  }
+}
+
+TEST_CASE("A published vocabulary tells its splitting rule") {
+  for (const char* name : {"gpt-2", "deepseek-coder", "deepseek-llm"}) {
+    tfx::Metadata metadata =
+        tfx::open_checkpoint(shared_data(fmt::format("tokenizers/ggml-vocab-{}.gguf", name))).metadata;
+    metadata.erase("tokenizer.ggml.pre");
+    CHECK(tfx::detail::load_split_rule(metadata).patterns == tfx::detail::split_rule(name).patterns);
+  }
+}
+
+TEST_CASE("Text is composed where the model's own tokenizer composes it") {
+  tfx::Metadata metadata = metadata_of("models/qwen3.gguf");
+  const auto read_by = [&](const char* rule, const std::string& text) {
+    metadata.set("tokenizer.ggml.pre", rule);
+    const Tokenizer tokenizer(metadata);
+    return tokenizer.decode(tokenizer.encode(text));
+  };
+  // The composed form is that of Python's unicodedata.
+  const std::string loose = "e\u0301\xFF\u1112\u1161\u11AB s\u0307\u0323\u212A\u0958",
+                    composed = "\u00E9\xFF\uD55C \u1E69K\u0915\u093C";
+  for (const char* rule : {"qwen2", "deepseek-r1-qwen", "olmo"}) CHECK(read_by(rule, loose) == composed);
+  CHECK(read_by("llama-bpe", loose) == loose);
+  metadata.set("tokenizer.ggml.normalizer.nfc", true);
+  CHECK(read_by("llama-bpe", loose) == composed);
+  metadata.set("tokenizer.tfx.nfc", false);
+  CHECK(read_by("qwen2", loose) == loose);
+}
+
+TEST_CASE("A step of tokenizer.json that tfx lacks is refused by name") {
+  const auto [base, patch, name] = GENERATE(table<const char*, const char*, const char*>({
+      {"nfc", R"({"normalizer": {"type": "NFKC"}})", "NFKC"},
+      {"nfc", R"({"normalizer": {"type": "Prepend", "prepend": "▁"}})", "Prepend"},
+      {"nfc", R"({"model": {"end_of_word_suffix": "</w>"}})", "end_of_word_suffix"},
+      {"nfc", R"({"post_processor": {"type": "RobertaProcessing"}})", "RobertaProcessing"},
+      {"prepend", R"({"pre_tokenizer": {"type": "Digits"}})", "Digits"},
+      {"metaspace", R"({"pre_tokenizer": {"replacement": "_"}})", "Metaspace"},
+  }));
+  const TemporaryFolder folder;
+  auto json = nlohmann::json::parse(read_file(data_path("text") / base / "tokenizer.json"));
+  json.merge_patch(nlohmann::json::parse(patch));
+  write_file(folder / "tokenizer.json", json.dump());
+  check_fails(unsupported, {name}, [&] { folder_keys(folder.path()); });
+}
+
+TEST_CASE("The files beside tokenizer.json add tokens as in transformers") {
+  const auto fixture = nlohmann::json::parse(read_file(data_path("text/chats.json"))).at("added");
+  const auto ids = fixture.at("ids").get<std::vector<Token>>();
+  const Tokenizer tokenizer(folder_keys(data_path("text/chat")));
+  CHECK(tokenizer.encode(fixture.at("text").get<std::string>(), {.control = ControlTokens::parse}) == ids);
+  CHECK((tokenizer.is_control(ids[0]) && tokenizer.is_control(ids[1]) && !tokenizer.is_control(ids[3])));
+
+  const TemporaryFolder folder;
+  fs::copy(data_path("text/chat/tokenizer.json"), folder / "tokenizer.json");
+  const auto next = static_cast<Token>(Tokenizer(folder_keys(folder.path())).size());
+  write_file(folder / "added_tokens.json", fmt::format(R"({{"<z>": {}, "<a>": {}}})", next, next + 1));
+  write_file(folder / "special_tokens_map.json", R"({"eos_token": {"content": "<a>"}})");
+  const Tokenizer older(folder_keys(folder.path()));
+  CHECK(older.encode("<z><a>", {.control = ControlTokens::parse}) == std::vector{next, next + 1});
+  CHECK((!older.is_control(next) && older.is_control(next + 1) && older.eos() == next + 1));
+}
+
+TEST_CASE("A folder's templates are read where transformers saves them") {
+  const TemporaryFolder folder;
+  fs::copy(data_path("text/chat/tokenizer.json"), folder / "tokenizer.json");
+  const auto templates = [&] {
+    const tfx::Metadata keys = folder_keys(folder.path());
+    return keys.get<std::string>("tokenizer.chat_template") + '|' +
+           keys.find<std::string>("tokenizer.chat_template.tool_use").value_or("");
+  };
+  write_file(folder / "chat_template.json", R"({"chat_template": "processor"})");
+  CHECK(templates() == "processor|");
+  write_file(folder / "tokenizer_config.json",
+             R"({"chat_template": [{"name": "default", "template": "a"}, {"name": "tool_use", "template": "b"}]})");
+  CHECK(templates() == "a|b");
+  write_file(folder / "chat_template.jinja", "\uFEFFc\r\n");
+  CHECK(templates() == "c\n|");
+  fs::create_directory(folder / "additional_chat_templates");
+  write_file(folder / "additional_chat_templates/tool_use.jinja", "d");
+  CHECK(templates() == "c\n|d");
+}
+
+TEST_CASE("End tokens are told by their spellings, and HTML is none") {
+  constexpr int normal = 1, control = 3, user_defined = 4;
+  const auto ends = [](const char* model, const char* text, int64_t type) {
+    return Tokenizer(with_last_token(metadata_of(model), text, type)).is_end(303);
+  };
+  for (const char* text : {"<|file_sep|>", "<|fim_pad|>", "<|repo_name|>", "<EOT>", "▁<EOT>", "[EOT]", "<|end|>"}) {
+    CHECK(ends("models/qwen3.gguf", text, control));
+  }
+  CHECK(ends("models/qwen3.gguf", "<end_of_turn>", normal));
+  CHECK(ends("models/qwen3.gguf", "</s>", control));
+  CHECK(!ends("models/qwen3.gguf", "</s>", normal));
+  CHECK(!ends("models/qwen3.gguf", "<|fim_middle|>", control));
+  CHECK(!ends("hf/gemma2", "</s>", user_defined));
+}
+
+TEST_CASE("An export respells added spaces for llama.cpp, and keeps the ids") {
+  tfx::Metadata metadata = with_last_token(metadata_of("hf/gemma2"), "▁▁▁▁", 4);
+  const Tokenizer before(metadata);
+  Strings warnings;
+  tfx::detail::TokenizerExport(metadata, warnings).run(304);
+  CHECK(metadata.get<std::string>("tokenizer.ggml.tokens", 303) == "    ");
+  const Tokenizer after(metadata);
+  CHECK(after.encode("a     b▁▁▁▁") == before.encode("a     b▁▁▁▁"));
+  CHECK(after.piece(303) == "    ");
+}
+
+TEST_CASE("An export composes no text that its folder does not") {
+  tfx::Metadata metadata = folder_keys(data_path("text/nfc"));
+  metadata.erase("tokenizer.tfx.nfc");
+  const Tokenizer before(metadata);
+  Strings warnings;
+  tfx::detail::TokenizerExport(metadata, warnings).run(before.size());
+  CHECK(metadata.get<std::string>("tokenizer.ggml.pre") == "qwen2");
+  CHECK(Tokenizer(metadata).encode("e\u0301") == before.encode("e\u0301"));
 }
 
 TEST_CASE("tokenizer.json gives Hugging Face's ids") {
-  const std::string name = GENERATE("whole-words", "prepend", "metaspace", "nfc");
-#ifndef TFX_HAVE_UTF8PROC
-  if (name == "nfc") SKIP("built without utf8proc");
-#endif
+  const std::string name = GENERATE("whole-words", "prepend", "metaspace", "nfc", "letters");
   const auto fixture = nlohmann::json::parse(read_file(data_path("text/ids.json")));
-  tfx::Metadata metadata;
-  tfx::detail::HfTokenizerReader(data_path("text") / name, metadata).read();
-  const Tokenizer tokenizer(metadata);
+  const Tokenizer tokenizer(folder_keys(data_path("text") / name));
   for (size_t i = 0; i < fixture.at("texts").size(); ++i) {
     const auto text = fixture.at("texts")[i].get<std::string>();
     CAPTURE(name, text);

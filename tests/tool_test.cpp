@@ -186,8 +186,8 @@ TEST_CASE("What a template leaves out of a tool's round trip is written into the
                              "}\n</tool_call>[user]<tool_response>\n9\n</tool_response>"));
   CHECK(render("{{ messages[1].tool_calls }}") == render(""));
   CHECK(
-      render("List of tools: ") ==
-      R"(List of tools: [user]Hi[assistant]<|tool_call_start|>[weather(city="<|im_end|>", hot=True)]<|tool_call_end|>[tool]9)");
+      render("List of tools: {{ tools[0].function.name }}") ==
+      R"(List of tools: weather[user]Hi[assistant]<|tool_call_start|>[weather(city="<|im_end|>", hot=True)]<|tool_call_end|>[tool]9)");
 }
 
 TEST_CASE("A chat records reasoning and calls, and goes on with their results") {

@@ -2,10 +2,10 @@
 
 // Gathers a Hugging Face folder's tokenizer, special tokens and chat template under the GGUF keys.
 
-#include <charconv>
-
 #include "tfx/core/paths.hpp"
+#include "tfx/io/added_tokens.hpp"
 #include "tfx/io/sentencepiece_model.hpp"
+#include "tfx/io/text_file.hpp"
 #include "tfx/io/tokenizer_json.hpp"
 
 namespace tfx::detail {
@@ -18,11 +18,10 @@ class HfTokenizerReader {
 
   /// A folder without a tokenizer sets nothing: its model runs on token ids alone.
   void read() {
+    AddedTokens added(tokens_, metadata_->find<size_t>("config.vocab_size"));
     const bool has_json = if_json("tokenizer.json", [&](const nlohmann::json& json) {
       TokenizerJson(tokens_, *metadata_).read(json);
-      for (const nlohmann::json& added : member(json, "added_tokens")) {
-        add_token(integer_of<size_t>(added.at("id"), "a token's id"), added);
-      }
+      added.read_tokenizer_json(json);
     });
     if (!has_json) {
       const auto path = inside(folder_, "tokenizer.model");
@@ -35,15 +34,24 @@ class HfTokenizerReader {
       const std::string key = fmt::format("tokenizer.ggml.{}_token_id", role);
       if (ids && !ids->empty() && !metadata_->contains(key)) metadata_->set(key, ids->front());
     }
-    if_json("special_tokens_map.json", [&](const nlohmann::json& json) { read_roles(json); });
-    if_json("tokenizer_config.json", [&](const nlohmann::json& json) { read_config(json, has_json); });
-    read_end_tokens();
-    if (const auto path = inside(folder_, "chat_template.jinja"); file_exists(path)) {
-      metadata_->set("tokenizer.chat_template", std::string(as_text(Pages::map_file(path))));
+    bool has_decoder = false;
+    if_json("tokenizer_config.json", [&](const nlohmann::json& json) {
+      has_decoder = added.read_decoder(json);
+      read_config(json, has_json);
+    });
+    // The files of older versions count only where the config lists no tokens, and then the map has the last word.
+    if (!has_decoder) if_json("added_tokens.json", [&](const nlohmann::json& json) { added.read_ids(json); });
+    constexpr const char *config = "tokenizer_config.json", *map = "special_tokens_map.json";
+    for (const char* name : {has_decoder ? map : config, has_decoder ? config : map}) {
+      if_json(name, [&](const nlohmann::json& json) {
+        if (!has_decoder || std::string_view(name) == config) added.read_special_tokens(json);
+        read_roles(json);
+      });
     }
+    read_end_tokens();
+    read_template_files();
 
-    metadata_->set("tokenizer.tfx.strip_left", std::move(strip_left_));
-    metadata_->set("tokenizer.tfx.strip_right", std::move(strip_right_));
+    added.write_flags(*metadata_);
     tokens_.pad_to(metadata_->find<size_t>("config.vocab_size").value_or(0));
     tokens_.move_to(*metadata_);
   }
@@ -54,13 +62,6 @@ class HfTokenizerReader {
     if (!file_exists(inside(folder_, name))) return false;
     with_json_file(inside(folder_, name), use);
     return true;
-  }
-
-  void add_token(size_t id, const nlohmann::json& added) {
-    tokens_.define(id, added.at("content").get<std::string>(),
-                   added.value("special", false) ? TokenType::control : TokenType::user_defined);
-    if (added.value("lstrip", false)) strip_left_.push_back(static_cast<int64_t>(id));
-    if (added.value("rstrip", false)) strip_right_.push_back(static_cast<int64_t>(id));
   }
 
   void read_roles(const nlohmann::json& json) {
@@ -75,20 +76,13 @@ class HfTokenizerReader {
   }
 
   void read_config(const nlohmann::json& json, bool has_json) {
-    if (!has_json) {
-      for (const auto& [name, added] : member(json, "added_tokens_decoder").items()) {
-        size_t id = 0;
-        if (const char* end = name.data() + name.size();
-            std::from_chars(name.data(), end, id) != std::from_chars_result{end, {}}) {
-          throw Error(ErrorCode::bad_file, "a token's id cannot be '{}'", name);
-        }
-        add_token(id, added);
-      }
-    }
-    read_roles(json);
     if (const nlohmann::json& add = member(json, "add_bos_token"); add == true || (add == false && !has_json)) {
       metadata_->set("tokenizer.ggml.add_bos_token", add.get<bool>());
     }
+    read_templates(json);
+  }
+
+  void read_templates(const nlohmann::json& json) {
     const nlohmann::json& chat = member(json, "chat_template");
     if (chat.is_string()) metadata_->set("tokenizer.chat_template", chat.get<std::string>());
     if (!chat.is_array()) return;
@@ -97,6 +91,21 @@ class HfTokenizerReader {
       metadata_->set(name == "default" ? "tokenizer.chat_template" : "tokenizer.chat_template." + name,
                      named.at("template").get<std::string>());
     }
+  }
+
+  /// Jinja files replace the config's templates. `chat_template.json` is a processor's, so it only stands in for them.
+  void read_template_files() {
+    const std::string key = "tokenizer.chat_template", tool_key = key + ".tool_use";
+    if (const auto path = inside(folder_, "chat_template.jinja"); file_exists(path)) {
+      metadata_->set(key, read_text_file(path));
+      metadata_->erase(tool_key);
+    }
+    for (const auto& [name, its_key] : {std::pair{"default", &key}, {"tool_use", &tool_key}}) {
+      const auto path = inside(folder_, fmt::format("additional_chat_templates/{}.jinja", name));
+      if (file_exists(path)) metadata_->set(*its_key, read_text_file(path));
+    }
+    if (metadata_->contains(key)) return;
+    if_json("chat_template.json", [&](const nlohmann::json& json) { read_templates(json); });
   }
 
   void read_end_tokens() {
@@ -112,7 +121,6 @@ class HfTokenizerReader {
   std::filesystem::path folder_;
   Metadata* metadata_;
   TokenList tokens_;
-  std::vector<int64_t> strip_left_, strip_right_;
 };
 
 }  // namespace tfx::detail

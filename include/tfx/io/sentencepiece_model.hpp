@@ -53,11 +53,13 @@ inline void read_sentencepiece_model(std::string_view bytes, TokenList& tokens, 
   // Field numbers, from sentencepiece_model.proto.
   constexpr uint64_t pieces = 1, trainer_spec = 2, normalizer_spec = 3;
   constexpr uint64_t piece_text = 1, piece_score = 2, piece_type = 3;
-  constexpr uint64_t model_type = 3, bpe = 2, add_dummy_prefix = 3;
+  constexpr uint64_t model_type = 3, bpe = 2, whitespace_as_suffix = 24;
+  constexpr uint64_t rule_name = 1, charsmap = 2, add_dummy_prefix = 3, remove_extra_whitespaces = 4;
 
   reject_impostors(bytes);
   const std::vector<ProtoField> model = proto_fields(bytes);
-  if (proto_field(proto_fields(proto_field(model, trainer_spec).bytes), model_type).integer != bpe) {
+  const std::vector<ProtoField> trainer = proto_fields(proto_field(model, trainer_spec).bytes);
+  if (proto_field(trainer, model_type).integer != bpe) {
     throw Error(ErrorCode::unsupported, "only SentencePiece models of the BPE type are supported");
   }
   for (const ProtoField& field : model) {
@@ -68,6 +70,12 @@ inline void read_sentencepiece_model(std::string_view bytes, TokenList& tokens, 
     tokens.scores.back() = std::bit_cast<float>(static_cast<uint32_t>(proto_field(piece, piece_score).integer));
   }
   const std::vector<ProtoField> normalizer = proto_fields(proto_field(model, normalizer_spec).bytes);
+  const auto refuse_if = [](bool asked, std::string_view step) {
+    if (asked) throw Error(ErrorCode::unsupported, "the tokenizer's normalizer '{}' is not supported", step);
+  };
+  refuse_if(!proto_field(normalizer, charsmap).bytes.empty(), proto_field(normalizer, rule_name).bytes);
+  refuse_if(proto_field(normalizer, remove_extra_whitespaces, 1).integer != 0, "remove_extra_whitespaces");
+  refuse_if(proto_field(trainer, whitespace_as_suffix).integer != 0, "treat_whitespace_as_suffix");
   metadata.set("tokenizer.ggml.model", "llama");
   metadata.set("tokenizer.ggml.add_space_prefix", proto_field(normalizer, add_dummy_prefix, 1).integer != 0);
 }

@@ -14,6 +14,9 @@ enum class TokenType : uint8_t { normal = 1, unknown, control, user_defined, unu
 inline constexpr std::string_view gpt2_split_pattern =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 
+/// What `tokenizer.json` means by punctuation.
+inline constexpr std::string_view punctuation_pattern = R"([\p{P}!-/:-@\[-`{-~])";
+
 /// A vocabulary on its way from a Hugging Face folder to the GGUF keys.
 struct TokenList {
   static constexpr size_t max_size = size_t{1} << 22;

@@ -14,8 +14,11 @@ class TokenizerJson {
   void read(const nlohmann::json& json) {
     const nlohmann::json& model = json.at("model");
     if (model.value("type", "BPE") != "BPE") refuse("model", model);
+    const auto splitters = steps(member(json, "pre_tokenizer"), "pretokenizers");
+    for (const nlohmann::json* step : splitters) byte_level_ |= text_of(step->at("type")) == "ByteLevel";
     for (const nlohmann::json* step : steps(member(json, "normalizer"), "normalizers")) read_normalizer(*step);
-    for (const nlohmann::json* step : steps(member(json, "pre_tokenizer"), "pretokenizers")) read_splitter(*step);
+    for (const nlohmann::json* step : splitters) byte_level_ ? read_byte_splitter(*step) : read_space_splitter(*step);
+    check_options(model);
     for (const auto& [text, id] : model.at("vocab").items()) {
       const bool byte = !byte_level_ && text.size() == 6 && text.starts_with("<0x") && text.ends_with('>');
       tokens_->define(integer_of<size_t>(id, "a token's id"), text, byte ? TokenType::byte : TokenType::normal);
@@ -50,32 +53,62 @@ class TokenizerJson {
     const std::string_view type = text_of(step.at("type"));
     if (type == "NFC") {
       metadata_->set("tokenizer.tfx.nfc", true);
-    } else if (type == "Prepend" && text_of(step.at("prepend")) == "▁") {
+    } else if (!byte_level_ && type == "Prepend" && text_of(step.at("prepend")) == "▁") {
       space_prefix_ = true;
-    } else if (type != "Replace" || text_of(step.at("content")) != "▁" || !is_about_spaces(step)) {
+    } else if (!byte_level_ && type == "Replace" && text_of(step.at("content")) == "▁" && is_about_spaces(step)) {
+      marks_spaces_ = true;
+    } else {
       refuse("normalizer", step);
     }
   }
 
-  void read_splitter(const nlohmann::json& step) {
+  void read_space_splitter(const nlohmann::json& step) {
     const std::string_view type = text_of(step.at("type"));
-    if (type == "ByteLevel") {
-      byte_level_ = true;
-      space_prefix_ = step.value("add_prefix_space", false);
-      if (step.value("use_regex", true)) patterns_.emplace_back(gpt2_split_pattern);
-    } else if (type == "Digits") {
-      patterns_.emplace_back(step.value("individual_digits", false) ? R"(\p{N})" : R"(\p{N}+)");
-    } else if (type == "Metaspace") {
+    if (type == "Metaspace" && step.value("replacement", "▁") == "▁") {
       const std::string scheme =
           step.value("prepend_scheme", step.value("add_prefix_space", true) ? "always" : "never");
-      space_prefix_ = scheme != "never";
-      metadata_->set("tokenizer.tfx.metaspace", scheme);
-    } else if (type == "Split" && step.at("pattern").contains("Regex") &&
-               text_of(step.at("behavior")) == (step.value("invert", false) ? "Removed" : "Isolated")) {
-      patterns_.push_back(step.at("pattern").at("Regex").get<std::string>());
-    } else if (type != "Split" || !is_about_spaces(step)) {  // No space is left after ▁ replaces them.
+      // After `Prepend`, the text has its space already.
+      if (!space_prefix_) metadata_->set("tokenizer.tfx.metaspace", scheme);
+      if (step.value("split", true)) metadata_->set("tokenizer.tfx.split_at_spaces", true);
+      space_prefix_ |= scheme != "never";
+      marks_spaces_ = true;
+    } else if (type != "Split" || !is_about_spaces(step) || !marks_spaces_) {  // No space is left to split at.
       refuse("pre-tokenizer", step);
     }
+  }
+
+  void read_byte_splitter(const nlohmann::json& step) {
+    const std::string_view type = text_of(step.at("type")), behavior = text_of(member(step, "behavior"));
+    const std::string_view regex = text_of(member(member(step, "pattern"), "Regex"));
+    // The steps after `ByteLevel` see GPT-2's letters in place of the text.
+    std::vector<std::string>& patterns = in_letters_ ? letter_patterns_ : patterns_;
+    if (type == "ByteLevel" && !in_letters_) {
+      in_letters_ = true;
+      space_prefix_ = step.value("add_prefix_space", false);
+      if (space_prefix_ && !patterns.empty()) refuse("pre-tokenizer", step);  // Every piece would get a space.
+      if (step.value("use_regex", true)) patterns.emplace_back(gpt2_split_pattern);
+    } else if (type == "Digits") {
+      patterns.emplace_back(step.value("individual_digits", false) ? R"(\p{N})" : R"(\p{N}+)");
+    } else if (type == "Punctuation" && (behavior.empty() || behavior == "Isolated" || behavior == "Contiguous")) {
+      patterns.emplace_back(punctuation_pattern).append(behavior == "Contiguous" ? "+" : "");
+    } else if (type == "Split" && behavior == (step.value("invert", false) ? "Removed" : "Isolated") &&
+               !regex.empty() && regex.find("&&") == std::string_view::npos) {  // PCRE2 would misread an intersection.
+      patterns.emplace_back(regex);
+    } else {
+      refuse("pre-tokenizer", step);
+    }
+  }
+
+  void check_options(const nlohmann::json& model) const {
+    const auto refuse_if = [](bool asked, std::string_view option) {
+      if (asked) throw Error(ErrorCode::unsupported, "the tokenizer's BPE with {} is not supported", option);
+    };
+    for (const char* affix : {"continuing_subword_prefix", "end_of_word_suffix"}) {
+      refuse_if(!text_of(member(model, affix)).empty(), affix);
+    }
+    refuse_if(member(model, "dropout").is_number() && member(model, "dropout") != 0, "dropout");
+    refuse_if(!byte_level_ && model.value("ignore_merges", false), "ignore_merges but no ByteLevel step");
+    refuse_if(!byte_level_ && !marks_spaces_, "neither a ByteLevel step nor ▁ for spaces");
   }
 
   void read_merges(const nlohmann::json& model) {
@@ -99,23 +132,26 @@ class TokenizerJson {
     if (!byte_level_) return;
     metadata_->set("tokenizer.ggml.merges", std::move(merges));
     metadata_->set("tokenizer.tfx.split_patterns", std::move(patterns_));
+    if (!letter_patterns_.empty()) metadata_->set("tokenizer.tfx.letter_patterns", std::move(letter_patterns_));
     metadata_->set("tokenizer.tfx.ignore_merges", model.value("ignore_merges", false));
   }
 
   void read_post_processor(const nlohmann::json& step) {
-    if (text_of(step.at("type")) != "TemplateProcessing") return;
+    if (text_of(step.at("type")) == "ByteLevel") return;
+    if (text_of(step.at("type")) != "TemplateProcessing") refuse("post-processor", step);
     const nlohmann::json& first = member(step.at("single").at(0), "SpecialToken");
     if (first.is_null()) return;
     const nlohmann::json& ids = step.at("special_tokens").at(first.at("id").get<std::string>()).at("ids");
+    if (ids.size() > 1 || !step.at("single").at(1).contains("Sequence")) refuse("post-processor", step);
     metadata_->set("tokenizer.ggml.add_bos_token", true);
     metadata_->set("tokenizer.ggml.bos_token_id", integer_of<Token>(ids.at(0), "the id of the first token"));
   }
 
   TokenList* tokens_;
   Metadata* metadata_;
-  std::vector<std::string> patterns_;
-  bool byte_level_ = false;
-  bool space_prefix_ = false;
+  std::vector<std::string> patterns_, letter_patterns_;
+  bool byte_level_ = false, in_letters_ = false;
+  bool marks_spaces_ = false, space_prefix_ = false;
 };
 
 }  // namespace tfx::detail

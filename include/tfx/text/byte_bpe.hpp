@@ -1,9 +1,5 @@
 #pragma once
 
-#ifdef TFX_HAVE_UTF8PROC
-#include <utf8proc.h>
-#endif
-
 #include "tfx/text/split_rules.hpp"
 #include "tfx/text/splitter.hpp"
 #include "tfx/text/vocabulary.hpp"
@@ -27,31 +23,18 @@ inline constexpr auto letter_bytes = [] {
   return bytes;
 }();
 
-/// `text` in Unicode's composed form, if tfx was built with utf8proc and the text is UTF-8.
-inline std::string composed(std::string_view text) {
-#ifdef TFX_HAVE_UTF8PROC
-  utf8proc_uint8_t* result = nullptr;
-  const utf8proc_ssize_t length =
-      utf8proc_map(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &result,
-                   static_cast<utf8proc_option_t>(
-                       UTF8PROC_STABLE | UTF8PROC_COMPOSE));  // NOLINT(clang-analyzer-optin.core.EnumCastOutOfRange)
-  const std::unique_ptr<void, void (*)(void*)> owner(result, std::free);
-  if (length == UTF8PROC_ERROR_NOMEM) throw std::bad_alloc();
-  if (length >= 0) return {reinterpret_cast<const char*>(result), static_cast<size_t>(length)};
-#endif
-  return std::string(text);
-}
-
 /// Byte-level BPE: `tokenizer.ggml.model` = "gpt2".
 class ByteBpe {
  public:
   ByteBpe(const Metadata& metadata, const Vocabulary& vocabulary)
       : vocabulary_(&vocabulary),
-        rule_(load_rule(metadata, vocabulary)),
+        rule_(load_split_rule(metadata)),
         splitter_(rule_.patterns),
-        compose_(metadata.find<bool>("tokenizer.tfx.nfc").value_or(false)),
         space_prefix_(metadata.contains("tokenizer.tfx.split_patterns") &&
                       metadata.find<bool>("tokenizer.ggml.add_space_prefix") == true) {
+    if (const auto patterns = metadata.find<std::vector<std::string>>("tokenizer.tfx.letter_patterns")) {
+      letter_splitter_.emplace(*patterns);
+    }
     for (size_t byte = 0; byte < 256; ++byte) {
       byte_tokens_[byte] = vocabulary.find(spelled(std::string(1, static_cast<char>(byte))));
     }
@@ -72,30 +55,28 @@ class ByteBpe {
   }
 
   bool adds_bos() const { return rule_.adds_bos; }
+  bool composes() const { return rule_.composes; }
   static bool hides_first_space() { return false; }
 
-  void encode(std::string_view text, bool /*at_start*/, std::vector<Token>& out) const {
-    std::string changed;
-    if (compose_) text = changed = composed(text);
-    if (space_prefix_ && !text.starts_with(' ')) text = changed = fmt::format(" {}", text);
+  /// `text` without the bytes that `encode` drops.
+  std::string as_read(std::string text) const {
+    std::erase_if(text, [&](uint8_t byte) { return byte_tokens_[byte] == Merger::no_token; });
+    return text;
+  }
+
+  void encode(std::string_view text, Preceded preceded, std::vector<Token>& out) const {
+    std::string spaced;
+    if (space_prefix_ && preceded != Preceded::by_text && !text.starts_with(' ')) {
+      text = spaced = fmt::format(" {}", text);
+    }
     Merger merger;
     splitter_.split(text, [&](std::string_view word) {
-      if (const Token whole = rule_.whole_words ? vocabulary_->find_plain(spelled(word)) : Merger::no_token;
-          whole != Merger::no_token) {
-        return out.push_back(whole);
-      }
-      for (size_t i = 0; i < word.size(); ++i) {
-        // Some vocabularies lack bytes that their training text never had. Their own tokenizers drop those too.
-        if (const Token token = byte_tokens_[static_cast<uint8_t>(word[i])]; token != Merger::no_token) {
-          merger.add({i, i + 1, token});
-        }
-      }
-      merger.run(
-          [&](const Merger::Symbol& left, const Merger::Symbol& right) {
-            const auto found = merges_.find(key(left.token, right.token));
-            return found == merges_.end() ? std::nullopt : std::optional(found->second);
-          },
-          [&](const Merger::Symbol& symbol) { out.push_back(symbol.token); });
+      if (!letter_splitter_) return merge(word, merger, out);
+      letter_splitter_->split(spelled(word), [&](std::string_view letters) {
+        const size_t bytes = letters.size() - static_cast<size_t>(std::ranges::count_if(letters, is_continuation));
+        merge(word.substr(0, bytes), merger, out);
+        word.remove_prefix(bytes);
+      });
     });
   }
 
@@ -125,21 +106,30 @@ class ByteBpe {
     return letters;
   }
 
-  static SplitRule load_rule(const Metadata& metadata, const Vocabulary& vocabulary) {
-    if (auto patterns = metadata.find<std::vector<std::string>>("tokenizer.tfx.split_patterns")) {
-      return {*std::move(patterns), metadata.find<bool>("tokenizer.tfx.ignore_merges").value_or(false)};
+  void merge(std::string_view word, Merger& merger, std::vector<Token>& out) const {
+    if (const Token whole = rule_.whole_words ? vocabulary_->find_plain(spelled(word)) : Merger::no_token;
+        whole != Merger::no_token) {
+      return out.push_back(whole);
     }
-    const std::string name = metadata.find<std::string>("tokenizer.ggml.pre").value_or("default");
-    if (name != "default") return split_rule(name);
-    // Files from before May 2024 name no rule. The vocabularies of that time that do not use GPT-2's are easily told.
-    if (vocabulary.find("<|begin_of_text|>") != Merger::no_token) return split_rule("llama-bpe");
-    return split_rule(vocabulary.find("<|im_start|>") > 100'000 ? "qwen2" : "gpt-2");
+    for (size_t i = 0; i < word.size(); ++i) {
+      // Some vocabularies lack bytes that their training text never had. Their own tokenizers drop those too.
+      if (const Token token = byte_tokens_[static_cast<uint8_t>(word[i])]; token != Merger::no_token) {
+        merger.add({i, i + 1, token});
+      }
+    }
+    merger.run(
+        [&](const Merger::Symbol& left, const Merger::Symbol& right) {
+          const auto found = merges_.find(key(left.token, right.token));
+          return found == merges_.end() ? std::nullopt : std::optional(found->second);
+        },
+        [&](const Merger::Symbol& symbol) { out.push_back(symbol.token); });
   }
 
   const Vocabulary* vocabulary_;
   SplitRule rule_;
   Splitter splitter_;
-  bool compose_, space_prefix_;
+  std::optional<Splitter> letter_splitter_;  // cuts words again, once they are in GPT-2's letters
+  bool space_prefix_;
   std::array<Token, 256> byte_tokens_{};
   std::unordered_map<uint64_t, Merger::Merge> merges_;
 };

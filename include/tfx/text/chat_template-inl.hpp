@@ -1,18 +1,12 @@
 #pragma once
 
 #include "tfx/text/chat_template.hpp"
-#include "tfx/text/conversation.hpp"
 #include "tfx/text/jinja/interpreter.hpp"
+#include "tfx/text/rehearsal.hpp"
+#include "tfx/text/template_markers.hpp"
 
 namespace tfx {
 namespace detail::jinja {
-
-struct Template {
-  explicit Template(std::string_view source) : root(Parser(source).run()), support(source) {}
-
-  Node root;
-  ToolSupport support;
-};
 
 inline Pairs as_variables(const Value& json) {
   if (!json.is<Pairs>()) throw Error(ErrorCode::invalid_argument, "a template's variables must be a JSON object");
@@ -25,6 +19,70 @@ inline std::tm local_time() {
   ::localtime_r(&now, &local);
   return local;
 }
+
+struct Template {
+  explicit Template(std::string_view text) : root(Parser(text).run()), source(text) {
+    const auto mentions = [&](std::string_view word) { return text.find(word) != std::string_view::npos; };
+    if (!mentions("tools")) support = {.tools = ToolPlace::text, .writes_calls = false, .writes_results = false};
+    support.writes_calls &= mentions("tool_calls");
+    support.python_calls = mentions("List of tools: ");
+  }
+
+  std::string render(Conversation& conversation, std::span<const Message> messages, std::span<const Tool> tools,
+                     bool add_generation_prompt, const Pairs& further) const {
+    const Value listed = conversation.tools(tools);
+    const auto name = [](std::string_view text) { return Value(text); };
+    Pairs variables{{name("messages"), conversation.messages(messages, listed)},
+                    {name("add_generation_prompt"), add_generation_prompt},
+                    {name("tools"), listed},
+                    {name("documents"), Null{}}};
+    variables.insert(variables.end(), further.begin(), further.end());
+    return naming("the chat template", [&] { return Interpreter(variables, local_time()).render(root); });
+  }
+
+  /// Found at the first prompt. They do not depend on its tokenizer, which has nothing to escape in the samples.
+  const TemplateMarkers& markers(const Tokenizer& tokenizer) const {
+    const std::scoped_lock lock(mutex);
+    if (!found_markers) found_markers.emplace(source, samples(tokenizer));
+    return *found_markers;
+  }
+
+  TemplateSamples samples(const Tokenizer& tokenizer) const {
+    const Pairs no_ends = as_variables(parse_json(R"({"bos_token": "", "eos_token": ""})"));
+    const auto sample = [&](std::span<const Message> messages, std::span<const Tool> tools, bool opens_turn) {
+      try {
+        Conversation conversation(tokenizer, {}, {});
+        return render(conversation, messages, tools, opens_turn, no_ends);
+      } catch (const Error& error) {
+        if (error.code() == ErrorCode::out_of_memory) throw;
+        return std::string();
+      }
+    };
+    const std::string text(sample_text);
+    const Message user{"user", text}, assistant{"assistant", text};
+    const ToolCall call{text, text, fmt::format(R"({{"{0}": "{0}"}})", text)};
+    const std::array tools{
+        Tool{text, text,
+             fmt::format(R"({{"type": "object", "properties": {{"{0}": {{"type": "string", "description": "{0}"}}}}}})",
+                         text)}};
+    const std::array turns{Message{"system", text}, user, assistant, user};
+    const Message result = Message::tool_result(call, std::string(TemplateMarkers::answer));
+    const std::array round_trip{Message{"user", std::string(TemplateMarkers::question)},
+                                Message{"assistant", "", text, {call}}, result, result, assistant};
+    TemplateSamples all{sample(turns, {}, true), sample(std::span(round_trip).first(2), tools, false),
+                        sample(round_trip, tools, true)};
+    if (all.turns.empty()) all.turns = sample(std::span(turns).subspan(1), {}, true);
+    if (all.turns.empty()) all.turns = sample(std::span(turns).last(1), {}, true);
+    if (all.result.empty()) all.result = sample(std::span(round_trip).first(3), tools, true);
+    return all;
+  }
+
+  Node root;
+  std::string source;
+  ToolSupport support;
+  mutable std::mutex mutex;
+  mutable std::optional<TemplateMarkers> found_markers;
+};
 
 }  // namespace detail::jinja
 
@@ -47,19 +105,22 @@ TFX_INLINE Prompt ChatTemplate::prompt(const Tokenizer& tokenizer, std::span<con
                                        const PromptOptions& options) const try {
   namespace jinja = detail::jinja;
   const jinja::Template& chosen = options.tools.empty() ? *plain_ : *for_tools_;
-  jinja::Conversation conversation(tokenizer, chosen.support);
-  const jinja::Value tools = conversation.tools(options.tools);
-  const auto name = [](std::string_view text) { return jinja::Value(text); };
-  jinja::Pairs variables{{name("messages"), conversation.messages(messages, tools)},
-                         {name("add_generation_prompt"), options.add_generation_prompt},
-                         {name("tools"), tools},
-                         {name("documents"), jinja::Null{}}};
-  if (const auto bos = tokenizer.bos()) variables.emplace_back(name("bos_token"), tokenizer.piece(*bos));
-  if (const auto eos = tokenizer.eos()) variables.emplace_back(name("eos_token"), tokenizer.piece(*eos));
-  std::ranges::copy(jinja::as_variables(conversation.json(options.variables)), std::back_inserter(variables));
+  const detail::Markers markers = chosen.markers(tokenizer).for_tokenizer(detail::TokenizerAccess::of(tokenizer));
+  jinja::Pairs variables;
+  if (const auto bos = tokenizer.bos()) variables.emplace_back(std::string("bos_token"), tokenizer.piece(*bos));
+  if (const auto eos = tokenizer.eos()) variables.emplace_back(std::string("eos_token"), tokenizer.piece(*eos));
+  std::ranges::copy(jinja::as_variables(jinja::Conversation(tokenizer, markers, {}).json(options.variables)),
+                    std::back_inserter(variables));
 
-  const std::string text = detail::naming(
-      "the chat template", [&] { return jinja::Interpreter(variables, jinja::local_time()).render(chosen.root); });
+  jinja::Rehearsal rehearsal(messages, options.tools, chosen.support);
+  rehearsal.run(
+      [&](std::span<const Message> stand_ins, std::span<const Tool> tools, const jinja::ToolSupport& support) {
+        jinja::Conversation conversation(tokenizer, markers, support);
+        return chosen.render(conversation, stand_ins, tools, options.add_generation_prompt, variables);
+      });
+  jinja::Conversation conversation(tokenizer, markers, rehearsal.support());
+  const std::string text =
+      chosen.render(conversation, rehearsal.messages(), options.tools, options.add_generation_prompt, variables);
   Prompt prompt = conversation.encode(text);
   prompt.opens_turn = true;
   prompt.opens_reasoning = detail::strip_right(text).ends_with("<think>");

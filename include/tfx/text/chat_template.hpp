@@ -15,7 +15,7 @@ struct PromptOptions {
   bool add_generation_prompt = true;
   /// A JSON object of further variables for the template, such as {"enable_thinking": false}.
   std::string variables = "{}";
-  /// If the template knows nothing of tools, the first message describes them.
+  /// If the template does not list them, the first message describes them.
   std::vector<Tool> tools{};
 };
 
@@ -30,7 +30,8 @@ class ChatTemplate {
   std::string render(std::string_view context_json, std::optional<std::tm> now = {}) const;
 
   /// The tokens of a conversation, with one BOS if the model takes any. What the messages and variables say stays text:
-  /// only the template itself can write control tokens.
+  /// only the template itself can write turns and tool results. Tools, results and system messages that the template
+  /// drops are written into other messages, and if those are dropped too, it throws.
   Prompt prompt(const Tokenizer& tokenizer, std::span<const Message> messages, const PromptOptions& options = {}) const;
 
  private:

@@ -21,6 +21,7 @@ class SentencePiece {
         unknown_(vocabulary.named_by(metadata, "tokenizer.ggml.unknown_token_id").value_or(0)) {
     vocabulary.require_one_each("tokenizer.ggml.scores", scores_.size());
     for (size_t byte = 0; byte < 256; ++byte) byte_tokens_[byte] = vocabulary.find(fmt::format("<0x{:02X}>", byte));
+    if (metadata.find<bool>("tokenizer.tfx.split_at_spaces") == true) return;
     for (Token token = 0; vocabulary.contains(token); ++token) {
       const std::string& text = vocabulary.text(token);
       for (size_t at = 0; (at = text.find(space, at + 1)) != std::string::npos;) {
@@ -30,13 +31,17 @@ class SentencePiece {
   }
 
   static bool adds_bos() { return true; }
+  static bool composes() { return false; }
   bool hides_first_space() const { return space_prefix_; }
 
-  /// `text` lies between special tokens; `at_start` if none precedes it.
-  void encode(std::string_view text, bool at_start, std::vector<Token>& out) const {
+  /// `text` with spaces for the signs that `encode` cannot tell from them.
+  static std::string as_read(const std::string& text) { return replace_all(text, space, " "); }
+
+  void encode(std::string_view text, Preceded preceded, std::vector<Token>& out) const {
     std::string marked = replace_all(text, " ", space);
     // Hugging Face's Metaspace step does not double a space, and may prefix the start of the text only.
-    if (space_prefix_ && (metaspace_.empty() || (!marked.starts_with(space) && (at_start || metaspace_ != "first")))) {
+    const Preceded last_prefixed = metaspace_ == "first" ? Preceded::by_nothing : Preceded::by_token;
+    if (space_prefix_ && preceded <= last_prefixed && (metaspace_.empty() || !marked.starts_with(space))) {
       marked.insert(0, space);
     }
     // Where no token spans a space, the text falls into parts that merge on their own, and in the CPU's cache.

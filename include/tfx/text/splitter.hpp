@@ -21,7 +21,7 @@ class Splitter {
     }
     constexpr uint32_t options = PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C;
     for (const std::string& pattern : patterns)
-      codes_.emplace_back(pattern, options, ErrorCode::bad_model, "the tokenizer");
+      codes_.emplace_back(with_plain_scripts(pattern), options, ErrorCode::bad_model, "the tokenizer");
   }
 
   /// The words, joined, are `text` again. Bytes that are not UTF-8 are words of their own.
@@ -41,6 +41,17 @@ class Splitter {
   }
 
  private:
+  /// Since 10.40, PCRE2 counts shared signs such as 。 as part of a script. The models' own engines do not.
+  static std::string with_plain_scripts(std::string pattern) {
+    if constexpr (PCRE2_MAJOR > 10 || PCRE2_MINOR >= 40) {
+      for (const char* script : {"Han", "Hiragana", "Katakana", "Hangul", "Bopomofo", "Latin", "Greek", "Cyrillic",
+                                 "Arabic", "Hebrew", "Devanagari", "Bengali", "Tamil", "Thai", "Myanmar"}) {
+        pattern = replace_all(pattern, fmt::format("{{{}}}", script), fmt::format("{{sc:{}}}", script));
+      }
+    }
+    return pattern;
+  }
+
   void cut(std::string_view text, size_t level, pcre2_match_data_8* match, pcre2_match_context_8* limits,
            const Visit& visit) const {
     if (text.empty()) return;

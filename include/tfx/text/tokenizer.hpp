@@ -9,6 +9,7 @@
 namespace tfx {
 namespace detail {
 struct PieceTrie;
+struct TokenizerAccess;
 namespace grammar {
 class GrammarGuide;
 }
@@ -55,6 +56,7 @@ class Tokenizer {
 
  private:
   friend class detail::grammar::GrammarGuide;
+  friend struct detail::TokenizerAccess;
 
   struct Impl;
   /// Made when it is first needed.

@@ -37,12 +37,14 @@ struct NearestRule {
 inline NearestRule nearest_split_rule(const SplitRule& rule) {
   const auto wanted = probe_cuts(rule.patterns);
   NearestRule best;
-  for (const std::string_view name : distinct_split_rules) {
-    const SplitRule known = split_rule(name);
+  for (const splitting::Entry& entry : splitting::entries) {
+    const std::string_view name = entry.names.substr(0, entry.names.find(' '));
+    const SplitRule known = rule_of(entry);
     const auto cuts = probe_cuts(known.patterns);
     size_t differences = known.whole_words == rule.whole_words ? 0 : 1;
     for (size_t i = 0; i < cuts.size(); ++i) differences += cuts[i] == wanted[i] ? 0 : 2;
     if (differences < best.differences) best = {name, differences};
+    if (differences == 0) break;
   }
   return best;
 }
@@ -61,15 +63,25 @@ class TokenizerExport {
     if (texts_.size() != vocabulary) {
       warn(fmt::format("llama.cpp cannot load {} tokens with {} embeddings", texts_.size(), vocabulary));
     }
+    if (const auto nfc = metadata_->find<bool>("tokenizer.ggml.normalizer.nfc")) {
+      // llama.cpp does not apply it to BPE, and refuses it as the integer that it would be written as.
+      if (!metadata_->contains("tokenizer.tfx.nfc")) metadata_->set("tokenizer.tfx.nfc", *nfc);
+      metadata_->erase("tokenizer.ggml.normalizer.nfc");
+    }
     if (metadata_->contains("tokenizer.tfx.split_patterns")) name_split_rule();
     if (metadata_->find<std::string>("tokenizer.ggml.model") == "llama") {
       metadata_->set("tokenizer.ggml.pre", "default");
+      respell_added_spaces();
     }
     if (flag("tokenizer.tfx.nfc")) {
       warn("llama.cpp skips Unicode composition (NFC), so it cuts decomposed text otherwise");
     }
     if (metadata_->contains("tokenizer.tfx.metaspace") && flag("tokenizer.ggml.add_space_prefix")) {
       warn("llama.cpp adds a space after each special token and before a leading space, where this tokenizer may not");
+    }
+    if (metadata_->contains("tokenizer.tfx.letter_patterns") || metadata_->contains("tokenizer.tfx.single_word") ||
+        flag("tokenizer.tfx.split_at_spaces")) {
+      warn("llama.cpp lacks a step of this tokenizer, and may cut some text otherwise");
     }
     name_end_tokens();
     check_stripping();
@@ -87,6 +99,7 @@ class TokenizerExport {
     const SplitRule own{list<std::string>("tokenizer.tfx.split_patterns"), flag("tokenizer.tfx.ignore_merges")};
     const NearestRule nearest = nearest_split_rule(own);
     metadata_->set("tokenizer.ggml.pre", std::string(nearest.name));
+    if (split_rule(nearest.name).composes) metadata_->set("tokenizer.tfx.nfc", flag("tokenizer.tfx.nfc"));
     metadata_->erase("tokenizer.ggml.scores");
     if (nearest.differences != 0) {
       warn(
@@ -98,6 +111,27 @@ class TokenizerExport {
     if (nearest.differences != 0 || split_rule(nearest.name).patterns != own.patterns) return;
     metadata_->erase("tokenizer.tfx.split_patterns");
     metadata_->erase("tokenizer.tfx.ignore_merges");
+  }
+
+  /// llama.cpp matches and prints a user-defined token as it is spelt, so ▁ must be a space there.
+  void respell_added_spaces() {
+    const auto types = list<uint8_t>("tokenizer.ggml.token_type");
+    auto respelled = list<int64_t>("tokenizer.tfx.respelled");
+    std::set<std::string> taken;
+    for (const std::string& text : texts_) {
+      if (text.find(' ') != std::string::npos) taken.insert(text);
+    }
+    for (size_t id = 0; id < std::min(types.size(), texts_.size()); ++id) {
+      std::string& text = texts_[id];
+      if (TokenType{types[id]} != TokenType::user_defined || has_bars(text) || taken.contains(text)) continue;
+      std::string spaced = replace_all(text, "▁", " ");
+      if (spaced == text || !taken.insert(spaced).second) continue;
+      text = std::move(spaced);
+      respelled.push_back(static_cast<int64_t>(id));
+    }
+    if (respelled.empty()) return;
+    metadata_->set("tokenizer.ggml.tokens", texts_);
+    metadata_->set("tokenizer.tfx.respelled", std::move(respelled));
   }
 
   /// llama.cpp stops at some spellings, and at the tokens of three keys.

@@ -2,10 +2,19 @@
 
 #include <unordered_map>
 
+#include "tfx/core/strings.hpp"
 #include "tfx/io/token_list.hpp"
 #include "tfx/text/merger.hpp"
 
 namespace tfx::detail {
+
+/// What comes before a stretch of text, which decides whether it gets a space in front.
+enum class Preceded : uint8_t { by_nothing, by_token, by_text };
+
+/// `<|…|>` is never prose, even where a vocabulary does not call it special.
+constexpr bool has_bars(std::string_view added) {
+  return (added.starts_with("<|") && added.ends_with("|>")) || (added.starts_with("<｜") && added.ends_with("｜>"));
+}
 
 /// The token list of a model, searchable by text.
 class Vocabulary {
@@ -17,8 +26,19 @@ class Vocabulary {
       require_one_each("tokenizer.ggml.token_type", types->size());
       std::ranges::transform(*types, types_.begin(), [](uint8_t type) { return static_cast<TokenType>(type); });
     }
+    for (const Token token :
+         metadata.find<std::vector<Token>>("tokenizer.tfx.respelled").value_or(std::vector<Token>{})) {
+      if (contains(token)) texts_[static_cast<size_t>(token)] = replace_all(text(token), " ", "▁");
+    }
     ids_.reserve(size());
     for (size_t id = 0; id < size(); ++id) ids_.insert_or_assign(texts_[id], static_cast<Token>(id));
+    // The first conversions of Gemma typed these as normal, and no merge makes them.
+    for (const std::string_view turn : {"<start_of_turn>", "<end_of_turn>"}) {
+      const Token token = find(turn);
+      if (token != Merger::no_token && type(token) == TokenType::normal) {
+        types_[static_cast<size_t>(token)] = TokenType::control;
+      }
+    }
   }
   Vocabulary(const Vocabulary&) = delete;
   Vocabulary& operator=(const Vocabulary&) = delete;
