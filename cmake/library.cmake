@@ -5,6 +5,15 @@ function(tfx_add_warnings target)
   target_compile_options(${target} PRIVATE -Wall -Wextra -Wconversion $<$<BOOL:${TFX_WARNINGS_AS_ERRORS}>:-Werror>)
 endfunction()
 
+# Adds sources to a target as one translation unit, so that the headers are compiled and linted once for them all.
+# Clang's analyser looks into included sources only if the unit has this name.
+function(tfx_add_unified_sources target unit)
+  list(TRANSFORM ARGN REPLACE ".+" "#include \"${CMAKE_CURRENT_SOURCE_DIR}/\\0\"  // NOLINT(bugprone-suspicious-include)\n")
+  list(JOIN ARGN "" content)
+  file(CONFIGURE OUTPUT UnifiedSource-${unit}.cpp CONTENT "${content}")
+  target_sources(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/UnifiedSource-${unit}.cpp)
+endfunction()
+
 # Dependencies may be targets that cannot be exported, so an installed package links its own.
 add_library(tfx_headers INTERFACE)
 set_target_properties(tfx_headers PROPERTIES EXPORT_NAME headers)
@@ -21,7 +30,6 @@ add_library(tfx::tfx ALIAS tfx_header_only)
 set_target_properties(tfx_header_only PROPERTIES EXPORT_NAME tfx)
 target_link_libraries(tfx_header_only INTERFACE tfx_headers
                       "$<BUILD_INTERFACE:hwy::hwy;PCRE2::8BIT;nlohmann_json::nlohmann_json;utf8proc::utf8proc>")
-target_compile_definitions(tfx_header_only INTERFACE TFX_HAVE_UTF8PROC)
 
 # One translation unit per folder, and one for the kernels.
 file(GLOB_RECURSE definitions CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/include/*-inl.hpp)

@@ -5,10 +5,11 @@ function(tfx_add_example name)
 endfunction()
 
 # The commands, as a library, so that a program with families of its own can offer them too.
-add_library(tfx_cli STATIC
-  cli/arguments.cpp cli/bench.cpp cli/convert.cpp cli/files.cpp cli/generate.cpp cli/http.cpp
-  cli/hub.cpp cli/inspect.cpp cli/outputs.cpp cli/perplexity.cpp cli/encoders.cpp cli/setup.cpp cli/speak.cpp
-  cli/server/answer.cpp cli/server/requests.cpp cli/server/serve.cpp)
+add_library(tfx_cli STATIC cli/arguments.cpp)
+tfx_add_unified_sources(tfx_cli commands
+  cli/bench.cpp cli/convert.cpp cli/encoders.cpp cli/files.cpp cli/generate.cpp cli/http.cpp cli/hub.cpp cli/inspect.cpp
+  cli/outputs.cpp cli/perplexity.cpp cli/setup.cpp cli/speak.cpp)
+tfx_add_unified_sources(tfx_cli server cli/server/answer.cpp cli/server/requests.cpp cli/server/serve.cpp)
 target_compile_options(tfx_cli PRIVATE $<$<CONFIG:Release>:-O1>)  # Their time goes into the library.
 target_include_directories(tfx_cli PUBLIC .)
 target_link_libraries(tfx_cli PUBLIC tfx::compiled

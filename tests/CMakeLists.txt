@@ -40,18 +40,25 @@ function(tfx_add_tests name label)
   catch_discover_tests(${name} PROPERTIES SKIP_RETURN_CODE 4 LABELS ${label})
 endfunction()
 
-tfx_add_tests(tfx-tests core
-  adapter_test.cpp composition_test.cpp control_test.cpp conversation_test.cpp convert_test.cpp format_test.cpp gguf_test.cpp
-  grammar_test.cpp hugging_face_test.cpp kernel_test.cpp layout_test.cpp reference_test.cpp runtime_test.cpp
-  sampler_test.cpp scheduler_test.cpp session_file_test.cpp template_test.cpp thread_test.cpp tokenizer_test.cpp
-  tool_test.cpp failure_test.cpp property_test.cpp
-  long_rope_test.cpp model_file_test.cpp settings_test.cpp)
-set_source_files_properties(failure_test.cpp property_test.cpp PROPERTIES COMPILE_OPTIONS -O0)
+configure_file(.clang-tidy . COPYONLY)  # for the unified sources
+
+tfx_add_tests(tfx-tests core)
+tfx_add_unified_sources(tfx-tests models
+  adapter_test.cpp composition_test.cpp convert_test.cpp gguf_test.cpp hugging_face_test.cpp layout_test.cpp
+  model_file_test.cpp reference_test.cpp settings_test.cpp)
+tfx_add_unified_sources(tfx-tests runtime
+  control_test.cpp format_test.cpp kernel_test.cpp long_rope_test.cpp runtime_test.cpp scheduler_test.cpp
+  session_file_test.cpp thread_test.cpp tool_test.cpp)
+tfx_add_unified_sources(tfx-tests text
+  conversation_test.cpp grammar_test.cpp sampler_test.cpp template_test.cpp tokenizer_test.cpp)
+tfx_add_unified_sources(tfx-tests robustness failure_test.cpp property_test.cpp)
+set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/UnifiedSource-robustness.cpp PROPERTIES COMPILE_OPTIONS -O0)
 tfx_add_tests(tfx-vision-tests vision vision_test.cpp)
 target_link_libraries(tfx-vision-tests PRIVATE tfx_media_files)
 tfx_add_tests(tfx-audio-tests audio audio_test.cpp)
 target_link_libraries(tfx-audio-tests PRIVATE tfx_media_files)
-tfx_add_tests(tfx-device-tests device device_test.cpp placement_test.cpp)
+tfx_add_tests(tfx-device-tests device)
+tfx_add_unified_sources(tfx-device-tests devices device_test.cpp placement_test.cpp)
 target_link_libraries(tfx-device-tests PRIVATE $<TARGET_NAME_IF_EXISTS:tfx::cuda>)
 
 add_subdirectory(compatibility)
@@ -59,16 +66,21 @@ add_subdirectory(compatibility)
 # Each wrong composition must fail with its own sentence.
 file(STRINGS compile_errors/wrong.cpp cases REGEX "^#(el)?if CASE == ")
 set(includes "$<TARGET_PROPERTY:tfx::compiled,INTERFACE_INCLUDE_DIRECTORIES>")
+set(compile ${CMAKE_COMMAND} -DCOMPILER=${CMAKE_CXX_COMPILER} -DHEADER=${CMAKE_CURRENT_BINARY_DIR}/precompiled.hpp)
+set(script -P ${CMAKE_CURRENT_SOURCE_DIR}/compile_errors/check.cmake)
+add_test(NAME "The headers precompile" COMMAND ${compile} "-DINCLUDES=${includes}" ${script})
+set_tests_properties("The headers precompile" PROPERTIES FIXTURES_SETUP precompiled)
 foreach(case IN LISTS cases)
   string(REGEX MATCH "== ([0-9]+) +// ([A-Za-z0-9]+): (.*)" _ "${case}")
-  add_test(NAME "Wrong composition ${CMAKE_MATCH_1} gets its sentence"
-    COMMAND ${CMAKE_COMMAND} -DCOMPILER=${CMAKE_CXX_COMPILER} "-DINCLUDES=${includes}" -DCASE=${CMAKE_MATCH_1}
-            -DPOLICY=${CMAKE_MATCH_2} "-DSENTENCE=${CMAKE_MATCH_3}" -P ${CMAKE_CURRENT_SOURCE_DIR}/compile_errors/check.cmake)
+  set(name "Wrong composition ${CMAKE_MATCH_1} gets its sentence")
+  add_test(NAME ${name} COMMAND ${compile} "-DINCLUDES=${includes}" -DCASE=${CMAKE_MATCH_1} -DPOLICY=${CMAKE_MATCH_2}
+                                "-DSENTENCE=${CMAKE_MATCH_3}" ${script})
+  set_tests_properties(${name} PROPERTIES FIXTURES_REQUIRED precompiled)
 endforeach()
 
 if(Python3_FOUND AND TFX_BUILD_EXAMPLES)
   foreach(name cli device_cli files hub serve docs headers outputs text_files)
-    add_test(NAME ${name}_test COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/${name}_test.py)
+    add_test(NAME ${name}_test COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/${name}_test.py -v)
     set_tests_properties(${name}_test PROPERTIES
       ENVIRONMENT "TFX_BIN=$<TARGET_FILE_DIR:tfx_command>;TFX_SANITIZED=$<CONFIG:Sanitized>")
   endforeach()
@@ -83,7 +95,7 @@ if(TFX_MPI AND Python3_FOUND AND TFX_BUILD_EXAMPLES)
   tfx_add_warnings(tfx-mpi-tests)
   add_dependencies(tfx-all-tests tfx-mpi-tests)
   add_dependencies(tfx-mpi-tests tfx_command tfx-gpt2 tfx-pipeline)
-  add_test(NAME mpi_test COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/mpi_test.py)
+  add_test(NAME mpi_test COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/mpi_test.py -v)
   set_tests_properties(mpi_test PROPERTIES
     ENVIRONMENT "TFX_BIN=$<TARGET_FILE_DIR:tfx_command>;TFX_MPIRUN=${MPIEXEC_EXECUTABLE}")
 endif()

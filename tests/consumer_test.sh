@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Builds examples/minimal as three host projects outside the checkout, and has each generate text.
+# Builds examples/minimal as three host projects outside the checkout, and has each generate text. So must
+# the installed program.
 #
 #   tests/consumer_test.sh BUILD DEPENDENCIES "CLANG++ [FLAGS]"
 #
@@ -20,6 +21,15 @@ git -C source -c user.name=test -c user.email=test@localhost commit --quiet --me
 cpack --config "$build/CPackConfig.cmake" -B archive >/dev/null
 tar -C unpacked --strip-components 1 -xf archive/tfx-*.tar.gz
 if grep -rF "$root" unpacked/lib*/cmake; then echo "the package is not relocatable" >&2; exit 1; fi
+
+# The program must need nothing of the build, from wherever its prefix has been moved to.
+cmake --install "$build" --prefix installed >/dev/null
+mv installed "moved prefix"
+if ldd "moved prefix/bin/tfx" | grep -F -e "$root" -e "$dependencies" -e "not found"; then
+  echo "the installed program is not relocatable" >&2
+  exit 1
+fi
+"moved prefix/bin/tfx" run -m "$root/tests/data/vision/model" --image "$root/tests/data/vision/files/exif-6.jpg" -p hello -n 4 >/dev/null
 
 consume() {
   local way=$1

@@ -354,7 +354,7 @@ TEST_CASE("A conversion that fails leaves the old file, and nothing else") {
     write_file(other / "large.gguf", gguf_bytes(checkpoint));
     check_fails(bad_model, {"blk.1.attn_v", "F16"},
                 [&] { tfx::convert(other / "large.gguf", output, {.quant = "F16"}); });
-    tfx::convert(other / "large.gguf", other / "large.gguf", {.quant = "BF16"});
+    tfx::convert(other / "large.gguf", other / "wide.gguf", {.quant = "BF16"});
   }
   SECTION("a stop") {
     for (const size_t percent : {0U, 50U, 100U}) {

@@ -101,8 +101,8 @@ TEST_CASE("A schema's pattern matches what std::regex matches") {
     for (int attempt = 0; attempt < 20; ++attempt) {
       const std::string text = text_from(std::array{"a", "b", "1"}, 5, random);
       CAPTURE(pattern, text);
-      REQUIRE(grammar.matches('"' + text + '"') == std::regex_match(text, expected));
-      matches += std::regex_match(text, expected) ? 1U : 0U;
+      REQUIRE(grammar.matches('"' + text + '"') == std::regex_search(text, expected));
+      matches += std::regex_search(text, expected) ? 1U : 0U;
     }
   }
   CHECK(matches > 200);

@@ -10,10 +10,6 @@ using enum tfx::ErrorCode;
 
 namespace {
 
-tfx::Model model_named(const std::string& name, size_t context = 0) {
-  return tfx::load(data_path("models/" + name + ".gguf"), {.context = context});
-}
-
 std::vector<float> copy_of(std::span<const float> logits) { return {logits.begin(), logits.end()}; }
 
 }  // namespace
@@ -41,7 +37,7 @@ TEST_CASE("Steady decoding allocates nothing") {
 }
 
 TEST_CASE("Bad tokens and long prompts are refused, and the session goes on") {
-  const tfx::Model model = model_named("lfm2", 8);
+  const tfx::Model model = model_named("lfm2", {.context = 8});
   Session session(model, {.batch = 2});
   session.feed(std::array{1, 2});
   check_fails(invalid_argument, {"304", "out of range"}, [&] { session.feed(std::array{3, 4, 5, 304}); });
@@ -135,7 +131,7 @@ TEST_CASE("A generation stops for a reason") {
   };
   using Stop = std::pair<tfx::StopReason, size_t>;
   CHECK(stop(model_named("qwen2"), 3) == Stop{tfx::StopReason::length, 3});
-  CHECK(stop(model_named("qwen2", 42), 9) == Stop{tfx::StopReason::context_full, 2});
+  CHECK(stop(model_named("qwen2", {.context = 42}), 9) == Stop{tfx::StopReason::context_full, 2});
   const auto end_at_best = [&](tfx::Checkpoint& checkpoint) {
     checkpoint.metadata.set("tokenizer.ggml.eot_token_id", best);
   };

@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
 from pathlib import Path
 
-from commands import AUDIO, BIN, DATA, QWEN, SANITIZED, CommandTest, tfx
+from commands import AUDIO, BIN, DATA, QWEN, SANITIZED, CommandTest
 
 CHAT, COMPLETIONS, EMBEDDINGS = "/v1/chat/completions", "/v1/completions", "/v1/embeddings"
 HELLO = {"messages": [{"role": "user", "content": "hello"}], "temperature": 0, "max_tokens": 12}
@@ -245,8 +245,6 @@ class ServerTest(CommandTest):
     def test_images_are_alike_in_run_chat_and_serve(self):
         model, file, other = DATA / "vision/model", DATA / "vision/files/alpha.png", DATA / "vision/files/exif-6.jpg"
         flags = ("-m", model, "--temp", 0, "-n", 12)
-        if "reads no images" in tfx("run", *flags, "-p", "hello", "--image", file).stderr:
-            self.skipTest("built without the image libraries")
         text = self.output("run", *flags, "-p", "hello", "--image", file)
         self.assertNotEqual(text, self.output("run", *flags, "-p", "hello", "--image", other))
         mmproj = ("--mmproj", DATA / "vision/mmproj.gguf")
@@ -267,8 +265,6 @@ class ServerTest(CommandTest):
     def test_sounds_are_alike_in_run_chat_and_serve(self):
         model, file = AUDIO / "model", DATA / "audio/files/44100-2-PCM_16.flac"
         flags = ("--temp", 0, "-n", 12, "-l", "7-inf")
-        if "no sound files" in tfx("run", "-m", model, *flags, "--audio", file).stderr:
-            self.skipTest("built without libsndfile")
         text = self.output("run", "-m", model, *flags, "--audio", file)
         gguf = ("-m", AUDIO / "tiny.gguf", "--mmproj", AUDIO / "mmproj-tiny.gguf", "-sys", "Perform ASR.")
         self.assertEqual(text, self.output("chat", *gguf, *flags, input=f"/audio {file}\n\n"))
@@ -358,8 +354,6 @@ class ServerTest(CommandTest):
             return sum(map(int, Path(f"/proc/{self.process.pid}/stat").read_text().split()[13:15]))
 
         self.start(model=AUDIO / "model")
-        if b"no sound files" in self.send(CHAT, request([99])).getresponse().read():
-            self.skipTest("built without libsndfile")
         idle = cpu_ticks()
         self.ask(CHAT, request([98]))
         for_one = cpu_ticks() - idle

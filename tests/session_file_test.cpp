@@ -11,10 +11,6 @@ using enum tfx::ErrorCode;
 
 namespace {
 
-tfx::Model model_named(const std::string& name, const tfx::LoadOptions& options = {}) {
-  return tfx::load(data_path("models/" + name + ".gguf"), options);
-}
-
 /// Saves the first 30 of a reference's tokens, with a checkpoint after 20.
 void save_prefix(const std::string& name, const fs::path& path) {
   const std::vector<tfx::Token> tokens = Reference("models/" + name).tokens;

@@ -154,7 +154,7 @@ void add_serving(CLI::App& command, ServeArguments& arguments) {
   command.add_option("--parallel", arguments.parallel, "(-np) Generations that run together")
       ->check(CLI::Range(1, 256))
       ->capture_default_str();
-  command.add_option("--max-queue", arguments.max_queue, "Generations that may wait")
+  command.add_option("--max-queue", arguments.max_queue, "Requests that may wait")
       ->check(CLI::Range(0, 1024))
       ->capture_default_str();
   command.add_option("--max-body", arguments.max_body, "Bytes in a request")->check(at_least(1))->capture_default_str();

@@ -42,16 +42,17 @@ Encoders::Encoder& Encoders::open(Medium medium) {
   return encoder;
 }
 
-tfx::Media Encoders::from_bytes(Medium medium, std::string_view bytes, const tfx::Control& control) {
+tfx::Media Encoders::from_bytes(Medium medium, std::string_view bytes, const tfx::Control& control,
+                                std::string_view cache_salt) {
   constexpr size_t remembered = 8;  // A client sends a conversation's files again with each turn.
   const std::scoped_lock turn(mutex_);
   auto& [encode, recent] = open(medium);
-  for (const auto& [known, media] : recent) {
-    if (known == bytes) return media;
+  for (const Encoded& known : recent) {
+    if (known.cache_salt == cache_salt && known.bytes == bytes) return known.media;
   }
-  recent.emplace_front(bytes, encode(bytes, control));
+  recent.push_front({std::string(cache_salt), std::string(bytes), encode(bytes, control)});
   if (recent.size() > remembered) recent.pop_back();
-  return recent.front().second;
+  return recent.front().media;
 }
 
 tfx::Media Encoders::from_file(Medium medium, const std::string& path, const tfx::Control& control) {

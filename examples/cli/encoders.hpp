@@ -16,13 +16,20 @@ class Encoders {
   /// Without an `encoder`, the model's own folder is tried when the first file comes.
   Encoders(tfx::Model model, std::string model_name, const std::string& encoder, tfx::ModalityOptions options);
 
-  tfx::Media from_bytes(Medium medium, std::string_view bytes, const tfx::Control& control = {});
+  /// A file is remembered only for callers with the same `cache_salt`, so that timing tells nobody what others sent.
+  tfx::Media from_bytes(Medium medium, std::string_view bytes, const tfx::Control& control = {},
+                        std::string_view cache_salt = {});
   tfx::Media from_file(Medium medium, const std::string& path, const tfx::Control& control = {});
 
  private:
+  struct Encoded {
+    std::string cache_salt, bytes;
+    tfx::Media media;
+  };
+
   struct Encoder {
     std::function<tfx::Media(std::string_view bytes, const tfx::Control&)> encode;
-    std::deque<std::pair<std::string, tfx::Media>> recent;
+    std::deque<Encoded> recent;
   };
 
   Encoder& open(Medium medium);

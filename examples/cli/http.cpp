@@ -45,6 +45,15 @@ struct Transfer {
 
 /// libcurl reads the proxy variables itself, but not these.
 void trust_certificates(CURL* handle) {
+  // An installed program may carry a libcurl whose own certificates stayed where it was built.
+  char* built_in = nullptr;
+  curl_easy_getinfo(handle, CURLINFO_CAINFO, &built_in);
+  if (std::error_code ignored; built_in != nullptr && !std::filesystem::exists(built_in, ignored)) {
+    for (const char* bundle : {"/etc/ssl/cert.pem", "/etc/ssl/ca-bundle.pem", "/etc/pki/tls/certs/ca-bundle.crt",
+                               "/etc/ssl/certs/ca-certificates.crt"}) {
+      if (std::filesystem::exists(bundle, ignored)) curl_easy_setopt(handle, CURLOPT_CAINFO, bundle);
+    }
+  }
   for (const char* name : {"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"}) {  // The last that is set wins.
     if (const auto bundle = environment(name)) curl_easy_setopt(handle, CURLOPT_CAINFO, bundle->c_str());
   }

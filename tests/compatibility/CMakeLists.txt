@@ -1,4 +1,4 @@
-# One folder for each release, which no later change may edit. SHA256SUMS lists their files.
+# One folder for each release: what its users stored, and a program that keeps to what its docs showed.
 
 if(NOT TARGET benchmark::benchmark)
   find_package(benchmark 1.7 CONFIG QUIET)
@@ -8,8 +8,8 @@ if(NOT TARGET benchmark::benchmark)
   return()
 endif()
 
-add_executable(tfx-compatibility EXCLUDE_FROM_ALL
-  0.1/main.cpp 0.1/extending.cpp 0.1/media.cpp 0.1/running.cpp 0.1/text.cpp)
+add_executable(tfx-compatibility EXCLUDE_FROM_ALL)
+tfx_add_unified_sources(tfx-compatibility 0.1 0.1/main.cpp 0.1/media.cpp 0.1/running.cpp 0.1/text.cpp 0.1/extending.cpp)
 target_link_libraries(tfx-compatibility PRIVATE
   tfx::compiled benchmark::benchmark $<TARGET_NAME_IF_EXISTS:tfx::cuda> $<TARGET_NAME_IF_EXISTS:tfx::mpi>)
 target_compile_options(tfx-compatibility PRIVATE -O0)

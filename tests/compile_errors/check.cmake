@@ -1,8 +1,14 @@
 # Compiles one case of wrong.cpp. Its only error must come early, name the policy and contain the sentence.
+# Without a case, it precompiles HEADER for the others.
 list(TRANSFORM INCLUDES PREPEND -I)
-execute_process(
-  COMMAND ${COMPILER} -std=c++20 -fsyntax-only -DTFX_COMPILED -DCASE=${CASE} ${INCLUDES} ${CMAKE_CURRENT_LIST_DIR}/wrong.cpp
-  ERROR_VARIABLE output)
+set(compile ${COMPILER} -std=c++20 -DTFX_COMPILED ${INCLUDES})
+if(NOT DEFINED CASE)
+  file(WRITE ${HEADER} "#include <tfx/tfx.hpp>\n")
+  execute_process(COMMAND ${compile} -x c++-header ${HEADER} -o ${HEADER}.gch COMMAND_ERROR_IS_FATAL ANY)
+  return()
+endif()
+execute_process(COMMAND ${compile} -fsyntax-only -include ${HEADER} -DCASE=${CASE} ${CMAKE_CURRENT_LIST_DIR}/wrong.cpp
+                ERROR_VARIABLE output)
 string(REGEX MATCHALL " error: [^\n]*" errors "${output}")
 list(REMOVE_DUPLICATES errors)  # GCC prints it twice.
 list(LENGTH errors count)

@@ -18,6 +18,10 @@ inline fs::path shared_data(std::string_view name) {
   return path;
 }
 
+inline tfx::Model model_named(const std::string& name, const tfx::LoadOptions& options = {}) {
+  return tfx::load(data_path("models/" + name + ".gguf"), options);
+}
+
 inline std::vector<float> read_floats(const fs::path& path) {
   const std::string bytes = read_file(path);
   std::vector<float> values(bytes.size() / sizeof(float));
@@ -42,11 +46,12 @@ inline std::vector<float> all_logits(tfx::Session session, std::span<const tfx::
 }
 
 inline std::vector<float> all_logits(const tfx::Model& model, std::span<const tfx::Token> tokens, size_t chunk = 512,
-                                     size_t threads = 0) {
-  if (tokens.size() <= model.info().longest_short)
-    return all_logits(tfx::Session(model, {.threads = threads}), tokens, chunk);
+                                     size_t threads = 0, const std::vector<tfx::Adapter>& adapters = {}) {
+  if (tokens.size() <= model.info().longest_short) {
+    return all_logits(tfx::Session(model, {.threads = threads, .adapters = adapters}), tokens, chunk);
+  }
   // Only an engine can be told that the first chunks belong to a long sequence.
-  tfx::Engine engine(model, std::make_shared<tfx::ThreadPool>(threads));
+  tfx::Engine engine(model, std::make_shared<tfx::ThreadPool>(threads), adapters);
   tfx::Sequence sequence(model);
   std::vector<float> logits;
   for (size_t first = 0; first < tokens.size(); first += chunk) {

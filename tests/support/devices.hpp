@@ -24,7 +24,7 @@ struct Cuda {
     try {
       return tfx::cuda::open();
     } catch (const tfx::Error& error) {
-      if (error.code() == tfx::ErrorCode::no_device) SKIP(error.what());
+      if (error.code() == tfx::ErrorCode::no_device) SKIP("no GPU: " << error.what());
       throw;
     }
   }

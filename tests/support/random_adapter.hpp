@@ -7,9 +7,9 @@
 
 namespace test {
 
-inline std::vector<float> adapted_logits(const tfx::Model& model, std::vector<tfx::Adapter> adapters,
+inline std::vector<float> adapted_logits(const tfx::Model& model, const std::vector<tfx::Adapter>& adapters,
                                          std::span<const tfx::Token> tokens, size_t chunk) {
-  return all_logits(tfx::Session(model, {.adapters = std::move(adapters)}), tokens, chunk);
+  return all_logits(model, tokens, chunk, 0, adapters);
 }
 
 /// An adapter on the matrices of a reference model's layers, and the logits of that model with the adapter added to its

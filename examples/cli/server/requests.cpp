@@ -122,13 +122,19 @@ std::string read_schema(const Field& format) {
   return to_text(format["json_schema"]["schema"].json());
 }
 
-/// Adds to `files`, the count of the request's.
-tfx::Media read_media(const Served& served, const Field& part, const Connected& connected, size_t& files) {
+/// What the images and sounds of one request share.
+struct MediaContext {
+  const Connected* connected;
+  std::string_view cache_salt;
+  size_t files = 0;  ///< so far
+};
+
+tfx::Media read_media(const Served& served, const Field& part, MediaContext& context) {
   constexpr size_t most_files = 32;
   const bool image = part["type"].text() == "image_url";
   part["type"].require(image || part["type"].text() == "input_audio", "must be text, image_url or input_audio");
   const Field field = image ? part["image_url"]["url"] : part["input_audio"]["data"];
-  field.require(++files <= most_files, fmt::format("is more than {} images and sounds", most_files));
+  field.require(++context.files <= most_files, fmt::format("is more than {} images and sounds", most_files));
 
   const Field detail = part["image_url"]["detail"];
   detail.require(detail.text("") != "low", "cannot be low: the model's encoder decides an image's size");
@@ -139,8 +145,9 @@ tfx::Media read_media(const Served& served, const Field& part, const Connected& 
   field.require(is_url || !image, "must be a data: URL in base64; nothing is fetched");
   const auto bytes = from_base64(text.substr(is_url ? text.find(mark) + mark.size() : 0));
   field.require(bytes.has_value(), "is not valid base64");
-  const ClientWatch watch(connected, served.options.control.stop);
-  return served.encoders->from_bytes(image ? Medium::image : Medium::sound, *bytes, {watch.token()});
+  const ClientWatch watch(*context.connected, served.options.control.stop);
+  return served.encoders->from_bytes(image ? Medium::image : Medium::sound, *bytes, {watch.token()},
+                                     context.cache_salt);
 }
 
 /// A refusal is what the assistant said in place of an answer.
@@ -181,7 +188,7 @@ void count_prompt(const Served& served, const Field& body, const ToolOffer& tool
   }
 }
 
-tfx::Message read_message(const Served& served, const Field& field, const Connected& connected, size_t& files) {
+tfx::Message read_message(const Served& served, const Field& field, MediaContext& media) {
   refuse(field, {"audio", "function_call"});
   const Field content = field["content"];
   tfx::Message message{.role = field["role"].text(),
@@ -194,7 +201,7 @@ tfx::Message read_message(const Served& served, const Field& field, const Connec
     if (is_text(part)) {
       message.content.append(after_text ? "\n" : "").append(text_of(part));
     } else {
-      message.attachments.push_back({read_media(served, part, connected, files), message.content.size()});
+      message.attachments.push_back({read_media(served, part, media), message.content.size()});
     }
     after_text = is_text(part);
   }
@@ -226,8 +233,8 @@ GenerationRequest read_chat_request(const Served& served, const Field& body, con
   PromptSize size(served.model, body["messages"]);
   count_prompt(served, body, tools, size);
   std::vector<tfx::Message> messages;
-  for (size_t files = 0; const Field& message : body["messages"].items())
-    messages.push_back(read_message(served, message, connected, files));
+  MediaContext media{&connected, request.cache_salt};
+  for (const Field& message : body["messages"].items()) messages.push_back(read_message(served, message, media));
   body["messages"].require(!messages.empty(), "needs at least one message");
   if (!served.chat.system.empty() && messages[0].role != "system") {
     messages.insert(messages.begin(), {"system", served.chat.system});

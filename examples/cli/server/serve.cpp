@@ -244,6 +244,7 @@ void serve(const ModelArguments& model, const GenerateArguments& defaults, const
   if (!served.variables.is_object()) {
     throw tfx::Error(tfx::ErrorCode::invalid_argument, "--chat-template-kwargs must be a JSON object");
   }
+  if (served.name.empty() && model.name.starts_with("hf:")) served.name = model.name.substr(model.name.find('/') + 1);
   if (served.name.empty()) served.name = (path.has_filename() ? path : path.parent_path()).filename();
   if (!setup.chat.chat_template.empty()) served.chat_template.emplace(setup.chat.chat_template);
   Server(std::move(served), arguments).run();

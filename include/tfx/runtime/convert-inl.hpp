@@ -102,6 +102,15 @@ inline void check_translation(const Exporter& out, const Variant& variant) {
   naming("after conversion", [&] { assemble(variant, {&view, {}, context_for(view, {})}, {}, {}, false); });
 }
 
+/// In the Hugging Face cache, a model lies in `models--OWNER--NAME/snapshots/COMMIT`.
+inline std::string name_of_folder(const std::filesystem::path& path) {
+  std::error_code ignored;
+  const std::filesystem::path folder = std::filesystem::canonical(path, ignored);
+  const std::string repository = folder.parent_path().parent_path().filename();
+  const bool cached = folder.parent_path().filename() == "snapshots" && repository.starts_with("models--");
+  return cached ? repository.substr(repository.rfind("--") + 2) : folder.filename().string();
+}
+
 /// A converted file says what it was made of, so that the same conversion may be run again.
 inline constexpr std::string_view source_key = "general.source.tfx_identity";
 
@@ -147,7 +156,7 @@ TFX_INLINE ConvertReport convert_model(const std::filesystem::path& input, const
     out.checkpoint.metadata.update(options.overrides);
     translate_model(out, rules[family]);
     if (std::error_code ignored; std::filesystem::is_directory(input, ignored)) {
-      out.checkpoint.metadata.set("general.name", std::filesystem::canonical(input, ignored).filename().string());
+      out.checkpoint.metadata.set("general.name", name_of_folder(input));
     }
     translate_tokenizer(out, vocabulary);
     describe_file(out, mix);

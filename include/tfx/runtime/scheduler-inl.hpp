@@ -45,7 +45,7 @@ class Batcher {
     size_t reused = 0;
     std::string cache_salt{};  // of the job whose tokens it holds
 
-    bool decoding() const { return track.valid >= job->prompt.tokens.size(); }
+    bool decoding() const { return track.valid >= job->prompt.tokens.size() && track.pending() <= 1; }
     /// Otherwise its logits are still to come.
     bool ready() const { return track.pending() > 0; }
   };
@@ -187,9 +187,13 @@ class Batcher {
     for (size_t row = 0; const Rider& rider : flight) {
       if (!rider.wants_logits) continue;
       rider.job->advance([&](Writer& writer, const Control& /*control*/) {
-        std::vector<Token>& tokens = rider.slot->track.tokens;
-        const Token token = writer.write(logits[row], tokens);
-        if (!writer.ended()) tokens.push_back(token);
+        Track& track = rider.slot->track;
+        const Token token = writer.write(logits[row], track.tokens);
+        if (writer.ended()) return;
+        track.tokens.push_back(token);
+        if (track.sequence.suits(track.tokens.size())) return;
+        track.resume(1);  // It is computed again in chunks, like a prompt, so that it holds up nobody.
+        rider.slot->reused = 0;
       });
       ++row;
     }

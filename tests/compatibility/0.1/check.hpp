@@ -1,7 +1,7 @@
 #pragma once
 
-// A program as a user of tfx 0.1 would write it, which uses each public entry point. Every later release must build
-// and pass it as it stands, so nothing in this folder may change, and it includes nothing of the other tests.
+// A program as a user of tfx 0.1 would write it from the docs. It changes only with an upgrade step in CHANGELOG.md,
+// and includes nothing of the other tests.
 
 #include <fstream>
 #include <source_location>

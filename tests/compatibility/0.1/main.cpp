@@ -49,11 +49,8 @@ void check_optional_targets() {
 }
 
 /// It would take seconds, so it is only compiled.
-[[maybe_unused]] double measure(tfx::ThreadPool& pool, const tfx::Device& device) {
-  tfx::add_benchmarks<tfx::ShortConv>(tfx::BenchmarkShape{
-      .keys = {{"block_count", 1}}, .format = {}, .rows = {1}, .depth = 0, .threads = 1, .label = "label"});
-  const tfx::Ceilings ceilings = tfx::measure_ceilings(pool, "");
-  return ceilings.bytes_per_second + ceilings.products_per_second + tfx::measure_bandwidth(device);
+[[maybe_unused]] void measure() {
+  tfx::add_benchmarks<tfx::ShortConv>(tfx::BenchmarkShape{.keys = {{"block_count", 1}}});
 }
 
 }  // namespace

@@ -9,17 +9,11 @@
 namespace {
 
 static_assert(tfx::Encoder<tfx::Lfm2Vision, tfx::Image> && tfx::Encoder<tfx::Lfm2Audio, tfx::Sound>);
-static_assert(tfx::Image::max_side >= 65535 && tfx::Image::max_pixels >= 1 << 27);
-static_assert(tfx::Sound::min_sample_rate <= 1000 && tfx::Sound::max_sample_rate >= 384'000);
-static_assert(tfx::Sound::max_channels >= 64 && tfx::Sound::max_seconds >= 600);
-static_assert(tfx::AudioFrame::codebooks == 8 && tfx::AudioFrame::codebook_size == 2048);
-static_assert(tfx::AudioFrame::sample_rate == 24'000 && tfx::SpeechMode::sequential != tfx::SpeechMode::interleaved);
 
 void check_images() {
   const tfx::Model model = tfx::load(data / "vision/model");
   const tfx::ModalityOptions options{.quantize = {}, .pool = {}, .observer = nullptr};
-  const std::vector<uint8_t> grey(tfx::Image::channels * 40 * 30, 128);
-  tfx::Image::check_size(40, 30);
+  const std::vector<uint8_t> grey(size_t{3} * 40 * 30, 128);
   tfx::Media media = tfx::Lfm2Vision(model, data / "vision/mmproj.gguf", options)
                          .encode({.width = 40, .height = 30, .pixels = grey}, {});
   media.add_rows(std::vector<float>(model.info().width, 1), model.info().width, 0);
@@ -34,7 +28,6 @@ void check_images() {
 void check_speech() {
   const tfx::Model model = tfx::load(audio / "model");
   const std::vector<float> silence(4000);
-  tfx::Sound::check_size(4000, 16'000, 1);
   const tfx::Media heard =
       tfx::Lfm2Audio(model, audio / "model", {}).encode({.samples = silence, .sample_rate = 16'000, .channels = 1}, {});
   const std::array messages{

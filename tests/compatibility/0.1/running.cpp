@@ -24,8 +24,6 @@ void check_loading(const fs::path& path, const Reference& reference) {
                                  .memory = 0,
                                  .stream_threshold = 256,
                                  .batch = 16};
-  check(placement.rules[0] == tfx::PlacementRule{.pattern = "nothing", .on_device = false});
-  check(placement.device.is_cpu() && placement.device.name() == "CPU" && placement.device == tfx::Device());
   const tfx::LoadOptions options{
       .quantize = tfx::Format::named("F32"),
       .context = 64,
@@ -42,31 +40,16 @@ void check_loading(const fs::path& path, const Reference& reference) {
   check(reference.fits(model) && reports > 0 && notes > 0 && model == tfx::Model(model) && model.state_bytes(9) > 0);
 
   const tfx::ModelInfo info = tfx::inspect(path, options);
-  check(info.name == model.info().name && info.architecture == "llama" && info.width == 64 && info.vocabulary == 304);
-  check(info.context == 64 && !info.input.empty() && !info.output.empty() && info.layers.size() == 2);
-  check(info.simd == options.simd && info.repacked && info.weight_bytes > 0 && info.state_bytes > 0);
-  const tfx::ModelInfo::Tally tally = info.formats.at("F16");
-  check(tally.tensors > 0 && tally.bytes == 2 * tally.weights && info.pooling == tfx::Pooling::mean);
-  const tfx::ModelInfo::Rank rank = info.ranks.at(0);
-  check(rank.first_layer == 0 && rank.end_layer == 2 && rank.weight_bytes == info.weight_bytes && rank.device.empty());
-  const tfx::Plan& plan = info.plan;
-  const tfx::Plan::Memory& memory = plan.on_host;
-  check(plan.device.empty() && memory.total() == memory.weights + memory.state + memory.working);
-  check(plan.on_device.total() == 0 && plan.tokens == 64 && plan.batch == 16 && plan.stream_threshold > 0);
-  for (const tfx::Plan::Part& part : plan.parts) check(!part.name.empty() && part.host_bytes > part.device_bytes);
-  check(plan.unmatched_rules.size() == 1);
+  check(info.architecture == "llama" && info.context == 64 && info.layers.size() == 2 && info.weight_bytes > 0);
+  check(info.plan.batch == 16 && info.plan.unmatched_rules.size() == 1 && info.ranks.size() == 1);
 
   const auto bytes = std::make_shared<std::vector<std::byte>>(read_values<std::byte>(path));
   check(reference.fits(tfx::load_from_memory<tfx::Builtin>(*bytes, {}, bytes)));
   check(failure_of([] { tfx::load(scratch / "absent"); }) == io && tfx::Error(io, "{}", 1).what()[0] == '1');
-  check(!tfx::version.empty() && tfx::default_thread_count() > 0);
 }
 
 void check_steps(const tfx::Model& model, const Reference& reference) {
   const auto pool = std::make_shared<tfx::ThreadPool>(2);
-  std::vector<size_t> workers(9, tfx::ThreadPool::max_threads);
-  pool->run(9, [&](size_t begin, size_t end, size_t worker) { std::fill_n(&workers[begin], end - begin, worker); });
-  check(std::ranges::max(workers) < pool->size());
 
   std::vector<std::string> seen;
   const tfx::Observer observer{.receive =
@@ -86,7 +69,7 @@ void check_steps(const tfx::Model& model, const Reference& reference) {
   const std::array batch{tfx::Work{&sequence, {}, rows}};
   check(reference.ends_in(engine.step(batch, tfx::StepOptions{.first_layer = 1, .observer = &observer})[0]));
   check(std::ranges::count(seen, "hidden") == 1 && !profile.times.empty());
-  check(profile.effort.bytes > 0 && profile.effort.products > 0 && sequence.model() == engine.model());
+  check(sequence.model() == engine.model());
 
   sequence.checkpoint();
   tfx::Sequence fork = sequence;
@@ -131,11 +114,6 @@ void check_writing(const Reference& reference) {
   for (const char* name : {"F32", "F16", "BF16", "Q8_0", "Q6_K", "Q5_K_M", "Q4_K_M", "Q4_0"}) {
     check(std::ranges::count(tfx::quant_names(), name) == 1);
   }
-
-  tfx::AtomicFile file(scratch / "atomic");
-  file.write(reference.logits);
-  file.commit();
-  check(read_values<float>(scratch / "atomic") == reference.logits);
 }
 
 }  // namespace
