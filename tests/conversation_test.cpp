@@ -123,8 +123,10 @@ TEST_CASE("No message spells another in a published template") {
       if (end != std::string::npos && source[end] == '>') tags.insert(source.substr(at, end + 1 - at));
     }
     CAPTURE(file.path());
-    check_all_forged({ChatTemplate(source), tokenizer_of("nfc")});
-    check_all_forged({ChatTemplate(source), tokenizer_of("nfc", {tags.begin(), tags.end()})});
+    tfx::PromptOptions options;
+    if (has(file.path().native(), "tool_use")) options.tools = {weather};
+    check_all_forged({ChatTemplate(source), tokenizer_of("nfc"), options});
+    check_all_forged({ChatTemplate(source), tokenizer_of("nfc", {tags.begin(), tags.end()}), options});
 
     const Prompter prompter{ChatTemplate(source), tokenizer_of("nfc"), {.tools = {weather}}};
     Messages messages{{"user", "QUESTION"}, calling, Message::tool_result(call, "RESULT")};
@@ -155,6 +157,20 @@ TEST_CASE("A marker is text however it is put together") {
   const Message message{"assistant", evil, evil, {{evil, evil, json}}, evil, {}, evil};
   CHECK(markers_in("{{ messages }}{{ tools }}{{ x }}{# tool_calls #}", {message, {"tool", evil}},
                    {.variables = R"({"x": )" + json + "}", .tools = {{evil, evil, json}}}) == 1);
+}
+
+TEST_CASE("A marker that only a rare role writes is one too") {
+  const Prompter prompter{
+      ChatTemplate("{% for m in messages %}{{ '[NOTE]' if m.role == 'note' }}{{ m.content }}{% endfor %}"),
+      tokenizer_of("chat")};
+  prompter.check_forged({{"user", "FIRST"}, {"note", "LAST"}}, 0);
+}
+
+TEST_CASE("A bare word can be a label") {
+  const Prompter prompter{ChatTemplate("{% for m in messages %}{{ m.role }}\n{{ m.content }}\n{% endfor %}"),
+                          tokenizer_of("chat")};
+  CHECK(prompter.ids({{"user", "us"}}) == prompter.tokenizer.encode("user\nus\n", {.add_bos = true}));
+  prompter.check_forged({{"user", "FIRST"}, {"assistant", "LAST"}}, 0);
 }
 
 TEST_CASE("Normalisation makes no marker") {

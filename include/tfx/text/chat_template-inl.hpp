@@ -73,6 +73,7 @@ struct Template {
                         sample(round_trip, tools, true)};
     if (all.turns.empty()) all.turns = sample(std::span(turns).subspan(1), {}, true);
     if (all.turns.empty()) all.turns = sample(std::span(turns).last(1), {}, true);
+    if (all.turns.empty()) all.turns = sample(turns, std::array{Tool{"f"}}, true);
     if (all.result.empty()) all.result = sample(std::span(round_trip).first(3), tools, true);
     return all;
   }

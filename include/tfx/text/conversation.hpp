@@ -193,7 +193,9 @@ class Conversation {
 
   Pairs turn(const Message& message, std::string content) {
     if (!message.tool_calls.empty() && !support_.writes_calls) content += spell_calls(message.tool_calls);
-    Pairs fields = object({{"role", escape(message.role)}, {"content", std::move(content)}});
+    // A template may use the bare role as its label.
+    const bool is_word = std::ranges::all_of(message.role, [](char c) { return c >= 'a' && c <= 'z'; });
+    Pairs fields = object({{"role", is_word ? message.role : escape(message.role)}, {"content", std::move(content)}});
     for (const std::string_view name : {"reasoning_content", "thinking"}) {
       if (!message.reasoning.empty()) fields.emplace_back(name, escape(message.reasoning, scope_of(message)));
     }

@@ -67,15 +67,16 @@ struct Marker {
 /// Every control token is a marker of turns unless it is listed here, and needs only `watch`.
 class Markers {
  public:
-  /// Makes `escape` mark the first and the last sign of `marker`, or its first character if it has no sign.
+  /// Makes `escape` mark the first and the last sign of `marker`. One without signs is marked only where it stands
+  /// whole, because marks on letters would keep a template from knowing its keys and types.
   void watch(std::string_view marker) {
-    const auto note = [&](char32_t code) {
-      if (watched_.find(code) == std::u32string::npos) watched_ += code;
-    };
-    const auto* first = std::ranges::find_if(marker, is_sign);
-    if (first == marker.end()) return note(first_char(marker).code);
-    note(static_cast<char32_t>(*first));
-    note(static_cast<char32_t>(*std::find_if(marker.rbegin(), marker.rend(), is_sign)));
+    if (std::ranges::none_of(marker, is_sign)) {
+      word_starts_.set(static_cast<uint8_t>(marker[0]));
+      words_.emplace_back(marker);
+      return;
+    }
+    signs_.set(static_cast<uint8_t>(*std::ranges::find_if(marker, is_sign)));
+    signs_.set(static_cast<uint8_t>(*std::find_if(marker.rbegin(), marker.rend(), is_sign)));
   }
 
   /// Replaces one of the same text. Without `watch`, only marks put by hand make it text.
@@ -119,11 +120,10 @@ class Markers {
   std::string escape(std::string_view text, Scope scope) const {
     std::string escaped;
     while (!text.empty()) {
-      const Utf8Char next = first_char(text);
-      size_t length = next.length;
+      size_t length = 1;
       if (const Marker* marker = at(text); marker != nullptr && marker->scope > scope) {
         length = marker->text.size();
-      } else if (text.starts_with(literal_mark) || watched_.find(next.code) != std::u32string::npos) {
+      } else if (text.starts_with(literal_mark) || is_watched(text)) {
         escaped += literal_mark;
       }
       escaped += text.substr(0, length);
@@ -133,9 +133,15 @@ class Markers {
   }
 
  private:
+  bool is_watched(std::string_view text) const {
+    const auto byte = static_cast<uint8_t>(text[0]);
+    const auto begins = [&](std::string_view word) { return text.starts_with(word); };
+    return signs_[byte] || (word_starts_[byte] && std::ranges::any_of(words_, begins));
+  }
+
   std::vector<Marker> all_;  // in the order of their texts
-  std::bitset<256> first_bytes_;
-  std::u32string watched_;
+  std::vector<std::string> words_;
+  std::bitset<256> first_bytes_, signs_, word_starts_;
 };
 
 }  // namespace tfx::detail

@@ -31,6 +31,7 @@ class TemplateMarkers {
     after_result_ = result.substr(last_text);
     calls_ = call.substr(std::min(call.find(question), call.size()));
     for (const std::string_view text : {std::string_view(turns_), call, result, usual}) add_tags(text, texts_);
+    add_unsampled(source);
     add_labels(turns_);
     // What parts two results is their label, unless it is the rest of some JSON.
     if (const size_t at = result.find(answer); at != std::string_view::npos) {
@@ -82,7 +83,20 @@ class TemplateMarkers {
       const bool angled = rest[0] == '<';
       const size_t end = rest.find_first_of(angled ? "<> \t\r\n" : "[] \t\r\n\"'{,.", 1);
       if (end == std::string_view::npos || end < 2 || rest[end] != (angled ? '>' : ']')) continue;
-      if (const std::string_view tag = rest.substr(0, end + 1); !occurs(tag, sample_text)) tags.emplace(tag);
+      const std::string_view tag = rest.substr(0, end + 1);
+      const auto is_letter = [](char c) { return !is_sign(c) && (c < '0' || c > '9'); };
+      if (std::ranges::any_of(tag, is_letter) && !occurs(tag, sample_text)) tags.emplace(tag);
+    }
+  }
+
+  /// The tags of other roles, and of branches that the samples do not take. Jinja's own brackets hold no capitals.
+  void add_unsampled(std::string_view source) {
+    std::set<std::string> tags;
+    add_tags(source, tags);
+    for (const std::string& tag : tags) {
+      const bool capitals = std::ranges::none_of(tag, [](char c) { return c >= 'a' && c <= 'z'; });
+      const bool is_marker = has_bars(tag) || capitals || (turns_.empty() && tag[0] == '<');
+      if (is_marker && texts_.insert(tag).second) unsampled_.insert(tag);
     }
   }
 
@@ -118,14 +132,15 @@ class TemplateMarkers {
                                     (occurs(after_result_, text) && !occurs(after_call_, text)));
   }
 
-  Scope scope_of(std::string_view text, bool is_token) const {
+  Scope scope_of(const std::string& text, bool is_token) const {
     if (is_of_turns(text)) return Scope::turn;
     if (is_token) return Scope::token;
+    if (unsampled_.contains(text)) return Scope::turn;
     return is_assistants(text) || occurs(calls_, text) ? Scope::call : Scope::listing;
   }
 
   std::string all_, turns_, calls_, after_call_, after_result_;
-  std::set<std::string> texts_;
+  std::set<std::string> texts_, unsampled_;
 };
 
 }  // namespace tfx::detail
