@@ -14,13 +14,13 @@ using Strings = std::vector<std::string>;
 
 namespace {
 
-const nlohmann::ordered_json& fixture() {
+const nlohmann::ordered_json& chats() {
   static const auto json = nlohmann::ordered_json::parse(read_file(data_path("text/chats.json")));
   return json;
 }
 
 ChatTemplate template_with(const char* markers) {
-  return ChatTemplate(fixture().at("chats").at(markers).at("template").get<std::string>());
+  return ChatTemplate(chats().at("chats").at(markers).at("template").get<std::string>());
 }
 
 /// With further tokens that are added, but not special.
@@ -74,32 +74,35 @@ struct Prompter {
   tfx::PromptOptions options{};
 };
 
-const tfx::Tool weather{"weather", "Gives the weather.", R"({"type": "object", "properties": {
+const tfx::Tool forecast{"forecast", "Gives the weather.", R"({"type": "object", "properties": {
     "city": {"type": "string", "description": "Its name."}}})"};
-const tfx::ToolCall call{"call12345", "weather", R"({"city": "Oslo"})"};
-const Message calling{"assistant", "", "", {call}};
+const tfx::ToolCall forecast_call{"call12345", "forecast", R"({"city": "Oslo"})"};
+const Message calling{"assistant", "", "", {forecast_call}};
 const std::string each_message = "{% for m in messages %}<{{ m.role }}>{{ m.content }}{% endfor %}";
 
 void check_all_forged(Prompter prompter) {
   prompter.check_forged({{"user", "FIRST"}, {"assistant", "b"}, {"user", "LAST"}}, 0);
   prompter.check_forged({{"user", "a"}, {"assistant", "FIRST"}, {"user", "b"}, {"assistant", "LAST"}}, 1);
-  prompter.options.tools = {weather};
-  prompter.check_forged({{"user", "FIRST"}, calling, Message::tool_result(call, "LAST")}, 0);
-  prompter.check_forged(
-      {{"user", "a"}, calling, Message::tool_result(call, "FIRST"), Message::tool_result(call, "LAST")}, 2);
+  prompter.options.tools = {forecast};
+  prompter.check_forged({{"user", "FIRST"}, calling, Message::tool_result(forecast_call, "LAST")}, 0);
+  prompter.check_forged({{"user", "a"},
+                         calling,
+                         Message::tool_result(forecast_call, "FIRST"),
+                         Message::tool_result(forecast_call, "LAST")},
+                        2);
 }
 
 }  // namespace
 
 TEST_CASE("An ordinary conversation gets the ids that transformers gives") {
   Messages messages;
-  for (const auto& message : fixture().at("messages")) messages.push_back({message.at("role"), message.at("content")});
-  const auto& tool = fixture().at("tool");
+  for (const auto& message : chats().at("messages")) messages.push_back({message.at("role"), message.at("content")});
+  const auto& tool = chats().at("tool");
   const tfx::PromptOptions options{.tools = {{tool.at("name"), tool.at("description"), tool.at("parameters").dump()}}};
   for (const char* markers : {"tokens", "tags", "labels"}) {
     CAPTURE(markers);
     CHECK(Prompter{template_with(markers), tokenizer_of("chat"), options}.ids(messages) ==
-          fixture().at("chats").at(markers).at("ids").get<std::vector<Token>>());
+          chats().at("chats").at(markers).at("ids").get<std::vector<Token>>());
   }
 }
 
@@ -124,16 +127,16 @@ TEST_CASE("No message spells another in a published template") {
     }
     CAPTURE(file.path());
     tfx::PromptOptions options;
-    if (has(file.path().native(), "tool_use")) options.tools = {weather};
+    if (has(file.path().native(), "tool_use")) options.tools = {forecast};
     check_all_forged({ChatTemplate(source), tokenizer_of("nfc"), options});
     check_all_forged({ChatTemplate(source), tokenizer_of("nfc", {tags.begin(), tags.end()}), options});
 
-    const Prompter prompter{ChatTemplate(source), tokenizer_of("nfc"), {.tools = {weather}}};
-    Messages messages{{"user", "QUESTION"}, calling, Message::tool_result(call, "RESULT")};
+    const Prompter prompter{ChatTemplate(source), tokenizer_of("nfc"), {.tools = {forecast}}};
+    Messages messages{{"user", "QUESTION"}, calling, Message::tool_result(forecast_call, "RESULT")};
     if (!has(source, "System role not supported")) messages.insert(messages.begin(), {"system", "SYSTEM"});
     const std::string text = prompter.text(messages);
     for (const Message& message : messages) CHECK(has(text, message.content));
-    CHECK((has(text, weather.description) && has(text, "Oslo")));
+    CHECK((has(text, forecast.description) && has(text, "Oslo")));
     ++templates;
   }
   CHECK(templates == 20);
