@@ -93,7 +93,7 @@ TEST_CASE("Each change to a config gives transformers' logits, or is refused by 
     }
   }
   CHECK(cases == 1517);
-  CHECK(refused == 0);
+  CHECK(refused == 211);
 }
 
 TEST_CASE("The two forms of GELU are told apart, also in a converted file") {

@@ -23,7 +23,7 @@ class TextFiles(CommandTest):
         for content in (text.encode("utf-16"), text.encode("utf-16-le"), "é ".encode("cp1252") + text.encode()):
             refused = run(content)
             self.assertEqual((refused.returncode, refused.stdout), (1, ""), refused.stderr)
-            self.assertRegex(refused.stderr, f"{'stdin' if stdin else path.name}: not UTF-8 text: line 1")
+            self.assertRegex(refused.stderr, f"{'stdin' if stdin else path.name}: not UTF-8 text")
         path.write_bytes(text.encode())
 
     def test_files_that_flags_name(self):

@@ -27,7 +27,7 @@ class Detokenizer {
   static Checkpoint import_folder(Checkpoint checkpoint) {
     checkpoint.metadata.set("general.architecture", "lfm2");
     checkpoint.rename({{"lfm.*", "model.*"}, {"lin", "dense_2"}});
-    checkpoint.metadata.erase("config.tie_word_embeddings");
+    hf::ignore(checkpoint, {"tie_word_embeddings", "layer_types"});  // It has no head, and one window for all layers.
     Lfm2Mapping::import(checkpoint);
     hf::set(checkpoint, "attention.sliding_window", hf::size(checkpoint, "sliding_window", 30));
     return without_text(std::move(checkpoint));
