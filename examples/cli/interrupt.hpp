@@ -1,7 +1,9 @@
 #pragma once
 
 #include <atomic>
+#include <condition_variable>
 #include <csignal>
+#include <mutex>
 #include <thread>
 
 namespace cli {
@@ -14,9 +16,11 @@ class CatchSignal {
         previous_(std::signal(signal, [](int number) { caught = number; })),
         // A handler may not run the callbacks of a stop itself.
         watcher_([signal, stop = std::move(stop)](const std::stop_token& over) {
-          while (!over.stop_requested()) {
+          std::mutex mutex;
+          std::condition_variable_any alarm;
+          for (std::unique_lock lock(mutex); !over.stop_requested();) {
             if (int expected = signal; caught.compare_exchange_strong(expected, 0)) stop.request_stop();
-            std::this_thread::sleep_for(std::chrono::milliseconds(20));
+            alarm.wait_for(lock, over, std::chrono::milliseconds(20), [] { return false; });
           }
         }) {
     // Under `nohup`, a hang-up is not meant to stop anything.

@@ -98,13 +98,15 @@ TFX_INLINE void WeightStore::pack(ThreadPool& pool, const Checkpoint& source, co
       const Tensor& tensor = *slice.tensor;
       const size_t size = strip_bytes(slice.lanes, slice.format, tensor.columns()), rows = strip_panels * slice.lanes;
       std::byte* out = slice.on_device ? scratch.take<std::byte>(slice.strips * size).data() : slice.out;
-      for (size_t s = 0; s < slice.strips; ++s) {
-        pack_strip(slice.lanes, tensor, slice.format, slice.first_strip + s, out + s * size, scratch);
+      const std::byte* read_to = nullptr;
+      for (size_t s = 0, strip = slice.first_strip; s < slice.strips; ++s, ++strip) {
+        read_to = tensor.row(std::min(tensor.rows(), (strip + 1) * rows) - 1) + tensor.row_bytes();
+        // The digest goes first, because its steady reading brings the rows into cache faster than packing does.
+        if (digest != nullptr) read_to = digest->add(tensor.row(strip * rows), read_to);
+        pack_strip(slice.lanes, tensor, slice.format, strip, out + s * size, scratch);
       }
       if (slice.on_device) device_.accelerator()->copy(out, slice.out, slice.strips * size);
-      const size_t last = std::min(tensor.rows(), (slice.first_strip + slice.strips) * rows) - 1;
-      const std::byte *from = tensor.row(slice.first_strip * rows), *to = tensor.row(last) + tensor.row_bytes();
-      source.files.evict(from, digest != nullptr ? digest->add(from, to) : to);
+      source.files.evict(tensor.row(slice.first_strip * rows), read_to);
       if (const size_t sum = done += slice.strips * size; worker == 0 && sum < total) report(control, sum, total);
     }
   });
