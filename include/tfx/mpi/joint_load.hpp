@@ -175,6 +175,7 @@ class JointLoad {
       const Network network = found.variant->build(built, {});
 
       LayerCost& cost = result.costs.emplace_back(LayerCost{network.state_bytes(whole->info.plan.tokens)});
+      cost.end_bytes += store.table_bytes();
       for (const Inventory::Item& item : built.matrices) {
         (item.layer ? cost.bytes : cost.end_bytes) += item.matrix.count * packed_bytes(kernels.lanes, item.matrix);
       }
