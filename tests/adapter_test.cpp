@@ -11,8 +11,8 @@ TEST_CASE("An adapter from llama.cpp's converter gives PEFT's logits, in its own
   const tfx::Adapter adapter = tfx::load_adapter(model, data_path("adapted/llama-lora.gguf"));
   const Reference adapted("adapted/llama"), plain("models/llama");
   REQUIRE(worst_error(adapted.logits, plain.logits, 40) > 0.2);
-  const auto error = [&](const Reference& reference, std::vector<tfx::Adapter> adapters) {
-    return worst_error(adapted_logits(model, std::move(adapters), reference.tokens, 7), reference.logits, 40);
+  const auto error = [&](const Reference& reference, const std::vector<tfx::Adapter>& adapters) {
+    return worst_error(adapted_logits(model, adapters, reference.tokens, 7), reference.logits, 40);
   };
   CHECK(error(adapted, {adapter}) < 1e-2);
   CHECK(error(adapted, {adapter.scaled(0.25F), adapter.scaled(0.75F)}) < 1e-2);

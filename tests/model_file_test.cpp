@@ -75,7 +75,7 @@ TEST_CASE("A tied table takes no memory, and its rows are those of the file in e
   const tfx::Checkpoint blocks = tfx::open_checkpoint(data_path("quants/blocks.gguf"));
   for (const tfx::Format format : tfx::Format::all()) {
     const tfx::Tensor rows = blocks.tensors.at(std::string(format.name()));
-    const tfx::Tensor table = rows.select_rows(37, [&](size_t row) { return row * 3 % rows.rows(); });
+    const tfx::Tensor table = rows.select_rows(37, [](size_t row) { return row * 3 % 4; });
     for (const tfx::detail::Kernels* kernels : tfx::detail::supported_kernels()) {
       tfx::detail::WeightStore store(*kernels, true);
       const tfx::Tensor view = store.add_table(table);

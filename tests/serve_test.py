@@ -4,6 +4,7 @@ import base64
 import io
 import json
 import select
+import shutil
 import socket
 import struct
 import subprocess
@@ -256,7 +257,9 @@ class ServerTest(CommandTest):
             parts = [{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": "hello"}]
             return HELLO | {"messages": [{"role": "user", "content": parts}]}
 
-        self.start(model=model)
+        # The server has all that it needs of the folder from its start.
+        self.start(model=(served := shutil.copytree(model, self.folder / "served")))
+        (served / "model.safetensors").write_bytes(b"")
         inline = "data:image/png;base64," + base64.b64encode(file.read_bytes()).decode()
         self.assertEqual(self.choice(**request(inline))["message"]["content"] + "\n", text)
         self.assertIn("nothing is fetched", self.ask(CHAT, request(file.as_uri()), 400)["message"])

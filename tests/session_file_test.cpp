@@ -142,6 +142,13 @@ TEST_CASE("A saved state whose sizes are wrong is dropped in favour of the token
   }
 }
 
+TEST_CASE("A session is not saved over a model") {
+  const TemporaryFolder folder;
+  fs::copy(data_path("models/llama.gguf"), folder / "model");
+  check_fails(invalid_argument, {"is a model"}, [&] { Session(model_named("llama")).save(folder / "model"); });
+  CHECK((read_file(folder / "model") == read_file(data_path("models/llama.gguf"))));
+}
+
 TEST_CASE("A save that fails leaves the old file, and nothing else") {
   const TemporaryFolder folder;
   write_file(folder / "saved", "old");

@@ -230,6 +230,7 @@ TEST_CASE("A strict tool's call is held to its schema in each notation, and a go
         R"(So.[TOOL_CALLS]{"name":"trip","arguments":{"to":"Oslo","days":2},"id":"a1b2c3d4e"})",
         R"([TOOL_CALLS]trip[CALL_ID]a1b2c3d4e[ARGS]{"to": "Oslo", "days": 2})",
         "<|tool_call_start|>trip(to='Oslo', days=2)<|tool_call_end|>", R"(<|python_tag|>trip.call(to="Oslo", days=2))",
+        // NOLINTNEXTLINE(bugprone-suspicious-missing-comma): it is one call
         "<tool_call>\n<function=trip>\n<parameter=to>\nOslo\n</parameter>\n<parameter=days>\n2\n</parameter>\n"
         "</function>\n</tool_call>"}) {
     CAPTURE(call);

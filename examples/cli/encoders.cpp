@@ -9,14 +9,34 @@
 #include "cli/sound_file.hpp"
 
 namespace cli {
+namespace {
+
+std::optional<Medium> medium_of(const tfx::Metadata& keys) {
+  if (keys.contains("clip.audio.block_count") || keys.contains("config.encoder.d_model")) return Medium::sound;
+  return keys.contains_prefix("config.vision_config.") ? std::optional(Medium::image) : std::nullopt;
+}
+
+}  // namespace
 
 Encoders::Encoders(tfx::Model model, std::string model_name, const std::string& encoder, tfx::ModalityOptions options)
     : model_(std::move(model)), model_name_(std::move(model_name)), options_(std::move(options)) {
   if (encoder.empty()) return;
   path_ = locate(encoder);
-  const tfx::Metadata keys = tfx::open_checkpoint(path_).metadata;
-  open(keys.contains("clip.audio.block_count") || keys.contains("config.encoder.d_model") ? Medium::sound
-                                                                                          : Medium::image);
+  open(medium_of(tfx::open_checkpoint(path_).metadata).value_or(Medium::image));
+}
+
+void Encoders::preload() {
+  if (!path_.empty()) return;
+  const std::filesystem::path path = locate(model_name_);
+  const std::optional<Medium> medium =
+      std::filesystem::is_directory(path) ? medium_of(tfx::open_checkpoint(path).metadata) : std::nullopt;
+  try {
+    if (medium) open(*medium);
+  } catch (const tfx::Error& error) {  // Text does without it.
+    encoders_[*medium].encode = [error](std::string_view /*bytes*/, const tfx::Control&) -> tfx::Media {
+      throw tfx::Error(error);
+    };
+  }
 }
 
 Encoders::Encoder& Encoders::open(Medium medium) {

@@ -16,6 +16,10 @@ class Encoders {
   /// Without an `encoder`, the model's own folder is tried when the first file comes.
   Encoders(tfx::Model model, std::string model_name, const std::string& encoder, tfx::ModalityOptions options);
 
+  /// Loads the encoder in the model's own folder now, if there is one, so that later changes to the folder do not
+  /// matter.
+  void preload();
+
   /// A file is remembered only for callers with the same `cache_salt`, so that timing tells nobody what others sent.
   tfx::Media from_bytes(Medium medium, std::string_view bytes, const tfx::Control& control = {},
                         std::string_view cache_salt = {});

@@ -110,6 +110,7 @@ void run(const ModelArguments& model_arguments, const GenerateArguments& argumen
 void chat(const ModelArguments& model, GenerateArguments arguments) {
   arguments.prompt.file = "-";
   Setup setup(model, arguments);
+  setup.encoders->preload();
   Conversation conversation(model, setup, arguments);
   std::vector<tfx::Attachment> attachments = encode_attachments(setup, arguments);
   const bool interactive = ::isatty(STDIN_FILENO) != 0;

@@ -66,7 +66,7 @@ class SavedBase {
   template <class T>
   std::vector<T> read(size_t count) {
     std::vector<T> values(std::min<size_t>(count, size_ / sizeof(T)));
-    if (std::fread(values.data(), sizeof(T), values.size(), file_.get()) != count) {
+    if (values.size() < count || std::fread(values.data(), sizeof(T), count, file_.get()) != count) {
       throw tfx::Error(tfx::ErrorCode::bad_file, "{}: the file is cut", path_);
     }
     return values;

@@ -237,6 +237,7 @@ class Server {
 
 void serve(const ModelArguments& model, const GenerateArguments& defaults, const ServeArguments& arguments) {
   const Setup setup(model, defaults);
+  setup.encoders->preload();
   setup.model.tokenizer();  // Without one, no request could succeed.
   const std::filesystem::path path = std::filesystem::path(model.name).lexically_normal();
   Served served{setup.model, arguments.alias, {}, setup.chat, setup.generate, setup.encoders, {}};

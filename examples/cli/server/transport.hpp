@@ -42,6 +42,7 @@ class Connection final : public httplib::Stream {
   bool is_open(const Probe& probe) {
     constexpr std::chrono::seconds quiet(1);
     char next = 0;
+    // NOLINTNEXTLINE(clang-analyzer-unix.BlockInCriticalSection): with MSG_DONTWAIT it does not block
     const ssize_t peeked = ::recv(socket_, &next, 1, MSG_PEEK | MSG_DONTWAIT);
     if (peeked == 0 && (!written_ || Clock::now() - *written_ > quiet)) probe();
     return events(0, {}) == 0;

@@ -3,6 +3,7 @@
 #include "tfx/core/checksum.hpp"
 #include "tfx/io/atomic_file.hpp"
 #include "tfx/io/byte_reader.hpp"
+#include "tfx/io/open.hpp"
 #include "tfx/runtime/engine.hpp"
 #include "tfx/runtime/session_file.hpp"
 
@@ -113,6 +114,10 @@ inline void read_prompt(ByteReader& reader, const ModelInfo& info, SessionFile& 
 TFX_INLINE void SessionFile::save(const std::filesystem::path& path, std::span<const Token> tokens,
                                   std::span<const Inset> insets, const Sequence& sequence,
                                   std::optional<uint64_t> settings) {
+  if (is_model_file(path)) {
+    throw Error(ErrorCode::invalid_argument, "{} is a model or part of one, so no session is saved there",
+                path.native());
+  }
   const auto& layers = sequence.layers();
   const ModelData& model = *sequence.model_.data_;
   WordWriter writer(path);

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <bitset>
+#include <ranges>
 #include <vector>
 
 #include "tfx/text/merger.hpp"
@@ -76,7 +77,7 @@ class Markers {
       return;
     }
     signs_.set(static_cast<uint8_t>(*std::ranges::find_if(marker, is_sign)));
-    signs_.set(static_cast<uint8_t>(*std::find_if(marker.rbegin(), marker.rend(), is_sign)));
+    signs_.set(static_cast<uint8_t>(*std::ranges::find_if(std::views::reverse(marker), is_sign)));
   }
 
   /// Replaces one of the same text. Without `watch`, only marks put by hand make it text.

@@ -76,8 +76,8 @@ inline constexpr Entry entries[]{
     // The model lists its letters one by one: all that have a case, but for these blocks.
     {"deepseek-llm",
      {R"([\r\n])",
-      (R"(\s?[^\P{L&}\x{560}-\x{588}\x{10C7}-\x{10FF}\x{1C80}-\x{1C8F}\x{2D00}-\x{2D2D}\x{A790}-\x{A7FF})"
-       R"(\x{AB30}-\x{AB6F}\x{10570}-\x{105BF}\x{10D50}-\x{10D85}\x{16E40}-\x{1DFFF}]+)"),
+      R"(\s?[^\P{L&}\x{560}-\x{588}\x{10C7}-\x{10FF}\x{1C80}-\x{1C8F}\x{2D00}-\x{2D2D}\x{A790}-\x{A7FF})"
+      R"(\x{AB30}-\x{AB6F}\x{10570}-\x{105BF}\x{10D50}-\x{10D85}\x{16E40}-\x{1DFFF}]+)",
       R"(\s?[!-/:-~\x{FF01}-\x{FF0F}\x{FF1A}-\x{FF5E}\x{2018}-\x{201F}\x{3000}-\x{3002}]+)", R"((?<!\s)\s++$)",
       "(?&asian)", R"(\p{N}+)"}},
     {"deepseek-v3 hunyuan-dense hy_v4 joyai-llm",
@@ -119,9 +119,9 @@ inline constexpr Entry entries[]{
     {"zonos3", {R"(\p{N}{1,3}| ?[^\s\p{L}\p{N}]{2,}[\r\n/]*| +(?!\S))"}},
     {"afmoe",
      {"(?&thousands)",
-      (R"([\x{4E00}-\x{9FFF}\x{3400}-\x{4DBF}\x{F900}-\x{FAFF}\x{3040}-\x{30FF}\x{FF65}-\x{FF9F}\x{2F00}-\x{2FDF})"
-       R"(\x{E40}-\x{EFF}\x{1780}-\x{17FF}\x{1000}-\x{109F}\x{AA60}-\x{AA7F}\x{A9E0}-\x{A9FF}\x{AC00}-\x{D7AF})"
-       R"(\x{1100}-\x{11FF}]+)"),
+      R"([\x{4E00}-\x{9FFF}\x{3400}-\x{4DBF}\x{F900}-\x{FAFF}\x{3040}-\x{30FF}\x{FF65}-\x{FF9F}\x{2F00}-\x{2FDF})"
+      R"(\x{E40}-\x{EFF}\x{1780}-\x{17FF}\x{1000}-\x{109F}\x{AA60}-\x{AA7F}\x{A9E0}-\x{A9FF}\x{AC00}-\x{D7AF})"
+      R"(\x{1100}-\x{11FF}]+)",
       R"((?&deepseek3)[\r\n]*|(?&blanks))"}},
     {"chameleon",
      {"<sentinel:[0-9]+>", "IMGIMG[A-I]{1,4}Z", R"([\t\n]| {4}| {2})", R"(\p{N})", "(?&punctuation)", "(?&gpt2)"},
