@@ -85,7 +85,7 @@ class TemplateMarkers {
       if (end == std::string_view::npos || end < 2 || rest[end] != (angled ? '>' : ']')) continue;
       const std::string_view tag = rest.substr(0, end + 1);
       const auto is_letter = [](char c) { return !is_sign(c) && (c < '0' || c > '9'); };
-      if (std::ranges::any_of(tag, is_letter) && !occurs(/*text=*/tag, /*part=*/sample_text)) tags.emplace(tag);
+      if (std::ranges::any_of(tag, is_letter) && tag.find(sample_text) == std::string_view::npos) tags.emplace(tag);
     }
   }
 
