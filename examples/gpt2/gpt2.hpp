@@ -30,6 +30,8 @@ class LearnedPosition {
 
 struct Gpt2Mapping {
   static void import(tfx::Checkpoint& checkpoint) {
+    tfx::hf::require_text(checkpoint, "activation_function", "gelu_new");
+    tfx::hf::require_values(checkpoint, {{"scale_attn_weights", true}, {"scale_attn_by_inverse_layer_idx", false}});
     checkpoint.import_keys({{"n_layer", "block_count"},
                             {"n_positions", "context_length"},
                             {"n_embd", "embedding_length"},

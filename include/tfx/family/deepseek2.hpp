@@ -7,7 +7,10 @@ namespace tfx {
 /// The norms of the latents keep their own epsilon, whatever the model's is.
 struct DeepSeekLatentNorms {
   static constexpr double epsilon = 1e-6;
-  static void prepare(Checkpoint& checkpoint) { hf::set(checkpoint, "attention.latent_norm_epsilon", epsilon); }
+  static void prepare(Checkpoint& checkpoint) {
+    constexpr std::string_view key = "attention.latent_norm_epsilon";
+    if (!checkpoint.metadata.contains(checkpoint.key(key))) hf::set(checkpoint, key, epsilon);
+  }
 };
 
 struct DeepSeekMapping {
