@@ -34,14 +34,17 @@ function(tfx_install_program target)
   file(RELATIVE_PATH from_program ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR}/tfx)
   set(search_path $ORIGIN/${from_program})
   # The libraries of MPI and CUDA belong to the machine's own installations, and stay there.
+  set(left_in_place "^(/usr)?/lib(32|64)?/")
   foreach(library IN LISTS MPI_CXX_LIBRARIES CUDA_cublas_LIBRARY)
     cmake_path(GET library PARENT_PATH folder)
     list(APPEND search_path ${folder})
+    string(REGEX REPLACE "[][().*+?^$|]" "." pattern "${folder}")
+    list(APPEND left_in_place "^${pattern}/")
   endforeach()
   set_target_properties(${target} PROPERTIES INSTALL_RPATH "${search_path}")
   install(TARGETS ${target} RUNTIME_DEPENDENCY_SET ${target}_libraries COMPONENT command)
   install(RUNTIME_DEPENDENCY_SET ${target}_libraries DESTINATION ${private_libraries} COMPONENT command
-          PRE_EXCLUDE_REGEXES "^lib(mpi|cublas|cuda)" POST_EXCLUDE_REGEXES "^(/usr)?/lib(32|64)?/")
+          PRE_EXCLUDE_REGEXES "^lib(mpi|cublas|cuda)" POST_EXCLUDE_REGEXES ${left_in_place})
 endfunction()
 
 if(PROJECT_IS_TOP_LEVEL)
