@@ -1,6 +1,6 @@
 #include <random>
 #include <tfx/io/hf_tokenizer.hpp>
-#include <tfx/text/tokenizer_export.hpp>
+#include <tfx/runtime/export/tokenizer_export.hpp>
 
 #include "support/common.hpp"
 

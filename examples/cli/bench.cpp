@@ -136,8 +136,8 @@ void print_profile(const Result& result) {
   }
   row("other", rest);
   fmt::print("\n{:.1f} GB/s read, {:.0f} GMAC/s\n",
-             static_cast<double>(result.profile.effort.bytes) / result.seconds / 1e9,
-             static_cast<double>(result.profile.effort.products) / result.seconds / 1e9);
+             static_cast<double>(result.profile.workload.bytes) / result.seconds / 1e9,
+             static_cast<double>(result.profile.workload.products) / result.seconds / 1e9);
 }
 
 nlohmann::ordered_json to_json(const Result& result, const ModelArguments& model, const tfx::ModelInfo& info,

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "tfx/core/config.hpp"
-#include "tfx/core/pinned.hpp"
+#include "tfx/core/non_copyable.hpp"
 
 namespace tfx {
 
@@ -20,7 +20,7 @@ class WeightStore;
 inline constexpr size_t widened_slice_bytes = size_t{128} << 20;
 
 /// A processor with memory of its own. Any thread may call it, and each call is complete when it returns.
-class Accelerator : public Pinned {
+class Accelerator : public NonCopyable {
  public:
   virtual std::string name() const = 0;
   virtual size_t free_bytes() const = 0;

@@ -4,7 +4,7 @@
 
 #include "tfx/backend/kv_cache.hpp"
 #include "tfx/backend/operands.hpp"
-#include "tfx/core/pinned.hpp"
+#include "tfx/core/non_copyable.hpp"
 
 namespace tfx {
 
@@ -20,11 +20,11 @@ struct AttentionPass {
 };
 
 /// What matrix products and attention have had to do, whatever it took them.
-struct Effort {
+struct Workload {
   size_t bytes = 0;     ///< of weights and state read
   size_t products = 0;  ///< multiply-adds
 
-  Effort& operator+=(const Effort& more) { return *this = {bytes + more.bytes, products + more.products}; }
+  Workload& operator+=(const Workload& more) { return *this = {bytes + more.bytes, products + more.products}; }
 };
 
 /// The operations that policies are written in. This is the boundary between a family's types and the kernels: it is
@@ -32,12 +32,12 @@ struct Effort {
 ///
 /// Call it, but do not derive from it: operations are added over time. Operands whose sizes disagree throw.
 /// Unless an operation says otherwise, its output must not overlap its input.
-class Ops : detail::Pinned {
+class Ops : detail::NonCopyable {
  public:
   ~Ops() override = default;
 
   /// Since the last call.
-  virtual Effort take_effort() = 0;
+  virtual Workload take_workload() = 0;
 
   /// Row i of `out` becomes row `indices[i]` of `table`.
   virtual void look_up(const Tensor& table, std::span<const Token> indices, Rows out) = 0;

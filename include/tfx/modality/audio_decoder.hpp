@@ -10,7 +10,7 @@ namespace tfx {
 /// Immutable, and cheap to copy. It is never quantised at load.
 class AudioDecoder {
   /// One sound on its way through either network.
-  struct Synthesis : detail::Pinned {
+  struct Synthesis : detail::NonCopyable {
     virtual void decode(std::span<const AudioFrame> frames, std::vector<float>& samples) = 0;
     virtual void finish(std::vector<float>& samples) = 0;
   };

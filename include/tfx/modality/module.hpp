@@ -11,7 +11,7 @@
 namespace tfx::detail {
 
 /// One thread's means to run a module, on one sequence.
-class Runner : Pinned {
+class Runner : NonCopyable {
  public:
   Runner(const Kernels& kernels, const ModalityOptions& options)
       : ops_(make_cpu_ops(kernels, options.pool)), workspace_(kernels, options.pool), observer_(options.observer) {}
@@ -100,7 +100,7 @@ class Stack {
 
 /// A `Net` with its weights. The net is built from a `LoadContext` and `arguments`, and must take every tensor.
 template <class Net>
-class Module : Pinned {
+class Module : NonCopyable {
  public:
   /// `simd`: as in `LoadOptions`.
   Module(const Checkpoint& file, ModalityOptions options, std::string_view simd, const auto&... arguments)

@@ -10,11 +10,11 @@
 namespace tfx::detail {
 
 /// One sequence's state in one layer.
-struct LayerState : Pinned {
+struct LayerState : NonCopyable {
   virtual std::unique_ptr<LayerState> clone() const = 0;
 };
 
-struct Layer : Pinned {
+struct Layer : NonCopyable {
   virtual std::string composition() const = 0;
   virtual std::unique_ptr<LayerState> make_state() const = 0;
   virtual size_t state_bytes(size_t tokens) const = 0;
@@ -25,13 +25,13 @@ struct Layer : Pinned {
   virtual void forward(Step& step, Rows x, std::span<LayerState* const> states) const = 0;
 };
 
-struct Entrance : Pinned {
+struct Entrance : NonCopyable {
   virtual std::string composition() const = 0;
   virtual void embed(Step& step, std::span<const Token> tokens, Rows out) const = 0;
   virtual void place(Step& step, Rows x) const = 0;
 };
 
-struct Exit : Pinned {
+struct Exit : NonCopyable {
   virtual std::string composition() const = 0;
   virtual void normalize(Step& step, Rows x) const = 0;
   /// From rows that have not been normalised.

@@ -10,10 +10,10 @@
 namespace tfx::detail {
 
 /// On rank 0: sends orders round the ring, and hands each answer to whoever waits for it. Any thread may call it.
-class Courier : Pinned {
+class Courier : NonCopyable {
  public:
   /// Collects the answers to some orders. Those that come after it has ended or been renewed are dropped.
-  class Claim : Pinned {
+  class Claim : NonCopyable {
    public:
     explicit Claim(Courier& courier) : courier_(&courier) {
       renew();

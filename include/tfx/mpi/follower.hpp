@@ -3,7 +3,7 @@
 #include "tfx/mpi/order.hpp"
 #include "tfx/mpi/outline.hpp"
 #include "tfx/mpi/ring.hpp"
-#include "tfx/runtime/engine.hpp"
+#include "tfx/runtime/engine/engine.hpp"
 #include "tfx/runtime/lora.hpp"
 
 namespace tfx::detail {

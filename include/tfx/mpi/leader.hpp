@@ -6,7 +6,7 @@
 
 #include "tfx/mpi/courier.hpp"
 #include "tfx/mpi/outline.hpp"
-#include "tfx/runtime/engine.hpp"
+#include "tfx/runtime/engine/engine.hpp"
 
 namespace tfx::detail {
 

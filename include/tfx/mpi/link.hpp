@@ -9,7 +9,7 @@
 #include <list>
 #include <optional>
 
-#include "tfx/core/pinned.hpp"
+#include "tfx/core/non_copyable.hpp"
 #include "tfx/mpi/packet.hpp"
 
 namespace tfx::detail {
@@ -37,7 +37,7 @@ inline std::string host_name() {
 }
 
 /// Calls a function at the start of `MPI_Finalize`, while MPI still works, or else when it ends itself.
-class BeforeFinalize : Pinned {
+class BeforeFinalize : NonCopyable {
  public:
   explicit BeforeFinalize(std::function<void()> action) : action_(std::move(action)) {
     // The attributes of MPI_COMM_SELF are the first thing that MPI_Finalize deletes.
@@ -61,7 +61,7 @@ class BeforeFinalize : Pinned {
 
 /// Messages of any size, in order, to the next rank and from the one before. Nothing here waits, and nothing moves
 /// unless `pump` is called. Buffers go round, so steady traffic allocates nothing. One thread at a time may use it.
-class Link : Pinned {
+class Link : NonCopyable {
  public:
   enum Tag : int { more, message, beat, farewell };  ///< `more` marks each fragment of a message but its last
 

@@ -5,7 +5,7 @@
 #include <boost/mp11/algorithm.hpp>
 
 #include "tfx/mpi/packet.hpp"
-#include "tfx/runtime/fingerprint.hpp"
+#include "tfx/runtime/session/fingerprint.hpp"
 
 namespace tfx::detail {
 

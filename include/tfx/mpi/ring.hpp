@@ -14,7 +14,7 @@ namespace tfx::detail {
 ///
 /// A thread of its own moves messages while the rank computes, and watches the rank before for signs of life. A rank
 /// that leaves with a fault, or finds another lost, sends the reason round, and from then on every rank throws it.
-class Ring : Pinned {
+class Ring : NonCopyable {
  public:
   using Clock = std::chrono::steady_clock;
   enum class Arrival : uint8_t { nothing, message, end };  ///< at the end, the rank before has left in good order

@@ -95,7 +95,7 @@ class AdaptedOps final : public Ops {
     }
   }
 
-  Effort take_effort() override { return inner_->take_effort(); }
+  Workload take_workload() override { return inner_->take_workload(); }
   void copy(Rows in, Output out, float scale) override { inner_->copy(in, out, scale); }
   void multiply(Rows x, Rows factors) override { inner_->multiply(x, factors); }
   void activate(const Elementwise& function, Rows x) override { inner_->activate(function, x); }

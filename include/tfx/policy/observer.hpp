@@ -36,7 +36,7 @@ struct Observer {
 struct Profile {
   /// By the name of the policy. A branch's time includes its norm and its residual addition.
   std::map<std::string, std::chrono::duration<double>, std::less<>> times;
-  Effort effort;
+  Workload workload;
 };
 
 }  // namespace tfx

@@ -6,7 +6,7 @@ namespace tfx {
 namespace detail {
 
 /// `Ops` with low-rank changes to their matrices. The indirection keeps them out of programs that load no adapter.
-struct AdapterBase : Pinned {
+struct AdapterBase : NonCopyable {
   virtual std::unique_ptr<Ops> wrap(Ops& inner, StepFrame& frame, float scale) const = 0;
 
   uint64_t identity = 0;

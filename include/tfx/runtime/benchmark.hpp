@@ -5,7 +5,7 @@
 #include <benchmark/benchmark.h>
 
 #include "tfx/runtime/ceilings.hpp"
-#include "tfx/runtime/engine.hpp"
+#include "tfx/runtime/engine/engine.hpp"
 #include "tfx/runtime/random_model.hpp"
 
 namespace tfx {
@@ -98,8 +98,8 @@ class PolicyBench {
     }
 
     const double steps = static_cast<double>(state.iterations()) / seconds;  // per second
-    const double bytes = static_cast<double>(profile.effort.bytes) * steps,
-                 products = static_cast<double>(profile.effort.products) * steps;
+    const double bytes = static_cast<double>(profile.workload.bytes) * steps,
+                 products = static_cast<double>(profile.workload.products) * steps;
     const size_t context = model.info().context;
     state.counters["tokens/s"] = static_cast<double>(rows) * steps * layers;
     state.counters["GB/s"] = bytes / 1e9;

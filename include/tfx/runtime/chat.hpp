@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tfx/runtime/generation.hpp"
+#include "tfx/runtime/decoding/generation.hpp"
 
 namespace tfx {
 

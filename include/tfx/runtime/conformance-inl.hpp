@@ -6,8 +6,8 @@
 
 #include "tfx/core/paths.hpp"
 #include "tfx/runtime/conformance.hpp"
-#include "tfx/runtime/engine.hpp"
-#include "tfx/runtime/session_file.hpp"
+#include "tfx/runtime/engine/engine.hpp"
+#include "tfx/runtime/session/session_file.hpp"
 
 namespace tfx {
 namespace detail {

@@ -1,13 +1,13 @@
 #pragma once
 
 #include "tfx/core/paths.hpp"
-#include "tfx/family/export_keys.hpp"
-#include "tfx/family/export_layouts.hpp"
 #include "tfx/io/gguf_writer.hpp"
 #include "tfx/io/quant_mix.hpp"
 #include "tfx/runtime/convert.hpp"
+#include "tfx/runtime/export/export_keys.hpp"
+#include "tfx/runtime/export/export_layouts.hpp"
+#include "tfx/runtime/export/tokenizer_export.hpp"
 #include "tfx/runtime/load-inl.hpp"
-#include "tfx/text/tokenizer_export.hpp"
 
 namespace tfx {
 namespace detail {

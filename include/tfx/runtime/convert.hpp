@@ -3,7 +3,7 @@
 // `tfx.hpp` does not include this header, so only the programs that convert compile it.
 
 #include "tfx/core/control.hpp"
-#include "tfx/family/exporter.hpp"
+#include "tfx/runtime/export/exporter.hpp"
 #include "tfx/runtime/load.hpp"
 
 namespace tfx {

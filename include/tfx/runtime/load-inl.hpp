@@ -5,9 +5,9 @@
 #include "tfx/io/impostors.hpp"
 #include "tfx/io/layers.hpp"
 #include "tfx/io/open.hpp"
-#include "tfx/runtime/fingerprint.hpp"
 #include "tfx/runtime/load.hpp"
-#include "tfx/text/model_sampling.hpp"
+#include "tfx/runtime/session/fingerprint.hpp"
+#include "tfx/text/sampling/model_sampling.hpp"
 
 namespace tfx {
 namespace detail {

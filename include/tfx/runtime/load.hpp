@@ -51,7 +51,7 @@ std::shared_ptr<ModelData> load_model(const std::filesystem::path& path, const L
 std::shared_ptr<ModelData> load_model(Checkpoint checkpoint, const std::string& name, const LoadOptions& options,
                                       std::span<const Variant> variants, bool fill);
 
-struct PipelineLoader : Pinned {
+struct PipelineLoader : NonCopyable {
   /// In the place of `load_model`.
   virtual std::shared_ptr<ModelData> load(const std::filesystem::path& path, const LoadOptions& options,
                                           std::span<const Variant> variants, bool fill) const = 0;

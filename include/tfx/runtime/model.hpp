@@ -7,7 +7,7 @@
 #include "tfx/model/network.hpp"
 #include "tfx/model/placement.hpp"
 #include "tfx/policy/origins.hpp"
-#include "tfx/runtime/downstream.hpp"
+#include "tfx/runtime/engine/downstream.hpp"
 #include "tfx/text/chat_template.hpp"
 #include "tfx/text/sampler.hpp"
 

@@ -3,7 +3,7 @@
 #include <list>
 #include <thread>
 
-#include "tfx/runtime/job_state.hpp"
+#include "tfx/runtime/decoding/job_state.hpp"
 #include "tfx/runtime/scheduler.hpp"
 
 namespace tfx {

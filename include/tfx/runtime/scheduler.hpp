@@ -4,7 +4,7 @@
 
 #include <chrono>
 
-#include "tfx/runtime/writer.hpp"
+#include "tfx/runtime/decoding/writer.hpp"
 
 namespace tfx {
 namespace detail {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "tfx/runtime/session_file.hpp"
-#include "tfx/runtime/track.hpp"
+#include "tfx/runtime/session/session_file.hpp"
+#include "tfx/runtime/session/track.hpp"
 
 namespace tfx {
 

@@ -1,9 +1,9 @@
 #pragma once
 
+#include "tfx/text/chat/rehearsal.hpp"
+#include "tfx/text/chat/template_markers.hpp"
 #include "tfx/text/chat_template.hpp"
 #include "tfx/text/jinja/interpreter.hpp"
-#include "tfx/text/rehearsal.hpp"
-#include "tfx/text/template_markers.hpp"
 
 namespace tfx {
 namespace detail::jinja {

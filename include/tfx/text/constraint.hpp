@@ -1,13 +1,13 @@
 #pragma once
 
-#include "tfx/core/pinned.hpp"
-#include "tfx/text/candidates.hpp"
+#include "tfx/core/non_copyable.hpp"
+#include "tfx/text/sampling/candidates.hpp"
 #include "tfx/text/tokenizer.hpp"
 
 namespace tfx {
 
 /// Follows one generation, and says which tokens may come next.
-class Guide : detail::Pinned {
+class Guide : detail::NonCopyable {
  public:
   ~Guide() override = default;
 

@@ -3,7 +3,7 @@
 #include "tfx/text/grammar.hpp"
 #include "tfx/text/grammar/json_schema.hpp"
 #include "tfx/text/grammar/matcher.hpp"
-#include "tfx/text/piece_trie.hpp"
+#include "tfx/text/tokenizer/piece_trie.hpp"
 
 namespace tfx {
 namespace detail::grammar {

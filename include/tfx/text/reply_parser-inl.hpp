@@ -1,8 +1,8 @@
 #pragma once
 
-#include "tfx/text/call_reader.hpp"
+#include "tfx/text/calls/call_reader.hpp"
 #include "tfx/text/reply_parser.hpp"
-#include "tfx/text/stop_strings.hpp"
+#include "tfx/text/sampling/stop_strings.hpp"
 
 namespace tfx::detail {
 

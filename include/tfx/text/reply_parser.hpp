@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tfx/text/call_rules.hpp"
+#include "tfx/text/calls/call_rules.hpp"
 #include "tfx/text/completion.hpp"
 
 namespace tfx::detail {

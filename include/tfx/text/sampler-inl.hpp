@@ -3,8 +3,8 @@
 #include <random>
 
 #include "tfx/core/error.hpp"
-#include "tfx/text/odds.hpp"
 #include "tfx/text/sampler.hpp"
+#include "tfx/text/sampling/odds.hpp"
 
 namespace tfx {
 

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "tfx/text/sampling_stages.hpp"
+#include "tfx/text/sampling/sampling_stages.hpp"
 
 namespace tfx {
 

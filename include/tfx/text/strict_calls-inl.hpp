@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tfx/text/call_grammar.hpp"
+#include "tfx/text/calls/call_grammar.hpp"
 #include "tfx/text/strict_calls.hpp"
 
 namespace tfx {

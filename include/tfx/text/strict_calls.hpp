@@ -2,7 +2,7 @@
 
 // Tools whose calls must fit their schemas. `tfx.hpp` leaves this header out, to keep header-only builds short.
 
-#include "tfx/text/call_rules.hpp"
+#include "tfx/text/calls/call_rules.hpp"
 
 namespace tfx {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tfx/text/tokenizer_impl.hpp"
+#include "tfx/text/tokenizer/tokenizer_impl.hpp"
 
 namespace tfx {
 

@@ -13,7 +13,7 @@ class CpuOps final : public Ops {
   CpuOps(const Kernels& kernels, std::shared_ptr<ThreadPool> pool)
       : kernels_(&kernels), workspace_(kernels, std::move(pool)) {}
 
-  Effort take_effort() override { return workspace_.take_effort(); }
+  Workload take_workload() override { return workspace_.take_workload(); }
 
   void look_up(const Tensor& table, std::span<const Token> indices, Rows out) override {
     require_shape("look_up", out, indices.size(), table.columns());

@@ -24,8 +24,8 @@ class Workspace {
 
   const Kernels& kernels() const { return *kernels_; }
 
-  void count(size_t bytes, size_t products) { effort_ += {bytes, products}; }
-  Effort take_effort() { return std::exchange(effort_, {}); }
+  void count(size_t bytes, size_t products) { workload_ += {bytes, products}; }
+  Workload take_workload() { return std::exchange(workload_, {}); }
 
   /// For the calling thread; workers may read what it takes.
   Arena& scratch() { return scratch_; }
@@ -61,7 +61,7 @@ class Workspace {
   std::shared_ptr<ThreadPool> pool_;
   std::vector<Worker> workers_;
   Arena scratch_;
-  Effort effort_;
+  Workload workload_;
 };
 
 inline Rows take_rows(Arena& arena, size_t count, size_t width) {

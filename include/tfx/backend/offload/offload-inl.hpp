@@ -43,7 +43,7 @@ class OffloadOps final : public PlacedOps {
 
   void finish() override { sides_.queue->finish(); }
 
-  Effort take_effort() override { return std::exchange(sides_.effort, {}) += sides_.host->take_effort(); }
+  Workload take_workload() override { return std::exchange(sides_.workload, {}) += sides_.host->take_workload(); }
 
   void look_up(const Tensor& table, std::span<const Token> indices, Rows out) override {
     sides_.fetch({{out, Access::overwrite}});
@@ -165,7 +165,7 @@ class OffloadOps final : public PlacedOps {
     require_delta_rule(rule, state.values);
     perform(rule.q, [&] {
       if (state.on_device || sides_.stream.active()) {
-        sides_.effort += {state.values.size_bytes(), 3 * state.values.size() * rule.q.count};
+        sides_.workload += {state.values.size_bytes(), 3 * state.values.size() * rule.q.count};
         return sides_.queue->delta_rule({rule.key_heads, rule.value_heads, sides_.read(rule.decay),
                                          sides_.read(rule.step_bias), sides_.read(rule.q), sides_.read(rule.k),
                                          sides_.read(rule.v), sides_.read(rule.gates), sides_.write(rule.out).rows},
@@ -209,7 +209,7 @@ class OffloadOps final : public PlacedOps {
       const auto [first_row, rows, position, is_long] = pass.segments[s];
       KvTiles::extend(*pass.caches[s], position, rows);
       const size_t seen = position + (rows + 1) / 2 - shape.first_visible(position + rows / 2);  // by the middle row
-      sides_.effort +=
+      sides_.workload +=
           {KvCache::bytes(shape, position + rows), rows * seen * shape.heads * (shape.key_size + shape.value_size)};
     }
     const auto query_norm = sides_.read(pass.query_norm), key_norm = sides_.read(pass.key_norm);

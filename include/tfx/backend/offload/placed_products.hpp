@@ -162,9 +162,10 @@ class PlacedProducts {
       }
       const Matrix& matrix = product.linear.weight;
       const size_t matrices = product.up ? 2 : 1, outputs = product.out.rows.count;
-      sides_->effort.bytes +=
+      sides_->workload.bytes +=
           matrices * std::min(matrix.device.count, outputs) * matrix.rows * matrix.format.row_bytes(matrix.columns);
-      sides_->effort.products += matrices * outputs * matrix.rows * matrix.columns * matrix.device.count / matrix.count;
+      sides_->workload.products +=
+          matrices * outputs * matrix.rows * matrix.columns * matrix.device.count / matrix.count;
 
       product.linear.bias = sides_->read(product.linear.bias);
       if (product.up) product.up->bias = sides_->read(product.up->bias);

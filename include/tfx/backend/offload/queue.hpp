@@ -29,7 +29,7 @@ struct Transfer {
 ///
 /// All rows, vectors, choices and states are device addresses, and have been checked. The structures that hold them are
 /// read before a call returns. No activation is a callback, and no output of a product overlaps its input.
-class DeviceQueue : public Pinned {
+class DeviceQueue : public NonCopyable {
  public:
   /// Reads `from` before it returns.
   virtual void upload(std::span<const std::byte> from, std::byte* to) = 0;

@@ -67,7 +67,7 @@ struct Sides {
   Mirror mirror;
   WeightStream stream;
   Arena scratch;
-  Effort effort;  ///< the device's
+  Workload workload;  ///< the device's
 };
 
 template <class T>

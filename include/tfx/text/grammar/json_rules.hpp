@@ -4,7 +4,7 @@
 
 #include "tfx/text/grammar/gbnf.hpp"
 #include "tfx/text/grammar/matcher.hpp"
-#include "tfx/text/json_value.hpp"
+#include "tfx/text/jinja/json_value.hpp"
 
 namespace tfx::detail::grammar {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "tfx/text/grammar/scanner.hpp"
-#include "tfx/text/json_value.hpp"
+#include "tfx/text/jinja/json_value.hpp"
 
 namespace tfx::detail::grammar {
 

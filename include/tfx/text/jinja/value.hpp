@@ -10,7 +10,7 @@
 #include <variant>
 #include <vector>
 
-#include "tfx/text/allowance.hpp"
+#include "tfx/text/jinja/allowance.hpp"
 
 namespace tfx::detail::jinja {
 

@@ -1,0 +1,110 @@
+#pragma once
+
+#include <random>
+
+#include "tfx/runtime/decoding/writer.hpp"
+
+namespace tfx::detail {
+
+/// Nine letters and digits, as Mistral's templates demand. No seed decides them, so that equal requests differ too.
+inline std::string new_call_id() {
+  constexpr std::string_view characters = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
+  std::random_device device;
+  uint64_t bits = std::uniform_int_distribution<uint64_t>()(device);
+  std::string id(9, '0');
+  for (char& c : id) c = characters[std::exchange(bits, bits / characters.size()) % characters.size()];
+  return id;
+}
+
+TFX_INLINE Writer::Writer(const Model& model, const Prompt& prompt, const GenerateOptions& options)
+    : tokenizer_(model.tokenizer()),
+      max_tokens_(options.max_tokens),
+      context_(model.info().context),
+      logprobs_(options.logprobs),
+      on_reasoning_(options.on_reasoning),
+      sampler_(options.sampling.or_else(model.info().sampling)),
+      stream_(tokenizer_, prompt.opens_turn && !options.constraint),  // A constraint's text must come out as it is.
+      stops_(options.stop_strings),
+      parser_(prompt, options.calls),
+      guide_(options.constraint ? options.constraint(tokenizer_) : nullptr) {
+  if (prompt.tokens.empty()) throw Error(ErrorCode::invalid_argument, "the prompt is empty");
+  check_tokens(model.info(), 0, prompt.tokens);
+  check_insets(model.info(), prompt.tokens.size(), prompt.insets);
+  written.prompt_tokens = prompt.tokens.size();
+  if (options.calls && !guide_) call_guide_.emplace(options.calls, tokenizer_);
+  if (guide_ && parser_.in_reasoning()) {
+    all_but_ends_.resize(ceil_div(tokenizer_.size(), 64));
+    for (size_t t = 0; t < tokenizer_.size(); ++t) {
+      if (!tokenizer_.is_end(static_cast<Token>(t))) all_but_ends_[t / 64] |= uint64_t{1} << t % 64;
+    }
+  }
+  look_ahead();
+}
+
+TFX_INLINE Token Writer::write(std::span<const float> logits, std::span<const Token> history) {
+  const Token token = choose(logits, history);
+  if (tokenizer_.is_end(token)) {
+    end(StopReason::end_token);
+    return token;
+  }
+  ++written.generated_tokens;
+  if (logprobs_) written.logprobs.push_back(Logprobs::of(logits, token, *logprobs_));
+  if (guide_ && all_but_ends_.empty()) guide_->accept(token);
+
+  const bool marker = !spelling(token).empty() && tokenizer_.is_control(token);
+  add_text(stops_.push(marker ? spelling(token) : stream_.push(token)), false);
+  stops_.found() ? end(StopReason::stop_string) : look_ahead();
+  return token;
+}
+
+/// No mask can foresee a token that both names a strict tool and begins its arguments, so a bad one is drawn again.
+TFX_INLINE Token Writer::choose(std::span<const float> logits, std::span<const Token> history) {
+  Token token = sampler_.sample(logits, history, allowed_);
+  if (!call_guide_) return token;
+  if (call_guide_->in_call()) {
+    call_guide_->accept(token);
+    return token;
+  }
+  std::vector<uint64_t> untried;
+  while (!call_guide_->enter(parser_.heads_in(stops_.rest(), spelling(token)), spelling(token))) {
+    untried.resize(ceil_div(logits.size(), 64), UINT64_MAX);
+    untried[static_cast<size_t>(token) / 64] &= ~(uint64_t{1} << token % 64);
+    token = sampler_.sample(logits, history, untried);
+  }
+  return token;
+}
+
+TFX_INLINE std::string_view Writer::spelling(Token token) const {
+  if (std::cmp_greater_equal(token, tokenizer_.size())) return {};  // Models pad their embeddings.
+  const std::string_view piece = tokenizer_.piece(token);
+  return !tokenizer_.is_control(token) || parser_.reads(piece) ? piece : "";
+}
+
+/// Ends at a limit without waiting for logits that nobody needs.
+TFX_INLINE void Writer::look_ahead() {
+  if (!parser_.in_reasoning()) all_but_ends_.clear();
+  if (guide_) allowed_ = all_but_ends_.empty() ? guide_->allowed() : all_but_ends_;
+  if (call_guide_) allowed_ = call_guide_->allowed();
+  if (guide_ && allowed_.empty()) return end(StopReason::end_token);
+  if (written.generated_tokens == max_tokens_) return end(StopReason::length);
+  if (size() >= context_) end(StopReason::context_full);
+}
+
+TFX_INLINE void Writer::end(StopReason reason) {
+  if (ended()) return;
+  written.reason = reason;
+  if (!stops_.found()) add_text(stops_.push(stream_.flush()), false);
+  add_text(stops_.rest(), true);
+}
+
+TFX_INLINE void Writer::add_text(std::string_view text, bool last) {
+  const size_t reasoned = written.reasoning.size(), called = written.tool_calls.size();
+  parser_.push(text, written);
+  if (last) parser_.finish(written);
+  for (ToolCall& call : std::span(written.tool_calls).subspan(called)) call.id = new_call_id();
+  if (on_reasoning_ && written.reasoning.size() > reasoned) {
+    on_reasoning_(std::string_view(written.reasoning).substr(reasoned));
+  }
+}
+
+}  // namespace tfx::detail

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "tfx/text/constraint.hpp"
+#include "tfx/text/message.hpp"
+
+namespace tfx {
+namespace detail {
+
+/// How a call's arguments follow its name.
+enum class CallNotation : uint8_t {
+  object,  ///< {"name": "f", "arguments": {"x": 1}}
+  json,    ///< f[ARGS]{"x": 1}
+  python,  ///< f(x=1)
+  tagged,  ///< <function=f><parameter=x>1</parameter></function>
+};
+
+/// A call as far as its name, and the mark that ends the name.
+struct CallHead {
+  std::string name;
+  CallNotation notation;
+  size_t rest;               ///< the bytes that have been written after it
+  std::string_view close{};  ///< the marker that has to follow this call, if any
+};
+
+/// An interface, so that a generation needs no grammar's code unless it is given one.
+class CallChecker : NonCopyable {
+ public:
+  ~CallChecker() override = default;
+
+  virtual bool admits(const ToolCall& call) const = 0;
+  /// For all that follows the head. It allows an end token once the call is whole. Empty if the call is free.
+  virtual Constraint constraint_after(const CallHead& head) const = 0;
+};
+
+}  // namespace detail
+
+/// What holds for the calls that a model chooses to make. `strict_calls` makes it. Immutable, and cheap to copy.
+using CallRules = std::shared_ptr<const detail::CallChecker>;
+
+}  // namespace tfx

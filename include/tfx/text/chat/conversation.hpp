@@ -1,0 +1,220 @@
+#pragma once
+
+// Messages and tools as a template's variables, in the shapes that transformers passes.
+
+#include <charconv>
+
+#include "tfx/text/jinja/json_value.hpp"
+#include "tfx/text/message.hpp"
+#include "tfx/text/tokenizer/tokenizer_impl.hpp"
+
+namespace tfx::detail::jinja {
+
+/// Where a template finds the tools, in the order in which the places are tried.
+enum class ToolPlace : uint8_t {
+  variable,        ///< `tools`
+  system_message,  ///< its member `tools`, as JSON text: Phi-4-mini
+  text,            ///< nowhere, so the first message describes them
+};
+
+/// What a template does itself. The rest is written into the messages' text, in the Hermes convention.
+struct ToolSupport {
+  ToolPlace tools = ToolPlace::variable;
+  bool writes_calls = true, writes_results = true;
+  bool python_calls = false;  ///< LFM2's, which leave the calls to the messages
+};
+
+/// All that callers wrote is escaped.
+class Conversation {
+ public:
+  Conversation(const Tokenizer& tokenizer, Markers markers, const ToolSupport& support)
+      : tokenizer_(&TokenizerAccess::of(tokenizer)), markers_(std::move(markers)), support_(support) {}
+
+  Value json(std::string_view text, Scope scope = Scope::token) const {
+    return parse_json(text, [&](std::string_view part) { return escape(part, scope); });
+  }
+
+  Value tools(std::span<const Tool> tools) const {
+    constexpr Scope scope = Scope::listing;
+    List all;
+    for (const Tool& tool : tools) {
+      const Value parameters = naming(fmt::format("the parameters of the tool '{}'", tool.name),
+                                      [&] { return json(tool.parameters, scope); });
+      all.emplace_back(function(object({{"name", escape(tool.name, scope)},
+                                        {"description", escape(tool.description, scope)},
+                                        {"parameters", parameters}})));
+    }
+    return all.empty() ? Value(Null{}) : std::move(all);
+  }
+
+  Value messages(std::span<const Message> messages, const Value& tools) {
+    const ToolPlace place = tools.is<List>() ? support_.tools : ToolPlace::variable;
+    List turns;
+    if (place == ToolPlace::system_message) {
+      const bool given = !messages.empty() && messages[0].role == "system";
+      Pairs system = given ? turn(messages[0], with_sentinels(messages[0])) : turn({"system", ""}, "");
+      List functions;
+      for (const Value& tool : *tools.as<List>()) functions.push_back(*member_of(tool, "function"));
+      system.emplace_back(std::string("tools"), json_text(functions));
+      turns.emplace_back(std::move(system));
+      messages = messages.subspan(given ? 1 : 0);
+    }
+    std::string results, preface = place == ToolPlace::text ? instructions(tools) : "";
+    for (const Message& message : messages) {
+      std::string content = with_sentinels(message);
+      if (message.role == "tool" && !support_.writes_results) {
+        results += fmt::format("{}<tool_response>\n{}\n</tool_response>", results.empty() ? "" : "\n", content);
+        if (&message != &messages.back() && (&message + 1)->role == "tool") continue;
+        turns.emplace_back(turn({"user", ""}, std::exchange(preface, {}) + std::exchange(results, {})));
+      } else {
+        // An empty system message is one that a template may drop.
+        const bool skips = message.role == "system" && content.empty() && &message != &messages.back();
+        turns.emplace_back(turn(message, skips ? content : std::exchange(preface, {}) + content));
+      }
+    }
+    return turns;
+  }
+
+  /// What the template made of the messages, with each attachment in the place of its sentinel.
+  Prompt encode(std::string_view rendered) const {
+    const std::string restored = replace_all(rendered, mark_in_ascii, literal_mark);
+    std::string_view text = restored;
+    Prompt prompt;
+    const auto add_text = [&](std::string_view part) {
+      const EncodeOptions options{.add_bos = prompt.tokens.empty(), .control = ControlTokens::parse_unescaped};
+      std::ranges::copy(tokenizer_->encode(part, options, markers_), std::back_inserter(prompt.tokens));
+    };
+    for (size_t at = 0; (at = text.find(literal_mark, at)) != std::string_view::npos;) {
+      const std::string_view rest = text.substr(at + literal_mark.size());
+      size_t index = SIZE_MAX;
+      if (rest.starts_with(media_mark))
+        std::from_chars(rest.data() + media_mark.size(), rest.data() + rest.size(), index);
+      if (index >= media_.size()) {
+        at += literal_mark.size() + 1;
+        continue;
+      }
+      add_text(text.substr(0, std::exchange(at, 0)));
+      prompt.append(*media_[index]);
+      text = rest.substr(rest.find(';') + 1);
+    }
+    add_text(text);
+    return prompt;
+  }
+
+ private:
+  /// Escaping never puts a `literal_mark` before this, so no text can forge the two.
+  static constexpr std::string_view media_mark = "\xEF\xB7\x91";
+  /// What `tojson(ensure_ascii=true)` makes of a `literal_mark`.
+  static constexpr std::string_view mark_in_ascii = R"(\ufdd0)";
+
+  std::string escape(std::string_view text, Scope scope = Scope::token) const {
+    std::string escaped = tokenizer_->escape(text, markers_, scope);
+    // A mark inside tells a text's own spelling of `mark_in_ascii` from the real one.
+    return replace_all(escaped, mark_in_ascii, fmt::format("\\{}{}", literal_mark, mark_in_ascii.substr(1)));
+  }
+
+  /// An assistant's earlier replies hold its reasoning and calls, and a system message may teach them.
+  static Scope scope_of(const Message& message) {
+    return message.role == "assistant" || message.role == "system" ? Scope::turn : Scope::token;
+  }
+
+  /// Some templates print a name where the role would be, so another's role is a marker in it.
+  std::string name_of(const Message& message) {
+    const std::string_view name = strip_left(message.name), line = strip_right(name.substr(0, name.find('\n')));
+    std::string role(line);
+    std::ranges::transform(role, role.begin(), [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
+    constexpr std::string_view roles[]{"system", "developer", "user",    "assistant",
+                                       "model",  "tool",      "ipython", "observation"};
+    if (role == message.role || std::ranges::count(roles, role) == 0) return escape(message.name);
+    markers_.add({std::string(line)});
+    markers_.add({role});
+    return std::string(literal_mark) + escape(name);
+  }
+
+  std::string with_sentinels(const Message& message) {
+    const std::string_view content = message.content;
+    std::string text;
+    size_t done = 0;
+    for (const auto& [media, offset] : message.attachments) {
+      if (offset < done || offset > content.size() || (offset < content.size() && is_continuation(content[offset]))) {
+        throw Error(ErrorCode::invalid_argument, "an attachment's offset, {}, is out of order or not at a character",
+                    offset);
+      }
+      text += fmt::format("{}{}{}{};", escape(content.substr(done, offset - done), scope_of(message)), literal_mark,
+                          media_mark, media_.size());
+      media_.push_back(&media);
+      done = offset;
+    }
+    return text + escape(content.substr(done), scope_of(message));
+  }
+
+  using Members = std::initializer_list<std::pair<std::string_view, Value>>;
+
+  static Pairs object(Members members) { return {members.begin(), members.end()}; }
+  static Pairs function(Pairs description) {
+    return object({{"type", std::string("function")}, {"function", std::move(description)}});
+  }
+
+  static std::string instructions(const Value& tools) {
+    std::string text = "You can call these functions:\n<tools>\n";
+    for (const Value& tool : *tools.as<List>()) text += json_text(*member_of(tool, "function")) + '\n';
+    return text +
+           "</tools>\nTo call one, write:\n<tool_call>\n{\"name\": <its name>, \"arguments\": <a JSON object>}\n"
+           "</tool_call>\n\n";
+  }
+
+  Value arguments(const ToolCall& call) const {
+    return naming(fmt::format("the arguments of a call of '{}'", call.name), [&] {
+      Value parsed = json(call.arguments.empty() ? std::string_view("{}") : call.arguments, Scope::call);
+      if (!parsed.is<Pairs>()) throw Error(ErrorCode::invalid_argument, "they must be a JSON object");
+      return parsed;
+    });
+  }
+
+  std::string spell_calls(std::span<const ToolCall> calls) const {
+    std::string text;
+    for (const ToolCall& call : calls) {
+      const Value given = arguments(call);
+      if (!text.empty()) text += support_.python_calls ? ", " : "\n";
+      if (!support_.python_calls) {
+        text += fmt::format("<tool_call>\n{}\n</tool_call>",
+                            json_text(object({{"name", escape(call.name, Scope::call)}, {"arguments", given}})));
+        continue;
+      }
+      text += escape(call.name, Scope::call) + '(';
+      for (const auto& [name, value] : *given.as<Pairs>()) {
+        text += fmt::format("{}{}={}", text.ends_with('(') ? "" : ", ", name.text(),
+                            value.is<std::string>() ? json_text(value) : to_text(value));
+      }
+      text += ')';
+    }
+    return support_.python_calls ? fmt::format("<|tool_call_start|>[{}]<|tool_call_end|>", text) : text;
+  }
+
+  Pairs turn(const Message& message, std::string content) {
+    if (!message.tool_calls.empty() && !support_.writes_calls) content += spell_calls(message.tool_calls);
+    // A template may use the bare role as its label.
+    const bool is_word = std::ranges::all_of(message.role, [](char c) { return c >= 'a' && c <= 'z'; });
+    Pairs fields = object({{"role", is_word ? message.role : escape(message.role)}, {"content", std::move(content)}});
+    for (const std::string_view name : {"reasoning_content", "thinking"}) {
+      if (!message.reasoning.empty()) fields.emplace_back(name, escape(message.reasoning, scope_of(message)));
+    }
+    if (!message.name.empty()) fields.emplace_back(std::string("name"), name_of(message));
+    if (!message.tool_call_id.empty()) fields.emplace_back(std::string("tool_call_id"), escape(message.tool_call_id));
+    List calls;
+    for (const ToolCall& call : message.tool_calls) {
+      Pairs described = function(object({{"name", escape(call.name, Scope::call)}, {"arguments", arguments(call)}}));
+      described.emplace_back(std::string("id"), escape(call.id));
+      calls.emplace_back(std::move(described));
+    }
+    if (!calls.empty() && support_.writes_calls) fields.emplace_back(std::string("tool_calls"), std::move(calls));
+    return fields;
+  }
+
+  const TokenizerAccess::Impl* tokenizer_;
+  Markers markers_;
+  ToolSupport support_;
+  std::vector<const Media*> media_;
+};
+
+}  // namespace tfx::detail::jinja

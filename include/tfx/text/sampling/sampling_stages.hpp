@@ -1,0 +1,29 @@
+#pragma once
+
+// The built-in stages of sampling. Each throws if a setting is out of range.
+
+#include "tfx/text/sampling/candidates.hpp"
+
+namespace tfx::stage {
+
+/// Adds each entry's `logit` to its token's. -infinity bans the token.
+SamplingStage bias(std::vector<Candidates::Entry> biases);
+
+/// For the tokens among the latest `window`: divides positive logits by `repeat` and multiplies negative ones, then
+/// subtracts `frequency` once per occurrence and `presence` once.
+SamplingStage penalties(size_t window, float repeat, float frequency, float presence);
+
+/// 0 keeps all.
+SamplingStage top_k(size_t count);
+/// Keeps the fewest tokens whose probabilities reach `mass`.
+SamplingStage top_p(float mass);
+/// Keeps the tokens at least this likely, relative to the best.
+SamplingStage min_p(float share);
+/// 0 keeps only the best token.
+SamplingStage temperature(float value);
+
+}  // namespace tfx::stage
+
+#ifndef TFX_COMPILED
+#include "tfx/text/sampling/sampling_stages-inl.hpp"
+#endif

@@ -1,0 +1,103 @@
+#pragma once
+
+#include <array>
+#include <bitset>
+#include <charconv>
+
+#include "tfx/text/tokenizer/vocabulary.hpp"
+#include "tfx/text/utf8.hpp"
+
+namespace tfx::detail {
+
+/// SentencePiece BPE with byte fallback: `tokenizer.ggml.model` = "llama".
+class SentencePiece {
+ public:
+  SentencePiece(const Metadata& metadata, const Vocabulary& vocabulary)
+      : vocabulary_(&vocabulary),
+        scores_(
+            metadata.find<std::vector<float>>("tokenizer.ggml.scores").value_or(std::vector<float>(vocabulary.size()))),
+        space_prefix_(metadata.find<bool>("tokenizer.ggml.add_space_prefix").value_or(true)),
+        metaspace_(metadata.find<std::string>("tokenizer.tfx.metaspace").value_or("")),
+        unknown_(vocabulary.named_by(metadata, "tokenizer.ggml.unknown_token_id").value_or(0)) {
+    vocabulary.require_one_each("tokenizer.ggml.scores", scores_.size());
+    for (size_t byte = 0; byte < 256; ++byte) byte_tokens_[byte] = vocabulary.find(fmt::format("<0x{:02X}>", byte));
+    if (metadata.find<bool>("tokenizer.tfx.split_at_spaces") == true) return;
+    for (Token token = 0; vocabulary.contains(token); ++token) {
+      const std::string& text = vocabulary.text(token);
+      for (size_t at = 0; (at = text.find(space, at + 1)) != std::string::npos;) {
+        joins_space_.set(static_cast<uint8_t>(text[at - 1]));
+      }
+    }
+  }
+
+  static bool adds_bos() { return true; }
+  static bool composes() { return false; }
+  bool hides_first_space() const { return space_prefix_; }
+
+  /// `text` with spaces for the signs that `encode` cannot tell from them.
+  static std::string as_read(const std::string& text) { return replace_all(text, space, " "); }
+
+  void encode(std::string_view text, Preceded preceded, std::vector<Token>& out) const {
+    std::string marked = replace_all(text, " ", space);
+    // Hugging Face's Metaspace step does not double a space, and may prefix the start of the text only.
+    const Preceded last_prefixed = metaspace_ == "first" ? Preceded::by_nothing : Preceded::by_token;
+    if (space_prefix_ && preceded <= last_prefixed && (metaspace_.empty() || !marked.starts_with(space))) {
+      marked.insert(0, space);
+    }
+    // Where no token spans a space, the text falls into parts that merge on their own, and in the CPU's cache.
+    Merger merger;
+    size_t begin = 0;
+    for (size_t at = 0; (at = marked.find(space, at + 1)) != std::string::npos;) {
+      if (joins_space_[static_cast<uint8_t>(marked[at - 1])]) continue;
+      merge(std::string_view(marked).substr(begin, at - begin), merger, out);
+      begin = at;
+    }
+    merge(std::string_view(marked).substr(begin), merger, out);
+  }
+
+  void append_piece(Token token, std::string& out) const {
+    const std::string& text = vocabulary_->text(token);
+    if (vocabulary_->type(token) == TokenType::byte && text.size() == 6) {  // <0xNN>
+      uint8_t byte = 0;
+      std::from_chars(&text[3], &text[5], byte, 16);
+      out += static_cast<char>(byte);
+    } else {
+      out += vocabulary_->is_control(token) ? text : replace_all(text, space, " ");
+    }
+  }
+
+ private:
+  static constexpr std::string_view space = "▁";
+
+  void merge(std::string_view text, Merger& merger, std::vector<Token>& out) const {
+    const auto bytes = [&](size_t begin, size_t end) { return text.substr(begin, end - begin); };
+    for (size_t begin = 0, end = 0; begin < text.size(); begin = end) {
+      end += first_char(text.substr(begin)).length;
+      merger.add({begin, end, vocabulary_->find_plain(bytes(begin, end))});
+    }
+    merger.run(
+        [&](const Merger::Symbol& left, const Merger::Symbol& right) -> std::optional<Merger::Merge> {
+          const Token token = vocabulary_->find_plain(bytes(left.begin, right.end));
+          if (token == Merger::no_token || std::isinf(scores_[static_cast<size_t>(token)])) return std::nullopt;
+          return Merger::Merge{-scores_[static_cast<size_t>(token)], token};
+        },
+        [&](const Merger::Symbol& symbol) {
+          if (symbol.token != Merger::no_token) return out.push_back(symbol.token);
+          for (const char byte : bytes(symbol.begin, symbol.end)) {
+            const Token token = byte_tokens_[static_cast<uint8_t>(byte)];
+            out.push_back(token == Merger::no_token ? unknown_ : token);
+            if (token == Merger::no_token) break;
+          }
+        });
+  }
+
+  const Vocabulary* vocabulary_;
+  std::vector<float> scores_;
+  bool space_prefix_;
+  std::string metaspace_;
+  Token unknown_;
+  std::array<Token, 256> byte_tokens_{};
+  std::bitset<256> joins_space_;  // the bytes that some token has before a space
+};
+
+}  // namespace tfx::detail

@@ -1,0 +1,143 @@
+#pragma once
+
+// A tokenizer's stages: special tokens are cut out, and the rest is normalised and merged.
+
+#include <mutex>
+
+#include "tfx/text/tokenizer.hpp"
+#include "tfx/text/tokenizer/byte_bpe.hpp"
+#include "tfx/text/tokenizer/end_tokens.hpp"
+#include "tfx/text/tokenizer/nfc.hpp"
+#include "tfx/text/tokenizer/piece_trie.hpp"
+#include "tfx/text/tokenizer/sentencepiece.hpp"
+#include "tfx/text/tokenizer/special_tokens.hpp"
+
+namespace tfx {
+namespace detail {
+
+using TokenizerModel = std::variant<SentencePiece, ByteBpe>;
+
+inline TokenizerModel load_tokenizer_model(const Metadata& metadata, const Vocabulary& vocabulary) {
+  for (const char* key : {"tokenizer.ggml.normalizer.lowercase", "tokenizer.ggml.normalizer.strip_accents"}) {
+    if (metadata.find<bool>(key) == true) throw Error(ErrorCode::unsupported, "the key '{}' is not supported", key);
+  }
+  const auto kind = metadata.get<std::string>("tokenizer.ggml.model");
+  if (kind == "llama") return SentencePiece(metadata, vocabulary);
+  if (kind == "gpt2") return ByteBpe(metadata, vocabulary);
+  throw Error(ErrorCode::unsupported, "the tokenizer '{}' in the key 'tokenizer.ggml.model' is not supported", kind);
+}
+
+}  // namespace detail
+
+struct Tokenizer::Impl {
+  explicit Impl(const Metadata& metadata)
+      : vocabulary(metadata),
+        model(detail::load_tokenizer_model(metadata, vocabulary)),
+        ends(detail::load_end_tokens(metadata, vocabulary)),
+        specials(metadata, vocabulary, ends),
+        bos(role(metadata, "tokenizer.ggml.bos_token_id", "<s>")),
+        eos(role(metadata, "tokenizer.ggml.eos_token_id", "</s>")),
+        adds_eos(metadata.find<bool>("tokenizer.ggml.add_eos_token") == true) {
+    std::visit(
+        [&](const auto& kind) {
+          adds_bos = metadata.find<bool>("tokenizer.ggml.add_bos_token").value_or(kind.adds_bos());
+          composes = metadata.find<bool>("tokenizer.tfx.nfc")
+                         .value_or(metadata.find<bool>("tokenizer.ggml.normalizer.nfc").value_or(kind.composes()));
+          hides_first_space = kind.hides_first_space();
+          for (Token token = 0; vocabulary.contains(token); ++token) {
+            if (vocabulary.type(token) != detail::TokenType::unused) kind.append_piece(token, pieces);
+            piece_starts.push_back(pieces.size());
+          }
+        },
+        model);
+  }
+
+  std::optional<Token> role(const Metadata& metadata, std::string_view key, std::string_view usual) const {
+    if (metadata.contains(key)) return vocabulary.named_by(metadata, key);
+    const Token token = vocabulary.find(usual);
+    return token != detail::Merger::no_token && vocabulary.is_control(token) ? std::optional(token) : std::nullopt;
+  }
+
+  std::string escape(std::string_view text, const detail::Markers& markers, detail::Scope scope) const {
+    // What only becomes a marker on its way to the merges, as with the Kelvin sign for K, must be seen as one.
+    const std::string read = std::visit([&](const auto& kind) { return kind.as_read(normalized(text)); }, model);
+    return markers.escape(read != text && markers.count_in(read) > markers.count_in(text) ? read : text, scope);
+  }
+
+  std::vector<Token> encode(std::string_view text, const EncodeOptions& options, const detail::Markers& markers) const {
+    using detail::Preceded;
+    const bool escaped = options.control == ControlTokens::parse_unescaped;
+    std::vector<Token> tokens;
+    Preceded preceded = Preceded::by_nothing;
+    const auto plain = [&](std::string_view part) {
+      if (part.empty()) return;
+      for (const Token token : merged(normalized(part), std::exchange(preceded, Preceded::by_text))) {
+        // SentencePiece can merge its way to an added token.
+        if (escaped && vocabulary.type(token) == detail::TokenType::user_defined &&
+            markers.contains(vocabulary.text(token))) {
+          spell_out(vocabulary.text(token), tokens);
+        } else {
+          tokens.push_back(token);
+        }
+      }
+    };
+    const auto forged_marker = [&](std::string_view marker) {
+      spell_out(marker, tokens);
+      preceded = Preceded::by_text;
+    };
+    const auto special = [&](Token token) {
+      tokens.push_back(token);
+      preceded = Preceded::by_token;
+    };
+    specials.partition(text, options.control != ControlTokens::as_text, escaped ? &markers : nullptr,
+                       {plain, forged_marker, special});
+    if (options.add_bos && adds_bos && bos && (tokens.empty() || tokens[0] != bos)) tokens.insert(tokens.begin(), *bos);
+    if (options.add_eos && adds_eos && eos) tokens.push_back(*eos);
+    return tokens;
+  }
+
+  std::string normalized(std::string_view text) const { return composes ? detail::composed(text) : std::string(text); }
+
+  std::vector<Token> merged(std::string_view text, detail::Preceded preceded = detail::Preceded::by_text) const {
+    std::vector<Token> tokens;
+    std::visit([&](const auto& kind) { kind.encode(text, preceded, tokens); }, model);
+    return tokens;
+  }
+
+  /// A marker's text in other tokens than a template's would get: each character by itself. Where the inside of the
+  /// marker has no merge anyway, a zero-width space makes the difference.
+  void spell_out(std::string_view marker, std::vector<Token>& out) const {
+    const auto append = [&](std::string_view text) { std::ranges::copy(merged(text), std::back_inserter(out)); };
+    std::vector<std::string_view> characters;
+    for (std::string_view rest = marker; !rest.empty(); rest.remove_prefix(characters.back().size())) {
+      characters.push_back(rest.substr(0, detail::first_char(rest).length));
+    }
+    std::string inside;
+    size_t unmerged = 0;
+    for (size_t i = 1; i + 1 < characters.size(); ++i) {
+      inside += characters[i];
+      unmerged += merged(characters[i]).size();
+    }
+    if (merged(inside).size() == unmerged) characters.insert(characters.begin() + 1, "\xE2\x80\x8B");
+    std::ranges::for_each(characters, append);
+  }
+
+  detail::Vocabulary vocabulary;
+  detail::TokenizerModel model;
+  std::set<Token> ends;
+  detail::SpecialTokens specials;
+  std::optional<Token> bos, eos;
+  bool adds_eos, adds_bos = false, composes = false, hides_first_space = false;
+  std::string pieces;
+  std::vector<size_t> piece_starts{0};
+  mutable std::mutex trie_mutex;
+  mutable std::optional<detail::PieceTrie> trie;
+};
+
+/// For conversations, which have more markers than a tokenizer knows of.
+struct detail::TokenizerAccess {
+  using Impl = Tokenizer::Impl;
+  static const Impl& of(const Tokenizer& tokenizer) { return *tokenizer.impl_; }
+};
+
+}  // namespace tfx

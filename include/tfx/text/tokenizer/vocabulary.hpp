@@ -1,0 +1,90 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "tfx/core/strings.hpp"
+#include "tfx/io/token_list.hpp"
+#include "tfx/text/tokenizer/merger.hpp"
+
+namespace tfx::detail {
+
+/// What comes before a stretch of text, which decides whether it gets a space in front.
+enum class Preceded : uint8_t { by_nothing, by_token, by_text };
+
+/// `<|…|>` is never prose, even where a vocabulary does not call it special.
+constexpr bool has_bars(std::string_view added) {
+  return (added.starts_with("<|") && added.ends_with("|>")) || (added.starts_with("<｜") && added.ends_with("｜>"));
+}
+
+/// The token list of a model, searchable by text.
+class Vocabulary {
+ public:
+  explicit Vocabulary(const Metadata& metadata)
+      : texts_(metadata.get<std::vector<std::string>>("tokenizer.ggml.tokens")),
+        types_(texts_.size(), TokenType::normal) {
+    if (const auto types = metadata.find<std::vector<uint8_t>>("tokenizer.ggml.token_type")) {
+      require_one_each("tokenizer.ggml.token_type", types->size());
+      std::ranges::transform(*types, types_.begin(), [](uint8_t type) { return static_cast<TokenType>(type); });
+    }
+    for (const Token token :
+         metadata.find<std::vector<Token>>("tokenizer.tfx.respelled").value_or(std::vector<Token>{})) {
+      if (contains(token)) texts_[static_cast<size_t>(token)] = replace_all(text(token), " ", "▁");
+    }
+    ids_.reserve(size());
+    for (size_t id = 0; id < size(); ++id) ids_.insert_or_assign(texts_[id], static_cast<Token>(id));
+    // The first conversions of Gemma typed these as normal, and no merge makes them.
+    for (const std::string_view turn : {"<start_of_turn>", "<end_of_turn>"}) {
+      const Token token = find(turn);
+      if (token != Merger::no_token && type(token) == TokenType::normal) {
+        types_[static_cast<size_t>(token)] = TokenType::control;
+      }
+    }
+  }
+  Vocabulary(const Vocabulary&) = delete;
+  Vocabulary& operator=(const Vocabulary&) = delete;
+  ~Vocabulary() = default;
+
+  size_t size() const { return texts_.size(); }
+  bool contains(int64_t id) const { return id >= 0 && std::cmp_less(id, size()); }
+  const std::string& text(Token token) const { return texts_[static_cast<size_t>(token)]; }
+  TokenType type(Token token) const { return types_[static_cast<size_t>(token)]; }
+
+  /// Control and unknown tokens, which ordinary text never produces.
+  bool is_control(Token token) const { return type(token) == TokenType::control || type(token) == TokenType::unknown; }
+
+  Token find(std::string_view text) const {
+    const auto found = ids_.find(text);
+    return found == ids_.end() ? Merger::no_token : found->second;
+  }
+
+  /// A token that merging may produce.
+  Token find_plain(std::string_view text) const {
+    const Token token = find(text);
+    const bool plain =
+        token != Merger::no_token && (type(token) == TokenType::normal || type(token) == TokenType::user_defined);
+    return plain ? token : Merger::no_token;
+  }
+
+  /// The token that a key names. Converters write -1 or 2^32 - 1 for none.
+  std::optional<Token> named_by(const Metadata& metadata, std::string_view key) const {
+    const std::optional<int64_t> id = metadata.find<int64_t>(key);
+    if (!id || *id == -1 || std::cmp_equal(*id, UINT32_MAX)) return std::nullopt;
+    if (!contains(*id)) {
+      throw Error(ErrorCode::bad_model, "the key '{}' is {}, but there are {} tokens", key, *id, size());
+    }
+    return static_cast<Token>(*id);
+  }
+
+  void require_one_each(std::string_view key, size_t entries) const {
+    if (entries != size()) {
+      throw Error(ErrorCode::bad_model, "the key '{}' has {} entries for {} tokens", key, entries, size());
+    }
+  }
+
+ private:
+  std::vector<std::string> texts_;
+  std::vector<TokenType> types_;
+  std::unordered_map<std::string_view, Token> ids_;  // views of `texts_`
+};
+
+}  // namespace tfx::detail
