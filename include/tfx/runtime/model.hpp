@@ -34,6 +34,8 @@ struct ModelInfo {
   size_t context = 0;  ///< the longest sequence
   /// A longer sequence is computed otherwise at all its positions, as under LongRoPE. Most models have no such length.
   size_t longest_short = SIZE_MAX;
+  /// Otherwise its rows see later ones too, as in an encoder, and a sequence must be fed whole, in one step.
+  bool causal = true;
   std::string input, output;             ///< the policies before and after the layers
   std::vector<std::string> layers;       ///< each layer's composition
   std::map<std::string, Tally> formats;  ///< the file's tensors, by format
