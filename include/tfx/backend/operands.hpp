@@ -2,11 +2,15 @@
 
 // What policies hand to `Ops`. All of these are views; the model or the step owns the memory.
 
+#include <array>
 #include <span>
 
 #include "tfx/core/tensor.hpp"
 
 namespace tfx {
+
+/// The most axes along which a row can have a position, such as time, height and width.
+inline constexpr std::size_t max_axes = 4;
 
 /// The consecutive rows of a step that belong to one sequence.
 struct Segment {
@@ -14,6 +18,8 @@ struct Segment {
   size_t position = 0;  ///< of the first row, in its sequence
   /// Whether the whole sequence is longer than the model's `Loader::depend_on_length`.
   bool is_long = false;
+  /// Each row's place along every axis. If it is empty, every axis equals the row's position.
+  std::span<const std::array<std::int32_t, max_axes>> coordinates = {};
 };
 
 /// Activations: `count` rows of `width` floats, each `stride` floats after the last.

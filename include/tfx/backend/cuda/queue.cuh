@@ -41,7 +41,7 @@ class CudaQueue final : public DeviceQueue {
     const DeviceArena::Scope scope(channel_.scratch());
     segments_.clear();
     for (size_t s = 0; s < pass.segments.size(); ++s) {
-      const auto [first_row, rows, position, is_long] = pass.segments[s];
+      const auto [first_row, rows, position, is_long, coordinates] = pass.segments[s];
       if (rows == 0) continue;
       segments_.push_back({KvTiles::data(*pass.caches[s]), narrow(KvTiles::slots(*pass.caches[s])), narrow(first_row),
                            narrow(rows), narrow(position), is_long});

@@ -206,7 +206,7 @@ class OffloadOps final : public PlacedOps {
   void attend_on_device(AttentionPass pass) {
     const AttentionShape& shape = pass.shape;
     for (size_t s = 0; s < pass.segments.size(); ++s) {
-      const auto [first_row, rows, position, is_long] = pass.segments[s];
+      const auto [first_row, rows, position, is_long, coordinates] = pass.segments[s];
       KvTiles::extend(*pass.caches[s], position, rows);
       const size_t seen = position + (rows + 1) / 2 - shape.first_visible(position + rows / 2);  // by the middle row
       sides_.workload +=
