@@ -1,5 +1,5 @@
 #include <nlohmann/json.hpp>
-#include <tfx/io/hf_tokenizer.hpp>
+#include <tfx/io/hugging_face/tokenizer_files.hpp>
 
 #include "support/common.hpp"
 

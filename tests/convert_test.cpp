@@ -2,7 +2,7 @@
 
 #include <csignal>
 #include <nlohmann/json.hpp>
-#include <tfx/io/byte_reader.hpp>
+#include <tfx/io/parsing/byte_reader.hpp>
 #include <tfx/runtime/convert.hpp>
 
 #include "gpt2/gpt2.hpp"

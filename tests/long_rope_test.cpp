@@ -75,7 +75,7 @@ TEST_CASE_METHOD(LongRope, "An engine computes a sequence again by itself, from 
 TEST_CASE_METHOD(LongRope, "Generating across the length gives one text, with guesses and in a scheduler") {
   tfx::GenerateOptions options{.max_tokens = 12, .sampling = tfx::Sampling::greedy(), .logprobs = 0};
   const tfx::Prompt prompt{{tokens.begin(), tokens.begin() + 27}};
-  const auto odds = [](const std::vector<tfx::Logprobs>& chosen) {
+  const auto weights = [](const std::vector<tfx::Logprobs>& chosen) {
     std::vector<float> values(chosen.size());
     std::ranges::transform(chosen, values.begin(), [](const tfx::Logprobs& one) { return one.chosen.logprob; });
     return values;
@@ -87,7 +87,7 @@ TEST_CASE_METHOD(LongRope, "Generating across the length gives one text, with gu
 
   tfx::Scheduler scheduler(model, {.chunk = 8});
   tfx::Job job = scheduler.submit(prompt, options), beside = scheduler.submit({{1, 2, 3}}, options);
-  CHECK(odds(job.result().logprobs) == odds(plain.logprobs()));
+  CHECK(weights(job.result().logprobs) == weights(plain.logprobs()));
 
   options.drafter = [](std::span<const tfx::Token> /*history*/, std::span<tfx::Token> draft) {
     std::ranges::fill(draft, 5);
@@ -95,5 +95,5 @@ TEST_CASE_METHOD(LongRope, "Generating across the length gives one text, with gu
   };
   tfx::Generation guessed(session, prompt, options);
   guessed.text();
-  CHECK(odds(guessed.logprobs()) == odds(plain.logprobs()));
+  CHECK(weights(guessed.logprobs()) == weights(plain.logprobs()));
 }

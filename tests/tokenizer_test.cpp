@@ -1,5 +1,5 @@
 #include <random>
-#include <tfx/io/hf_tokenizer.hpp>
+#include <tfx/io/hugging_face/tokenizer_files.hpp>
 #include <tfx/runtime/export/tokenizer_export.hpp>
 
 #include "support/common.hpp"

@@ -1,4 +1,4 @@
-#include <tfx/tfx.hpp>
+#include <tfx/chat.hpp>
 
 void answer(const tfx::Model& model, const char* question);
 

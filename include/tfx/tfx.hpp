@@ -2,13 +2,13 @@
 
 // Everything needed to load and run a model, and to compose one. Four features have headers of their own, so that
 // header-only programs pay for them only if they use them: text/grammar.hpp, and runtime/scheduler.hpp, lora.hpp and
-// convert.hpp.
+// convert.hpp. A program that only loads and chats compiles faster with <tfx/chat.hpp>.
 
+#include "tfx/chat.hpp"
 #include "tfx/core/machine.hpp"
 #include "tfx/io/atomic_file.hpp"
 #include "tfx/io/open.hpp"
 #include "tfx/io/text_file.hpp"
 #include "tfx/runtime/ceilings.hpp"
-#include "tfx/runtime/chat.hpp"
 #include "tfx/runtime/embedder.hpp"
 #include "tfx/runtime/load.hpp"

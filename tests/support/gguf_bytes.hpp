@@ -3,7 +3,7 @@
 // A view written back as GGUF, unchecked, so that tests can derive right and wrong files from the reference models.
 
 #include <tfx/io/checkpoint.hpp>
-#include <tfx/io/gguf_header.hpp>
+#include <tfx/io/gguf/header.hpp>
 
 namespace test {
 

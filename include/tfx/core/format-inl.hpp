@@ -4,10 +4,10 @@
 #include <cstring>
 #include <string>
 
-#include "tfx/core/blocks.hpp"
 #include "tfx/core/error.hpp"
 #include "tfx/core/format.hpp"
-#include "tfx/core/quantize.hpp"
+#include "tfx/core/formats/blocks.hpp"
+#include "tfx/core/formats/quantize.hpp"
 
 namespace tfx {
 namespace detail {

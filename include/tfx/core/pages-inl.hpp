@@ -145,4 +145,22 @@ TFX_INLINE void Pages::detach(const std::byte* begin, const std::byte* end, Thre
   });
 }
 
+TFX_INLINE std::shared_ptr<const Pages> MappedFiles::map(const std::filesystem::path& path) {
+  paths_.push_back(path);
+  return files_.emplace_back(std::make_shared<Pages>(Pages::map_file(path)));
+}
+
+TFX_INLINE void MappedFiles::evict(const std::byte* begin, const std::byte* end) const {
+  for (const auto& file : files_) file->evict(begin, end);
+}
+
+TFX_INLINE void MappedFiles::detach(const std::byte* begin, const std::byte* end, ThreadPool& pool) const {
+  for (const auto& file : files_) file->detach(begin, end, pool);
+}
+
+TFX_INLINE bool MappedFiles::contains(const std::filesystem::path& path) const {
+  std::error_code ignored;
+  return std::ranges::any_of(paths_, [&](const auto& own) { return std::filesystem::equivalent(own, path, ignored); });
+}
+
 }  // namespace tfx::detail

@@ -66,27 +66,14 @@ class Pages {
 class MappedFiles {
  public:
   /// The mapping lasts as long as this list, or any copy of the result.
-  std::shared_ptr<const Pages> map(const std::filesystem::path& path) {
-    paths_.push_back(path);
-    return files_.emplace_back(std::make_shared<Pages>(Pages::map_file(path)));
-  }
+  std::shared_ptr<const Pages> map(const std::filesystem::path& path);
 
   /// Takes the mapped bytes among [begin, end) out of resident memory. They stay readable.
-  void evict(const std::byte* begin, const std::byte* end) const {
-    for (const auto& file : files_) file->evict(begin, end);
-  }
-
-  /// See `Pages::detach`.
-  void detach(const std::byte* begin, const std::byte* end, ThreadPool& pool) const {
-    for (const auto& file : files_) file->detach(begin, end, pool);
-  }
-
-  /// Whether one of them is this file, by any name.
-  bool contains(const std::filesystem::path& path) const {
-    std::error_code ignored;
-    return std::ranges::any_of(paths_,
-                               [&](const auto& own) { return std::filesystem::equivalent(own, path, ignored); });
-  }
+  void evict(const std::byte* begin, const std::byte* end) const;
+  /// Calls `Pages::detach` on each file.
+  void detach(const std::byte* begin, const std::byte* end, ThreadPool& pool) const;
+  /// Whether one of the files is this one, by any name.
+  bool contains(const std::filesystem::path& path) const;
 
  private:
   std::vector<std::shared_ptr<Pages>> files_;

@@ -27,6 +27,12 @@ inline std::optional<std::vector<std::string_view>> match_name(std::string_view 
 
 }  // namespace detail
 
+TFX_INLINE std::string Checkpoint::architecture() const { return metadata.get<std::string>("general.architecture"); }
+
+TFX_INLINE std::string Checkpoint::key(std::string_view name) const {
+  return fmt::format("{}.{}", architecture(), name);
+}
+
 TFX_INLINE void Checkpoint::import_keys(NamePairs pairs) {
   for (const auto& [from, to] : pairs) {
     const auto entry = metadata.entries().find(fmt::format("config.{}", from));

@@ -29,10 +29,10 @@ class Checkpoint {
   Tensors tensors;
   detail::MappedFiles files{};
 
-  /// `general.architecture`.
-  std::string architecture() const { return metadata.get<std::string>("general.architecture"); }
+  /// The value of `general.architecture`.
+  std::string architecture() const;
   /// The full name of one of the architecture's keys: "block_count" gives "llama.block_count".
-  std::string key(std::string_view name) const { return fmt::format("{}.{}", architecture(), name); }
+  std::string key(std::string_view name) const;
 
   /// A value of `config.json`.
   template <class T>

@@ -19,51 +19,40 @@ class Metadata {
   using Variant =
       std::variant<int64_t, double, std::string, std::vector<int64_t>, std::vector<double>, std::vector<std::string>>;
 
-  /// It copies by alternative, because libstdc++ 12's copy of such a variant crashes if an allocation fails.
+  /// The value of one key. It copies by alternative, because libstdc++ 12's copy of such a variant crashes if an
+  /// allocation fails.
   struct Value : Variant {
     using Variant::Variant;
     Value() = default;
-    Value(const Value& other) : Variant(std::visit([](const auto& held) { return Variant(held); }, other)) {}
-    Value(Value&&) = default;
-    Value& operator=(const Value& other) { return *this = Value(other); }
-    Value& operator=(Value&&) = default;
-    ~Value() = default;
+    Value(const Value& other);
+    Value(Value&& other) noexcept;
+    Value& operator=(const Value& other);
+    Value& operator=(Value&& other) noexcept;
+    ~Value();
   };
   using Entries = std::map<std::string, Value, std::less<>>;
 
   const Entries& entries() const { return entries_; }
-  bool contains(std::string_view key) const { return entries_.contains(key); }
-
-  bool contains_prefix(std::string_view prefix) const {
-    const auto first = entries_.lower_bound(prefix);
-    return first != entries_.end() && first->first.starts_with(prefix);
-  }
+  bool contains(std::string_view key) const;
+  bool contains_prefix(std::string_view prefix) const;
 
   template <class T>
   void set(std::string key, T value) {
     if constexpr (std::integral<T>) {
-      entries_.insert_or_assign(std::move(key), static_cast<int64_t>(value));
+      assign(std::move(key), static_cast<int64_t>(value));
     } else {
-      entries_.insert_or_assign(std::move(key), Value(std::move(value)));
+      assign(std::move(key), Value(std::move(value)));
     }
   }
 
   /// Takes all of `other`'s keys, in place of any of the same names.
-  void update(const Metadata& other) {
-    for (const auto& [key, value] : other.entries_) entries_.insert_or_assign(key, value);
-  }
-
-  void erase(const std::string& key) { entries_.erase(key); }
+  void update(const Metadata& other);
+  void erase(const std::string& key);
 
   /// `T` is a number, `bool`, `std::string` or a vector of those. With `index`, an array gives that element and a
   /// scalar gives itself. Throws if the value does not fit `T`.
   template <class T>
-  std::optional<T> find(std::string_view key, std::optional<size_t> index = {}) const {
-    const auto entry = entries_.find(key);
-    if (entry == entries_.end()) return std::nullopt;
-    const size_t element = index.value_or(no_index);
-    return std::visit([&](const auto& stored) { return read<T>(key, stored, element); }, entry->second);
-  }
+  std::optional<T> find(std::string_view key, std::optional<size_t> index = {}) const;
 
   template <class T>
   T get(std::string_view key, std::optional<size_t> index = {}) const {
@@ -73,6 +62,8 @@ class Metadata {
 
  private:
   static constexpr size_t no_index = SIZE_MAX;
+
+  void assign(std::string key, Value value);
 
   template <class T>
   static constexpr bool is_array = requires(T array) { array.emplace_back(); };
@@ -126,4 +117,33 @@ class Metadata {
   Entries entries_;
 };
 
+template <class T>
+std::optional<T> Metadata::find(std::string_view key, std::optional<size_t> index) const {
+  const auto entry = entries_.find(key);
+  if (entry == entries_.end()) return std::nullopt;
+  const size_t element = index.value_or(no_index);
+  return std::visit([&](const auto& stored) { return read<T>(key, stored, element); }, entry->second);
+}
+
+// Each type of key costs a visit of six alternatives, so `tfx::compiled` holds those that policies usually read.
+#define TFX_METADATA_FIND(T) std::optional<T> Metadata::find<T>(std::string_view, std::optional<size_t>) const
+#define TFX_USUAL_KEY_TYPES(instantiate)               \
+  instantiate TFX_METADATA_FIND(bool);                 \
+  instantiate TFX_METADATA_FIND(int64_t);              \
+  instantiate TFX_METADATA_FIND(size_t);               \
+  instantiate TFX_METADATA_FIND(float);                \
+  instantiate TFX_METADATA_FIND(double);               \
+  instantiate TFX_METADATA_FIND(std::string);          \
+  instantiate TFX_METADATA_FIND(std::vector<int64_t>); \
+  instantiate TFX_METADATA_FIND(std::vector<float>);   \
+  instantiate TFX_METADATA_FIND(std::vector<std::string>)
+
+#ifdef TFX_COMPILED
+TFX_USUAL_KEY_TYPES(extern template);
+#endif
+
 }  // namespace tfx
+
+#ifndef TFX_COMPILED
+#include "tfx/io/metadata-inl.hpp"
+#endif

@@ -3,11 +3,11 @@
 #include <fstream>
 
 #include "tfx/core/paths.hpp"
-#include "tfx/io/generation_config.hpp"
-#include "tfx/io/gguf.hpp"
-#include "tfx/io/hf_tokenizer.hpp"
+#include "tfx/io/gguf/reader.hpp"
+#include "tfx/io/hugging_face/generation_config.hpp"
+#include "tfx/io/hugging_face/safetensors.hpp"
+#include "tfx/io/hugging_face/tokenizer_files.hpp"
 #include "tfx/io/open.hpp"
-#include "tfx/io/safetensors.hpp"
 
 namespace tfx {
 namespace detail {

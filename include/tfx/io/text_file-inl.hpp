@@ -4,7 +4,7 @@
 
 #include "tfx/core/pattern.hpp"
 #include "tfx/core/strings.hpp"
-#include "tfx/io/byte_reader.hpp"
+#include "tfx/io/parsing/byte_reader.hpp"
 #include "tfx/io/text_file.hpp"
 
 namespace tfx {

@@ -2,7 +2,7 @@
 
 #include <charconv>
 
-#include "tfx/io/gguf.hpp"
+#include "tfx/io/gguf/reader.hpp"
 #include "tfx/io/open.hpp"
 #include "tfx/mpi/outline.hpp"
 

@@ -1,9 +1,12 @@
 #pragma once
 
+#include "tfx/runtime/engine/downstream.hpp"
 #include "tfx/runtime/model.hpp"
 
 namespace tfx {
 namespace detail {
+
+struct StepFrame;
 
 /// `Ops` with low-rank changes to their matrices. The indirection keeps them out of programs that load no adapter.
 struct AdapterBase : NonCopyable {

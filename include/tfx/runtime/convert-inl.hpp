@@ -1,8 +1,8 @@
 #pragma once
 
 #include "tfx/core/paths.hpp"
-#include "tfx/io/gguf_writer.hpp"
-#include "tfx/io/quant_mix.hpp"
+#include "tfx/io/gguf/quant_mix.hpp"
+#include "tfx/io/gguf/writer.hpp"
 #include "tfx/runtime/convert.hpp"
 #include "tfx/runtime/export/export_keys.hpp"
 #include "tfx/runtime/export/export_layouts.hpp"

@@ -2,9 +2,9 @@
 
 #include "tfx/backend/cpu/cpu_ops.hpp"
 #include "tfx/core/machine.hpp"
-#include "tfx/io/impostors.hpp"
 #include "tfx/io/layers.hpp"
 #include "tfx/io/open.hpp"
+#include "tfx/io/parsing/wrong_files.hpp"
 #include "tfx/runtime/load.hpp"
 #include "tfx/runtime/session/fingerprint.hpp"
 #include "tfx/text/sampling/model_sampling.hpp"
@@ -236,7 +236,34 @@ TFX_INLINE std::shared_ptr<ModelData> load_model(Checkpoint checkpoint, const st
   });
 }
 
+/// `Builtin` as a dependent type, so that no compiler instantiates the families before a template that names it is
+/// used.
+template <int unused>
+using BuiltinOnUse = std::enable_if_t<unused == 0, Builtin>;
+
 }  // namespace detail
+
+template <int unused>
+Model load(const std::filesystem::path& path, const LoadOptions& options) {
+  return load<detail::BuiltinOnUse<unused>>(path, options);
+}
+
+template <int unused>
+Model load_from_memory(std::span<const std::byte> gguf, const LoadOptions& options,
+                       const std::shared_ptr<const void>& owner) {
+  return load_from_memory<detail::BuiltinOnUse<unused>>(gguf, options, owner);
+}
+
+template <int unused>
+ModelInfo inspect(const std::filesystem::path& path, const LoadOptions& options) {
+  return inspect<detail::BuiltinOnUse<unused>>(path, options);
+}
+
+#ifdef TFX_COMPILED
+template Model load<0>(const std::filesystem::path&, const LoadOptions&);
+template Model load_from_memory<0>(std::span<const std::byte>, const LoadOptions&, const std::shared_ptr<const void>&);
+template ModelInfo inspect<0>(const std::filesystem::path&, const LoadOptions&);
+#endif
 
 TFX_INLINE std::vector<std::string> simd_targets() {
   std::vector<std::string> names;

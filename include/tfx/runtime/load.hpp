@@ -1,46 +1,13 @@
 #pragma once
 
 #include "tfx/family/builtin.hpp"
-#include "tfx/io/gguf.hpp"
+#include "tfx/io/gguf/reader.hpp"
 #include "tfx/model/diagnostics.hpp"
 #include "tfx/model/dispatch.hpp"
-#include "tfx/runtime/model.hpp"
+#include "tfx/runtime/engine/model_data.hpp"
+#include "tfx/runtime/load_builtin.hpp"
 
 namespace tfx {
-
-namespace detail {
-struct PipelineLoader;
-}
-
-/// Processes that share a model, each with a range of its layers. `mpi::pipeline` makes one.
-using Pipeline = std::shared_ptr<const detail::PipelineLoader>;
-
-struct LoadOptions {
-  /// Quantises the matrices that the file holds in floats. The head keeps at least 6 bits.
-  std::optional<Format> quantize{};
-  /// The longest sequence; 0 means what the model was trained for. A long one costs nothing until it is used.
-  size_t context = 0;
-  /// Holds keys and values as Q8_0, in a little over half the memory of F16.
-  bool quantized_cache = false;
-  /// For loading only; 0 means `default_thread_count()`.
-  size_t threads = 0;
-  /// A SIMD target such as "AVX2"; empty means the best that the CPU has.
-  std::string simd{};
-  /// Whether to copy the matrices into the kernels' own layout, which is much faster to run from. By default they are
-  /// copied unless they would not fit in memory.
-  std::optional<bool> repack{};
-  Placement placement{};
-  /// A stop fails the load with `ErrorCode::cancelled`.
-  Control control{};
-  Log log{};
-  /// Makes the load collective: every rank must take part, and keeps only its own layers.
-  Pipeline pipeline{};
-  /// Keys that replace the model's own or add to them, by their full GGUF names: `tokenizer.ggml.pre`, for one.
-  Metadata overrides{};
-};
-
-/// The SIMD targets that `LoadOptions::simd` accepts on this machine, best first.
-std::vector<std::string> simd_targets();
 
 namespace detail {
 
@@ -88,16 +55,15 @@ std::span<const Variant> variants() {
 
 /// Loads a GGUF file or a Hugging Face folder. `F` is a family or a list of them; only those are compiled, and the
 /// file's `general.architecture` picks among them.
-template <class F = Builtin>
+template <class F>
 Model load(const std::filesystem::path& path, const LoadOptions& options = {}) try {
   return Model(detail::load_model(path, options, detail::variants<F>(), true));
 } catch (const std::bad_alloc&) {
   detail::throw_out_of_memory();
 }
 
-/// Loads a GGUF file that is in memory, at any alignment. The bytes must stay as they are for as long as the model
-/// lives; it holds `owner` that long.
-template <class F = Builtin>
+/// Loads a GGUF file that is in memory, as a model of `F`. The bytes must outlive the model, which holds `owner`.
+template <class F>
 Model load_from_memory(std::span<const std::byte> gguf, const LoadOptions& options = {},
                        const std::shared_ptr<const void>& owner = {}) try {
   return Model(
@@ -107,7 +73,7 @@ Model load_from_memory(std::span<const std::byte> gguf, const LoadOptions& optio
 }
 
 /// Checks a model as `load` does and describes it, without reading its matrices.
-template <class F = Builtin>
+template <class F>
 ModelInfo inspect(const std::filesystem::path& path, const LoadOptions& options = {}) try {
   return detail::load_model(path, options, detail::variants<F>(), false)->info;
 } catch (const std::bad_alloc&) {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "tfx/text/chat/rehearsal.hpp"
 #include "tfx/text/chat/template_markers.hpp"
+#include "tfx/text/chat/template_probe.hpp"
 #include "tfx/text/chat_template.hpp"
 #include "tfx/text/jinja/interpreter.hpp"
 
@@ -113,15 +113,14 @@ TFX_INLINE Prompt ChatTemplate::prompt(const Tokenizer& tokenizer, std::span<con
   std::ranges::copy(jinja::as_variables(jinja::Conversation(tokenizer, markers, {}).json(options.variables)),
                     std::back_inserter(variables));
 
-  jinja::Rehearsal rehearsal(messages, options.tools, chosen.support);
-  rehearsal.run(
-      [&](std::span<const Message> stand_ins, std::span<const Tool> tools, const jinja::ToolSupport& support) {
-        jinja::Conversation conversation(tokenizer, markers, support);
-        return chosen.render(conversation, stand_ins, tools, options.add_generation_prompt, variables);
-      });
-  jinja::Conversation conversation(tokenizer, markers, rehearsal.support());
+  jinja::TemplateProbe probe(messages, options.tools, chosen.support);
+  probe.run([&](std::span<const Message> stand_ins, std::span<const Tool> tools, const jinja::ToolSupport& support) {
+    jinja::Conversation conversation(tokenizer, markers, support);
+    return chosen.render(conversation, stand_ins, tools, options.add_generation_prompt, variables);
+  });
+  jinja::Conversation conversation(tokenizer, markers, probe.support());
   const std::string text =
-      chosen.render(conversation, rehearsal.messages(), options.tools, options.add_generation_prompt, variables);
+      chosen.render(conversation, probe.messages(), options.tools, options.add_generation_prompt, variables);
   Prompt prompt = conversation.encode(text);
   prompt.opens_turn = true;
   prompt.opens_reasoning = detail::strip_right(text).ends_with("<think>");

@@ -18,10 +18,7 @@ struct Inset {
   size_t end() const { return position + count; }
 
   /// Equal rows need not be the same ones.
-  bool operator==(const Inset& other) const {
-    return position == other.position && count == other.count &&
-           (rows == other.rows || (rows && other.rows && *rows == *other.rows));
-  }
+  bool operator==(const Inset& other) const;
 };
 
 /// An image or a sound as a model reads it: a stretch of a prompt. An `Encoder` makes it, for one model.
@@ -30,23 +27,16 @@ struct Media {
   std::vector<Inset> insets;  ///< in order
 
   /// Appends rows of `width` values. The tokens at their positions are `sentinel`, which only samplers see.
-  void add_rows(std::vector<float> rows, size_t width, Token sentinel) {
-    if (rows.empty() || width == 0 || rows.size() % width != 0) {
-      throw Error(ErrorCode::invalid_argument, "{} values are not whole rows of {}", rows.size(), width);
-    }
-    const size_t count = rows.size() / width;
-    insets.push_back({tokens.size(), count, std::make_shared<const std::vector<float>>(std::move(rows))});
-    tokens.insert(tokens.end(), count, sentinel);
-  }
+  void add_rows(std::vector<float> rows, size_t width, Token sentinel);
 
   /// Keeps the first `size` tokens, and the rows that stand for them.
-  void cut(size_t size) {
-    tokens.resize(std::min(size, tokens.size()));
-    while (!insets.empty() && insets.back().position >= size) insets.pop_back();
-    if (!insets.empty()) insets.back().count = std::min(insets.back().count, size - insets.back().position);
-  }
+  void cut(size_t size);
 
   bool operator==(const Media&) const = default;
 };
 
 }  // namespace tfx
+
+#ifndef TFX_COMPILED
+#include "tfx/text/media-inl.hpp"
+#endif

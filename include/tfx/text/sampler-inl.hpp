@@ -4,7 +4,7 @@
 
 #include "tfx/core/error.hpp"
 #include "tfx/text/sampler.hpp"
-#include "tfx/text/sampling/odds.hpp"
+#include "tfx/text/sampling/softmax_weights.hpp"
 
 namespace tfx {
 
@@ -26,13 +26,13 @@ TFX_INLINE Token Sampler::sample(std::span<const float> logits, std::span<const 
   candidates_.entries_.clear();
   for (const SamplingStage& stage : stages_) stage(candidates_);
 
-  const detail::Odds odds(candidates_.all());
-  if (odds.best() == -HUGE_VALF) {
+  const detail::SoftmaxWeights weights(candidates_.all());
+  if (weights.best() == -HUGE_VALF) {
     throw Error(ErrorCode::invalid_argument, "no token can be sampled: no logit is a number above -infinity");
   }
-  double rest = uniform() * odds.total();
+  double rest = uniform() * weights.total();
   for (const Candidates::Entry& entry : candidates_.all()) {
-    rest -= odds.of(entry);
+    rest -= weights.of(entry);
     if (rest < 0) return entry.token;
   }
   return candidates_.keep_best(1)[0].token;
@@ -54,11 +54,11 @@ TFX_INLINE Logprobs Logprobs::of(std::span<const float> logits, Token token, siz
   }
   Candidates candidates;
   candidates.unread_ = logits;
-  const detail::Odds odds(candidates.all());
-  const auto log_total = static_cast<float>(std::log(odds.total()));
-  Logprobs result{{token, logits[static_cast<size_t>(token)] - odds.best() - log_total}, {}};
+  const detail::SoftmaxWeights weights(candidates.all());
+  const auto log_total = static_cast<float>(std::log(weights.total()));
+  Logprobs result{{token, logits[static_cast<size_t>(token)] - weights.best() - log_total}, {}};
   for (const auto& [other, logit] : candidates.keep_best(alternatives)) {
-    result.best.push_back({other, logit - odds.best() - log_total});
+    result.best.push_back({other, logit - weights.best() - log_total});
   }
   return result;
 }

@@ -4,7 +4,7 @@
 
 #include "tfx/backend/cpu/kernels.hpp"
 #include "tfx/core/arena.hpp"
-#include "tfx/core/quantize.hpp"
+#include "tfx/core/formats/quantize.hpp"
 
 namespace tfx::detail {
 

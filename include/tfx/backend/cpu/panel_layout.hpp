@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tfx/core/blocks.hpp"
+#include "tfx/core/formats/blocks.hpp"
 
 namespace tfx::detail {
 

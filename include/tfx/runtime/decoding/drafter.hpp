@@ -59,9 +59,9 @@ class DraftModel {
     for (size_t count = 0; count < draft.size(); ++count) {
       if (count > 0) logits = session_->feed(draft[count - 1]);
       const auto best = std::ranges::max_element(logits);
-      float odds = 0;  // 1 / the best token's probability
-      for (const float logit : logits) odds += logit > *best - 12 ? std::exp(logit - *best) : 0;
-      if (odds * least_confidence_ > 1) return count;
+      float weights = 0;  // 1 / the best token's probability
+      for (const float logit : logits) weights += logit > *best - 12 ? std::exp(logit - *best) : 0;
+      if (weights * least_confidence_ > 1) return count;
       draft[count] = static_cast<Token>(best - logits.begin());
     }
     return draft.size();

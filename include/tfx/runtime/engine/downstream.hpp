@@ -9,10 +9,10 @@
 #include "tfx/backend/operands.hpp"
 #include "tfx/core/function_ref.hpp"
 #include "tfx/core/non_copyable.hpp"
-#include "tfx/io/checkpoint.hpp"
 
 namespace tfx {
 
+class Checkpoint;
 struct Work;
 struct StepOptions;
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "tfx/runtime/engine/input_log.hpp"
+#include "tfx/runtime/engine/model_data.hpp"
 #include "tfx/runtime/model.hpp"
 
 namespace tfx {

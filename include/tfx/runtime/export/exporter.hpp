@@ -6,7 +6,7 @@
 #include <set>
 
 #include "tfx/io/checkpoint.hpp"
-#include "tfx/io/tensor_recipe.hpp"
+#include "tfx/io/gguf/tensor_recipe.hpp"
 
 namespace tfx::detail {
 

@@ -4,6 +4,7 @@
 
 #include "tfx/core/checksum.hpp"
 #include "tfx/policy/loader.hpp"
+#include "tfx/runtime/engine/model_data.hpp"
 #include "tfx/runtime/model.hpp"
 
 namespace tfx::detail {

@@ -2,8 +2,8 @@
 
 #include "tfx/core/checksum.hpp"
 #include "tfx/io/atomic_file.hpp"
-#include "tfx/io/byte_reader.hpp"
 #include "tfx/io/open.hpp"
+#include "tfx/io/parsing/byte_reader.hpp"
 #include "tfx/runtime/engine/engine.hpp"
 #include "tfx/runtime/session/session_file.hpp"
 

@@ -42,8 +42,8 @@ inline bool is_known_format(const std::string& name) {
 }
 
 /// Drops the strings that are not of a known format, unless no value would be left: a format only annotates them.
-inline void prefer_format(jinja::List& values, const std::string& format, Allowance& work) {
-  work.spend(json_gbnf.size() * 16 * Allowance::step);
+inline void prefer_format(jinja::List& values, const std::string& format, WorkBudget& work) {
+  work.spend(json_gbnf.size() * 16 * WorkBudget::step);
   Rules rules;
   const Symbol root = Gbnf(rules, json_gbnf).rule("format-" + format);
   const Program program(rules, root);

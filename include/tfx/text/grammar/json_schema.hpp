@@ -313,7 +313,7 @@ class JsonSchema {
   Rules* rules_;
   Gbnf json_;
   Value document_;
-  Allowance work_{ErrorCode::unsupported, "it"};
+  WorkBudget work_{ErrorCode::unsupported, "it"};
   std::map<std::string, Symbol> references_;
 };
 

@@ -37,7 +37,7 @@ class Matcher {
   bool can_end(State state) const { return state != dead && states_[state]->back().first == finished; }
   bool can_continue(State state) const { return state != dead && states_[state]->front().first != finished; }
 
-  /// Starts a new allowance of work. If the tables have grown large, it forgets all states but this one, which gets
+  /// Starts a new budget of work. If the tables have grown large, it forgets all states but this one, which gets
   /// another number, and returns true.
   bool renew(State& state) {
     constexpr size_t most_entries = size_t{1} << 22;

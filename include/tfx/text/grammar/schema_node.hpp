@@ -7,8 +7,8 @@
 namespace tfx::detail::grammar {
 
 /// Equality as JSON Schema has it. Unlike Python's, it tells true from 1.
-inline bool same_json(const jinja::Value& a, const jinja::Value& b, Allowance& work) {
-  work.spend(Allowance::step);
+inline bool same_json(const jinja::Value& a, const jinja::Value& b, WorkBudget& work) {
+  work.spend(WorkBudget::step);
   if (const auto *ours = a.as<jinja::List>(), *theirs = b.as<jinja::List>(); ours != nullptr && theirs != nullptr) {
     return std::ranges::equal(*ours, *theirs, [&](const auto& x, const auto& y) { return same_json(x, y, work); });
   }
@@ -32,14 +32,14 @@ class SchemaNode {
   using Value = jinja::Value;
   using Names = std::initializer_list<std::string_view>;
 
-  SchemaNode(const Value& schema, Allowance& work) {
+  SchemaNode(const Value& schema, WorkBudget& work) {
     if (schema.is<bool>() && !schema.truth()) keywords_["enum"] = jinja::List{};
     if (schema.is<bool>()) return;
     if (!schema.is<jinja::Pairs>())
       throw Error(ErrorCode::invalid_argument, "a schema must be an object, not {}", schema.type());
     for (const auto& [key, value] : *schema.as<jinja::Pairs>()) {
       const std::string& name = key.text();
-      work.spend(8 * Allowance::step);
+      work.spend(8 * WorkBudget::step);
       if (name == "format" && value.is<std::string>() && !is_known_format(value.text())) continue;
       if (name == "uniqueItems" && !value.truth()) continue;
       if (name == "items") require(!value.is<jinja::List>(), name, "one schema; a list goes in 'prefixItems'");
@@ -54,7 +54,7 @@ class SchemaNode {
   /// What reading the whole of it costs.
   size_t bytes() const {
     size_t sum = 0;
-    for (const auto& [name, value] : keywords_) sum += Allowance::step + value.bytes();
+    for (const auto& [name, value] : keywords_) sum += WorkBudget::step + value.bytes();
     return sum;
   }
   bool empty() const { return keywords_.empty(); }
@@ -92,7 +92,7 @@ class SchemaNode {
   }
 
   /// Those that `enum` and `const` both allow.
-  std::optional<jinja::List> values(Allowance& work) const {
+  std::optional<jinja::List> values(WorkBudget& work) const {
     const auto* listed = get<jinja::List>("enum", "a list");
     const Value* only = find("const");
     if (only == nullptr) return listed != nullptr ? std::optional(*listed) : std::nullopt;
@@ -107,7 +107,7 @@ class SchemaNode {
   }
 
   /// Both at once, if no keyword has to be reconciled. `cause` is the keyword that joins them.
-  SchemaNode joined(SchemaNode other, std::string_view cause, Allowance& work) const {
+  SchemaNode joined(SchemaNode other, std::string_view cause, WorkBudget& work) const {
     // Each of these speaks of what its own partner leaves over, so it must not get the partner of another.
     for (const auto& [rest, listed] : {std::pair{"additionalProperties", "properties"}, {"items", "prefixItems"}}) {
       if (find(listed) != nullptr ? other.limits_all(rest, listed)

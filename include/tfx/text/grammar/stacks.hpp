@@ -78,7 +78,7 @@ class Stacks {
     if (work_ > max_work) refuse();
   }
 
-  /// Starts a new allowance of work.
+  /// Starts a new budget of work.
   void renew() { work_ = 0; }
 
  private:

@@ -36,7 +36,7 @@ inline bool apply_test(std::string_view name, const Value& value, const Argument
 }
 
 /// `item.a[0]`, for the path "a.0"; without a path, the item itself. `fallback` stands in for a step that is undefined.
-inline Value attribute_of(Value item, const Value& path, Allowance& work, const Value& fallback = {}) {
+inline Value attribute_of(Value item, const Value& path, WorkBudget& work, const Value& fallback = {}) {
   if (path.is_absent()) return item;
   work.spend(path.bytes());
   for (const Value& part : path.is<std::string>() ? split(path.text(), std::string("."), -1, work) : List{path}) {
@@ -47,7 +47,7 @@ inline Value attribute_of(Value item, const Value& path, Allowance& work, const 
   return item;
 }
 
-inline std::string indentation(const Value& width, Allowance& work) {
+inline std::string indentation(const Value& width, WorkBudget& work) {
   return to_text(width.is<std::string>() ? width : repeat(std::string(" "), width.integer()), work);
 }
 

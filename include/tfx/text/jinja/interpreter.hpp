@@ -44,7 +44,7 @@ class Interpreter {
    public:
     Visit(Interpreter& interpreter, const Node& node) : depth_(&interpreter.depth_) {
       if (node.line != 0) interpreter.line_ = node.line;
-      interpreter.work_.spend(Allowance::step);
+      interpreter.work_.spend(WorkBudget::step);
       if (++*depth_ > 4 * max_depth) fail("macros and expressions nest too deep");
     }
     Visit(const Visit&) = delete;
@@ -57,7 +57,7 @@ class Interpreter {
 
   /// A value that has just been made. A list costs only its own slots.
   Value made(Value value) {
-    work_.spend(value.is<List>() || value.is<Pairs>() ? Allowance::step * length(value) : value.bytes());
+    work_.spend(value.is<List>() || value.is<Pairs>() ? WorkBudget::step * length(value) : value.bytes());
     return value;
   }
 
@@ -125,7 +125,7 @@ class Interpreter {
                                                         i + 1 < n ? items[i + 1] : Value()};
       Pairs fields;
       for (size_t f = 0; f < state.size(); ++f) fields.emplace_back(loop_keys_[f], state[f]);
-      work_.spend(Allowance::step * state.size());
+      work_.spend(WorkBudget::step * state.size());
       Scope inner{&scope, {{"loop", std::move(fields)}}};
       bind(target, items[i], inner);
       if (run(node.children[3], inner) == Flow::leave_loop) break;
@@ -293,7 +293,7 @@ class Interpreter {
   List loop_keys_{loop_fields.begin(), loop_fields.end()};
   std::deque<Pairs> namespaces_;
   std::string out_;
-  Allowance work_{ErrorCode::bad_template, "the template"};
+  WorkBudget work_{ErrorCode::bad_template, "the template"};
   size_t depth_ = 0, line_ = 1;
   bool raised_ = false;
 };

@@ -5,7 +5,7 @@
 #include <map>
 
 #include "tfx/core/function_ref.hpp"
-#include "tfx/io/json_tree.hpp"
+#include "tfx/io/parsing/json_tree.hpp"
 #include "tfx/text/jinja/print.hpp"
 
 namespace tfx::detail::jinja {

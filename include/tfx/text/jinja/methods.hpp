@@ -21,7 +21,7 @@ inline Value strip(std::string_view text, const Value& characters, bool left, bo
 }
 
 /// A negative `limit` means none.
-inline List split(std::string_view text, const Value& separator, int64_t limit, Allowance& work) {
+inline List split(std::string_view text, const Value& separator, int64_t limit, WorkBudget& work) {
   const bool by_space = separator.is_absent();
   if (!by_space && separator.text().empty()) fail("the separator is empty");
   List parts;
@@ -49,14 +49,14 @@ inline std::string join(const List& items, std::string_view separator) {
   return text;
 }
 
-inline Value split_from_right(const Value& text, const Value& separator, int64_t limit, Allowance& work) {
+inline Value split_from_right(const Value& text, const Value& separator, int64_t limit, WorkBudget& work) {
   const auto reversed = [&](const Value& value) { return slice(value, {}, {}, int64_t{-1}, work); };
   List parts = split(reversed(text).text(), separator.is_absent() ? separator : reversed(separator), limit, work);
   std::ranges::transform(parts, parts.begin(), reversed);
   return reversed(std::move(parts));
 }
 
-inline List split_lines(std::string_view text, bool keep_ends, Allowance& work) {
+inline List split_lines(std::string_view text, bool keep_ends, WorkBudget& work) {
   constexpr std::u32string_view breaks = U"\n\r\v\f\x1C\x1D\x1E\x85\u2028\u2029";
   List lines;
   while (!text.empty()) {
@@ -72,7 +72,7 @@ inline List split_lines(std::string_view text, bool keep_ends, Allowance& work) 
   return lines;
 }
 
-inline Value replace(std::string_view text, const Value& old, std::string_view with, int64_t limit, Allowance& work) {
+inline Value replace(std::string_view text, const Value& old, std::string_view with, int64_t limit, WorkBudget& work) {
   if (old.is_absent()) old.refuse("a string");
   return join(split(text, old, limit, work), with);
 }
@@ -96,7 +96,7 @@ std::string recase(std::string text, const Upper& upper) {
 
 /// The methods that look for something between a `start` and an `end`.
 inline Value search(const Value& whole, std::string_view name, const Arguments& arguments) {
-  Allowance& work = arguments.work;
+  WorkBudget& work = arguments.work;
   const Value part = arguments.get(0, ""), start = arguments.get(1, ""), end = arguments.get(2, "");
   int64_t first = 0;
   bool backwards = false;  // Such a range does not even hold the empty string.
@@ -148,7 +148,7 @@ inline Value format_fields(std::string_view format, const Arguments& arguments) 
 inline Value string_method(const Value& object, std::string_view name, const Arguments& arguments) {
   const std::string& text = object.text();
   const Value first = arguments.get(0, "sep");
-  Allowance& work = arguments.work;
+  WorkBudget& work = arguments.work;
   if (name == "strip" || name == "lstrip" || name == "rstrip") {
     return strip(text, first, name != "rstrip", name != "lstrip");
   }

@@ -16,7 +16,7 @@ inline std::vector<uint32_t> character_offsets(std::string_view text) {
 }
 
 /// What a new string or list counts as, however short it is.
-inline constexpr size_t allocation_work = 4 * Allowance::step;
+inline constexpr size_t allocation_work = 4 * WorkBudget::step;
 
 inline size_t length(const Value& value) {
   if (const auto* items = value.as<List>()) return items->size();
@@ -29,8 +29,8 @@ inline size_t length(const Value& value) {
 }
 
 /// What a `for` loop visits.
-inline List iterate(const Value& value, Allowance& work) {
-  work.spend(length(value) * (value.is<std::string>() ? allocation_work : Allowance::step));
+inline List iterate(const Value& value, WorkBudget& work) {
+  work.spend(length(value) * (value.is<std::string>() ? allocation_work : WorkBudget::step));
   if (const auto* items = value.as<List>()) return *items;
   List items;
   if (const auto* pairs = value.as<Pairs>()) {
@@ -44,7 +44,7 @@ inline List iterate(const Value& value, Allowance& work) {
   return items;
 }
 
-inline Value slice(const Value& value, const Value& start, const Value& stop, const Value& step, Allowance& work) {
+inline Value slice(const Value& value, const Value& start, const Value& stop, const Value& step, WorkBudget& work) {
   if (!value.is<List>() && !value.is<std::string>()) value.refuse("a list or a string");
   if (value.is<std::string>()) work.spend(sizeof(uint32_t) * value.bytes());
   const auto size = static_cast<int64_t>(length(value));
@@ -70,7 +70,7 @@ inline Value slice(const Value& value, const Value& start, const Value& stop, co
 }
 
 /// `object[key]` and `object.key`. What is missing is undefined, under `name`.
-inline Value subscript(const Value& object, const Value& key, Allowance& work, std::string_view name = {}) {
+inline Value subscript(const Value& object, const Value& key, WorkBudget& work, std::string_view name = {}) {
   if (object.is<Undefined>()) object.refuse("an object");
   const Pairs* pairs = object.is<Namespace>() ? object.as<Namespace>()->fields : object.as<Pairs>();
   if (const Value* found = pairs != nullptr ? find(*pairs, key, work) : nullptr) return *found;
@@ -86,7 +86,7 @@ inline Value subscript(const Value& object, const Value& key, Allowance& work, s
   return Undefined{name};
 }
 
-inline bool contains(const Value& whole, const Value& part, Allowance& work) {
+inline bool contains(const Value& whole, const Value& part, WorkBudget& work) {
   if (whole.is<std::string>()) {
     work.spend(whole.bytes());
     return find_text(whole.text(), part.text()) != std::string::npos;
@@ -152,7 +152,7 @@ inline Value interpolate(std::string_view format, const List& values) {
 }
 
 /// Every binary operator but `and` and `or`.
-inline Value apply_operator(std::string_view symbol, const Value& a, const Value& b, Allowance& work) {
+inline Value apply_operator(std::string_view symbol, const Value& a, const Value& b, WorkBudget& work) {
   if (symbol == "==" || symbol == "!=") return equal(a, b, work) == (symbol == "==");
   if (symbol == "<" || symbol == ">=") return less(a, b, work) == (symbol == "<");
   if (symbol == ">" || symbol == "<=") {

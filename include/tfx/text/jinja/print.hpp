@@ -116,7 +116,7 @@ class Printer {
 
   PrintStyle style_;
   std::string out_;
-  Allowance sorting_{ErrorCode::bad_template, "sorting the keys"};
+  WorkBudget sorting_{ErrorCode::bad_template, "sorting the keys"};
 };
 
 /// What `{{ value }}` prints.
@@ -125,7 +125,7 @@ inline std::string to_text(const Value& value) {
   return value.is<std::string>() ? value.text() : Printer({}).print(value);
 }
 
-inline std::string to_text(const Value& value, Allowance& work) {
+inline std::string to_text(const Value& value, WorkBudget& work) {
   work.spend(value.bytes());
   return to_text(value);
 }

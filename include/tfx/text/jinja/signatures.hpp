@@ -76,7 +76,7 @@ inline void check_arguments(std::string_view callee, std::span<const std::string
     fail("'{}' got too many arguments", callee);
   }
   for (const auto& [key, value] : arguments.named) {
-    arguments.work.spend(Allowance::step * (parameters.size() + arguments.named.size()));
+    arguments.work.spend(WorkBudget::step * (parameters.size() + arguments.named.size()));
     const auto index = static_cast<size_t>(std::ranges::find(parameters, key.text()) - parameters.begin());
     if (index == parameters.size() && last != "**") fail("'{}' takes no argument named '{}'", callee, key.text());
     if (index < std::min(arguments.positional.size(), parameters.size()) ||
@@ -92,7 +92,7 @@ inline void check_arguments(std::string_view callee, std::span<const std::string
 /// Whether `name` is among `signatures`. If it is, arguments that do not fit fail.
 inline bool admit(std::span<const Signature> signatures, std::string_view name, const Arguments& arguments) {
   if (name.size() > max_name || name.find(' ') != std::string_view::npos) return false;
-  arguments.work.spend(4 * Allowance::step);  // for the search
+  arguments.work.spend(4 * WorkBudget::step);  // for the search
   const std::string word = ' ' + std::string(name) + ' ';
   for (const Signature& signature : signatures) {
     if (signature.names.find(word) == std::string_view::npos) continue;

@@ -10,12 +10,12 @@
 #include <variant>
 #include <vector>
 
-#include "tfx/text/jinja/allowance.hpp"
+#include "tfx/text/jinja/work_budget.hpp"
 
 namespace tfx::detail::jinja {
 
 /// A template comes with a downloaded model, so all that it can consume is bounded. Whatever may work for longer than
-/// its result is large takes an `Allowance`.
+/// its result is large takes a `WorkBudget`.
 inline constexpr size_t max_depth = 128;                               // of syntax, of macro calls, and of values
 inline constexpr size_t max_size = size_t{1} << 26;                    // bytes in one value or in the output
 inline constexpr size_t max_source = size_t{1} << 20, max_name = 256;  // bytes
@@ -159,9 +159,9 @@ class Value {
       data_;
 };
 
-inline bool equal(const Value& a, const Value& b, Allowance& work);
+inline bool equal(const Value& a, const Value& b, WorkBudget& work);
 
-inline const Value* find(const Pairs& pairs, const Value& key, Allowance& work) {
+inline const Value* find(const Pairs& pairs, const Value& key, WorkBudget& work) {
   const auto found = std::ranges::find_if(pairs, [&](const auto& pair) { return equal(pair.first, key, work); });
   return found == pairs.end() ? nullptr : &found->second;
 }
@@ -173,7 +173,7 @@ inline const Value* find_name(const Pairs& pairs, std::string_view name) {
   return nullptr;
 }
 
-inline void assign(Pairs& pairs, const Value& key, Value value, Allowance& work) {
+inline void assign(Pairs& pairs, const Value& key, Value value, WorkBudget& work) {
   for (auto& pair : pairs) {
     if (!equal(pair.first, key, work)) continue;
     pair.second = std::move(value);
@@ -182,7 +182,7 @@ inline void assign(Pairs& pairs, const Value& key, Value value, Allowance& work)
   pairs.emplace_back(key, std::move(value));
 }
 
-inline bool equal_pairs(const Pairs& ours, const Pairs& theirs, Allowance& work) {
+inline bool equal_pairs(const Pairs& ours, const Pairs& theirs, WorkBudget& work) {
   if (ours.size() != theirs.size()) return false;
   for (size_t i = 0; i < ours.size(); ++i) {
     const auto& [key, value] = ours[i];
@@ -192,8 +192,8 @@ inline bool equal_pairs(const Pairs& ours, const Pairs& theirs, Allowance& work)
   return true;
 }
 
-inline bool equal(const Value& a, const Value& b, Allowance& work) {
-  work.spend(Allowance::step / 2);
+inline bool equal(const Value& a, const Value& b, WorkBudget& work) {
+  work.spend(WorkBudget::step / 2);
   if (a.bytes() != b.bytes()) return false;
   if (a.is_integral() && b.is_integral()) return a.integer() == b.integer();
   if (a.is_number() && b.is_number()) return a.number() == b.number();
@@ -209,8 +209,8 @@ inline bool equal(const Value& a, const Value& b, Allowance& work) {
   return a.is_absent();
 }
 
-inline bool less(const Value& a, const Value& b, Allowance& work) {
-  work.spend(Allowance::step);
+inline bool less(const Value& a, const Value& b, WorkBudget& work) {
+  work.spend(WorkBudget::step);
   if (a.is<std::string>()) {
     work.spend(std::min(a.bytes(), b.bytes()));
     return a.text() < b.text();
@@ -223,9 +223,9 @@ inline bool less(const Value& a, const Value& b, Allowance& work) {
   return a.is_integral() && b.is_integral() ? a.integer() < b.integer() : a.number() < b.number();
 }
 
-/// The arguments of a call, and the allowance that it works on.
+/// The arguments of a call, and the budget that it works on.
 struct Arguments {
-  Allowance& work;
+  WorkBudget& work;
   List positional{};
   Pairs named{};
 
@@ -234,7 +234,7 @@ struct Arguments {
   }
 
   Value get(size_t index, std::string_view name, const Value& fallback = {}) const {
-    if (index >= positional.size()) work.spend(Allowance::step * named.size());
+    if (index >= positional.size()) work.spend(WorkBudget::step * named.size());
     const Value* given = index < positional.size() ? &positional[index] : find_name(named, name);
     if (given != nullptr && given->is<std::string>()) work.spend(given->bytes());
     return given != nullptr ? *given : fallback;

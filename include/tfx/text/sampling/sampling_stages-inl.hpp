@@ -1,8 +1,8 @@
 #pragma once
 
 #include "tfx/core/error.hpp"
-#include "tfx/text/sampling/odds.hpp"
 #include "tfx/text/sampling/sampling_stages.hpp"
+#include "tfx/text/sampling/softmax_weights.hpp"
 
 namespace tfx {
 namespace detail {
@@ -58,14 +58,14 @@ TFX_INLINE SamplingStage top_p(float mass) {
   detail::require_setting("top-p", mass, mass >= 0 && mass <= 1, "between 0 and 1");
   return [=](Candidates& candidates) {
     if (mass == 1) return;
-    const detail::Odds odds(candidates.all());
-    const double total = odds.total();
+    const detail::SoftmaxWeights weights(candidates.all());
+    const double total = weights.total();
     // All the tokens below this together are less than the tail, so they need no sorting.
     const double least = std::min(0.0, std::log((1 - mass) * total / static_cast<double>(candidates.all().size())));
-    candidates.drop_if([&](const Candidates::Entry& entry) { return entry.logit < odds.best() + least; });
+    candidates.drop_if([&](const Candidates::Entry& entry) { return entry.logit < weights.best() + least; });
     const auto sorted = candidates.keep_best(SIZE_MAX);
     size_t kept = 1;
-    for (double sum = 1; kept < sorted.size() && sum < mass * total; ++kept) sum += odds.of(sorted[kept]);
+    for (double sum = 1; kept < sorted.size() && sum < mass * total; ++kept) sum += weights.of(sorted[kept]);
     candidates.keep_best(kept);
   };
 }
@@ -74,7 +74,7 @@ TFX_INLINE SamplingStage min_p(float share) {
   detail::require_setting("min-p", share, share >= 0 && share <= 1, "between 0 and 1");
   return [=](Candidates& candidates) {
     if (share == 0) return;
-    const float least = detail::Odds(candidates.all()).best() + std::log(share);
+    const float least = detail::SoftmaxWeights(candidates.all()).best() + std::log(share);
     candidates.drop_if([&](const Candidates::Entry& entry) { return entry.logit < least; });
   };
 }
@@ -83,7 +83,8 @@ TFX_INLINE SamplingStage temperature(float value) {
   detail::require_setting("the temperature", value, value >= 0, "0 or more");
   if (value == 0) return top_k(1);
   return [=](Candidates& candidates) {
-    const float best = detail::Odds(candidates.all()).best();  // Taken off first, so that no quotient overflows.
+    const float best =
+        detail::SoftmaxWeights(candidates.all()).best();  // Taken off first, so that no quotient overflows.
     if (std::isinf(best)) return;
     for (Candidates::Entry& entry : candidates.all()) entry.logit = (entry.logit - best) / value;
   };

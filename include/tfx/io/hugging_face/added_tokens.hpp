@@ -5,7 +5,7 @@
 #include <charconv>
 #include <unordered_map>
 
-#include "tfx/io/json_file.hpp"
+#include "tfx/io/parsing/json_file.hpp"
 #include "tfx/io/token_list.hpp"
 
 namespace tfx::detail {

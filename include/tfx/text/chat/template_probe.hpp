@@ -1,6 +1,6 @@
 #pragma once
 
-// Templates drop what they do not expect without a word. A rehearsal renders a request with a numbered stand-in for
+// Templates drop what they do not expect without a word. A probe renders a request with a numbered stand-in for
 // each text, to learn what is lost, and then finds another way in for that.
 
 #include <set>
@@ -9,12 +9,12 @@
 
 namespace tfx::detail::jinja {
 
-class Rehearsal {
+class TemplateProbe {
  public:
   using Render = FunctionRef<std::string(std::span<const Message>, std::span<const Tool>, const ToolSupport&)>;
 
   /// `support` is the most that the template may offer.
-  Rehearsal(std::span<const Message> messages, std::span<const Tool> tools, const ToolSupport& support)
+  TemplateProbe(std::span<const Message> messages, std::span<const Tool> tools, const ToolSupport& support)
       : messages_(messages), tools_(tools), support_(support) {}
 
   /// Throws if tools, a result or a system message have no way in.

@@ -3,10 +3,10 @@
 // Gathers a Hugging Face folder's tokenizer, special tokens and chat template under the GGUF keys.
 
 #include "tfx/core/paths.hpp"
-#include "tfx/io/added_tokens.hpp"
-#include "tfx/io/sentencepiece_model.hpp"
+#include "tfx/io/hugging_face/added_tokens.hpp"
+#include "tfx/io/hugging_face/sentencepiece_model.hpp"
+#include "tfx/io/hugging_face/tokenizer_json.hpp"
 #include "tfx/io/text_file.hpp"
-#include "tfx/io/tokenizer_json.hpp"
 
 namespace tfx::detail {
 

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "tfx/io/byte_reader.hpp"
-#include "tfx/io/impostors.hpp"
+#include "tfx/io/parsing/byte_reader.hpp"
+#include "tfx/io/parsing/wrong_files.hpp"
 #include "tfx/io/token_list.hpp"
 
 namespace tfx::detail {
@@ -56,7 +56,7 @@ inline void read_sentencepiece_model(std::string_view bytes, TokenList& tokens, 
   constexpr uint64_t model_type = 3, bpe = 2, whitespace_as_suffix = 24;
   constexpr uint64_t rule_name = 1, charsmap = 2, add_dummy_prefix = 3, remove_extra_whitespaces = 4;
 
-  reject_impostors(bytes);
+  reject_non_models(bytes);
   const std::vector<ProtoField> model = proto_fields(bytes);
   const std::vector<ProtoField> trainer = proto_fields(proto_field(model, trainer_spec).bytes);
   if (proto_field(trainer, model_type).integer != bpe) {

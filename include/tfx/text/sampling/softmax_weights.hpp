@@ -8,9 +8,9 @@
 namespace tfx::detail {
 
 /// Probabilities relative to the best candidate's.
-class Odds {
+class SoftmaxWeights {
  public:
-  explicit Odds(std::span<const Candidates::Entry> entries) : entries_(entries) {
+  explicit SoftmaxWeights(std::span<const Candidates::Entry> entries) : entries_(entries) {
     for (const Candidates::Entry& entry : entries) best_ = std::max(best_, entry.logit);
   }
 

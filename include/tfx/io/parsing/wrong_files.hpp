@@ -9,7 +9,7 @@
 namespace tfx::detail {
 
 /// Throws if `bytes` are no part of any model.
-inline void reject_impostors(std::string_view bytes) {
+inline void reject_non_models(std::string_view bytes) {
   const std::string_view start = bytes.substr(0, 64);
   const auto refuse = [](std::string_view what) { throw Error(ErrorCode::bad_file, "{}", what); };
   if (start.empty()) refuse("the file is empty");
@@ -26,7 +26,7 @@ inline void reject_impostors(std::string_view bytes) {
 
 /// For a file that lacks the signature of `format`. Text is quoted, because it is usually a server's complaint.
 [[noreturn]] inline void refuse_as(std::string_view format, std::string_view bytes) {
-  reject_impostors(bytes);
+  reject_non_models(bytes);
   const std::string_view line = bytes.substr(0, std::min<size_t>(bytes.find_first_of("\r\n"), 200));
   if (line.size() >= 4 && std::ranges::all_of(line, [](char c) { return c >= ' ' && c <= '~'; })) {
     throw Error(ErrorCode::bad_file, "not a {} file: it begins with the text '{}'", format, line);

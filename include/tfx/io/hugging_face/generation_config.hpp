@@ -3,7 +3,7 @@
 // Gathers the sampling that a Hugging Face folder recommends under the GGUF keys.
 
 #include "tfx/core/paths.hpp"
-#include "tfx/io/json_file.hpp"
+#include "tfx/io/parsing/json_file.hpp"
 
 namespace tfx::detail {
 

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "tfx/io/byte_reader.hpp"
-#include "tfx/io/impostors.hpp"
-#include "tfx/io/json_tree.hpp"
+#include "tfx/io/parsing/byte_reader.hpp"
+#include "tfx/io/parsing/json_tree.hpp"
+#include "tfx/io/parsing/wrong_files.hpp"
 #include "tfx/io/text_file.hpp"
 
 namespace tfx::detail {
@@ -48,7 +48,7 @@ template <class Use>
 void with_json_file(const std::filesystem::path& path, const Use& use) {
   naming(path.native(), [&] {
     const Pages file = Pages::map_file(path);
-    if (!as_text(file).starts_with('{')) reject_impostors(as_text(file));
+    if (!as_text(file).starts_with('{')) reject_non_models(as_text(file));
     const std::string text = checked_text(as_text(file), path.native());
     path.native().ends_with("config.json") ? with_json(with_python_words_quoted(text), use) : with_json(text, use);
   });

@@ -14,5 +14,5 @@ Metadata add_gguf_file(const std::filesystem::path& path, Checkpoint& checkpoint
 }  // namespace tfx::detail
 
 #ifndef TFX_COMPILED
-#include "tfx/io/gguf-inl.hpp"
+#include "tfx/io/gguf/reader-inl.hpp"
 #endif

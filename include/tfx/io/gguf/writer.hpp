@@ -5,13 +5,13 @@
 #include <array>
 #include <cstring>
 
-#include "tfx/core/blocks.hpp"
 #include "tfx/core/control.hpp"
+#include "tfx/core/formats/blocks.hpp"
 #include "tfx/core/thread_pool.hpp"
 #include "tfx/io/atomic_file.hpp"
 #include "tfx/io/checkpoint.hpp"
-#include "tfx/io/gguf_header.hpp"
-#include "tfx/io/tensor_recipe.hpp"
+#include "tfx/io/gguf/header.hpp"
+#include "tfx/io/gguf/tensor_recipe.hpp"
 
 namespace tfx::detail {
 

@@ -8,8 +8,8 @@
 #include <cctype>
 
 #include "tfx/io/checkpoint.hpp"
+#include "tfx/io/gguf/tensor_recipe.hpp"
 #include "tfx/io/layers.hpp"
-#include "tfx/io/tensor_recipe.hpp"
 
 namespace tfx::detail {
 

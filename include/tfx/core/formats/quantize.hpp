@@ -5,7 +5,7 @@
 #include <cmath>
 #include <limits>
 
-#include "tfx/core/codes.hpp"
+#include "tfx/core/formats/codes.hpp"
 
 namespace tfx::detail {
 

@@ -4,8 +4,8 @@
 
 #include "tfx/core/paths.hpp"
 #include "tfx/io/checkpoint.hpp"
-#include "tfx/io/json_file.hpp"
-#include "tfx/io/tensor_extents.hpp"
+#include "tfx/io/parsing/json_file.hpp"
+#include "tfx/io/parsing/tensor_extents.hpp"
 
 namespace tfx::detail {
 

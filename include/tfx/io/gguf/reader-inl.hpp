@@ -2,10 +2,10 @@
 
 #include <limits>
 
-#include "tfx/io/byte_reader.hpp"
-#include "tfx/io/gguf.hpp"
-#include "tfx/io/impostors.hpp"
-#include "tfx/io/tensor_extents.hpp"
+#include "tfx/io/gguf/reader.hpp"
+#include "tfx/io/parsing/byte_reader.hpp"
+#include "tfx/io/parsing/tensor_extents.hpp"
+#include "tfx/io/parsing/wrong_files.hpp"
 
 namespace tfx::detail {
 

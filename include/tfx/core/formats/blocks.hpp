@@ -5,7 +5,7 @@
 
 #include <boost/mp11/list.hpp>
 
-#include "tfx/core/codes.hpp"
+#include "tfx/core/formats/codes.hpp"
 
 namespace tfx::detail {
 

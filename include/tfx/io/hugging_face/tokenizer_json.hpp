@@ -2,7 +2,7 @@
 
 // Translates `tokenizer.json` to the GGUF keys. What GGUF cannot say goes under "tokenizer.tfx.".
 
-#include "tfx/io/json_file.hpp"
+#include "tfx/io/parsing/json_file.hpp"
 #include "tfx/io/token_list.hpp"
 
 namespace tfx::detail {

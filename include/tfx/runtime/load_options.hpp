@@ -1,0 +1,44 @@
+#pragma once
+
+#include "tfx/core/control.hpp"
+#include "tfx/core/format.hpp"
+#include "tfx/io/metadata.hpp"
+#include "tfx/model/placement.hpp"
+
+namespace tfx {
+
+namespace detail {
+struct PipelineLoader;
+}
+
+/// Processes that share a model, each with a range of its layers. `mpi::pipeline` makes one.
+using Pipeline = std::shared_ptr<const detail::PipelineLoader>;
+
+struct LoadOptions {
+  /// Quantises the matrices that the file holds in floats. The head keeps at least 6 bits.
+  std::optional<Format> quantize{};
+  /// The longest sequence; 0 means what the model was trained for. A long one costs nothing until it is used.
+  size_t context = 0;
+  /// Holds keys and values as Q8_0, in a little over half the memory of F16.
+  bool quantized_cache = false;
+  /// For loading only; 0 means `default_thread_count()`.
+  size_t threads = 0;
+  /// A SIMD target such as "AVX2"; empty means the best that the CPU has.
+  std::string simd{};
+  /// Whether to copy the matrices into the kernels' own layout, which is much faster to run from. By default they are
+  /// copied unless they would not fit in memory.
+  std::optional<bool> repack{};
+  Placement placement{};
+  /// A stop fails the load with `ErrorCode::cancelled`.
+  Control control{};
+  Log log{};
+  /// Makes the load collective: every rank must take part, and keeps only its own layers.
+  Pipeline pipeline{};
+  /// Keys that replace the model's own or add to them, by their full GGUF names: `tokenizer.ggml.pre`, for one.
+  Metadata overrides{};
+};
+
+/// The SIMD targets that `LoadOptions::simd` accepts on this machine, best first.
+std::vector<std::string> simd_targets();
+
+}  // namespace tfx

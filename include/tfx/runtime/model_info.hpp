@@ -1,0 +1,47 @@
+#pragma once
+
+#include <map>
+
+#include "tfx/model/placement.hpp"
+#include "tfx/text/sampler.hpp"
+
+namespace tfx {
+
+/// How the rows of a text become one embedding.
+enum class Pooling : uint8_t { mean, first, last };
+
+/// What a model is made of, and what running it takes.
+struct ModelInfo {
+  struct Tally {
+    size_t tensors = 0, weights = 0, bytes = 0;
+  };
+
+  /// A process, and the layers [first_layer, end_layer) that it holds.
+  struct Rank {
+    size_t first_layer = 0, end_layer = 0;
+    size_t weight_bytes = 0;
+    std::string device;  ///< its name; empty for the CPU alone
+  };
+
+  std::string name, architecture;
+  size_t width = 0, vocabulary = 0;
+  size_t context = 0;  ///< the longest sequence
+  /// A longer sequence is computed otherwise at all its positions, as under LongRoPE. Most models have no such length.
+  size_t longest_short = SIZE_MAX;
+  /// Otherwise its rows see later ones too, as in an encoder, and a sequence must be fed whole, in one step.
+  bool causal = true;
+  std::string input, output;             ///< the policies before and after the layers
+  std::vector<std::string> layers;       ///< each layer's composition
+  std::map<std::string, Tally> formats;  ///< the file's tensors, by format
+  std::string simd;
+  bool repacked = true;             ///< otherwise the weights are read from the mapping as they are needed
+  size_t weight_bytes = 0;          ///< of the matrices and vectors, in memory
+  size_t table_bytes = 0;           ///< of this process's embedding table, unless the head's matrix serves as that
+  size_t state_bytes = 0;           ///< of one sequence that fills the context; it grows to this with use
+  Plan plan;                        ///< of this process
+  Pooling pooling = Pooling::mean;  ///< unless the file names another
+  Sampling sampling;                ///< what its publisher recommends, for the settings that a generation does not give
+  std::vector<Rank> ranks;          ///< one, unless the model runs as a pipeline
+};
+
+}  // namespace tfx
