@@ -53,9 +53,8 @@ class Arena {
     if constexpr (fence_bytes > 0) slab.fence(top_.used, top_.used + bytes - fence_bytes);
     top_.used += bytes;
     return {first, count};
-  } catch (const std::bad_alloc&) {
-    throw_out_of_memory();
   }
+  TFX_CATCH_OUT_OF_MEMORY
 
   Mark mark() const { return top_; }
   void release(Mark mark) { top_ = mark; }

@@ -45,13 +45,18 @@ namespace detail {
 /// Made in advance, because there may be no memory for a message. Copying it takes none.
 inline const Error no_memory_left(ErrorCode::out_of_memory, "out of memory");
 
-/// What a public function does with `std::bad_alloc`.
 [[noreturn]] inline void throw_out_of_memory() { throw Error(no_memory_left); }
 
+/// The handler that ends a public function's try block, so that a failed allocation leaves it as an `Error`. It is a
+/// macro because only a function try block can guard a constructor's member initialisers.
+#define TFX_CATCH_OUT_OF_MEMORY         \
+  catch (const std::bad_alloc&) {       \
+    tfx::detail::throw_out_of_memory(); \
+  }
+
 /// `throw;`, for a handler that may have caught `std::bad_alloc`.
-[[noreturn]] inline void rethrow() try { throw; } catch (const std::bad_alloc&) {
-  throw_out_of_memory();
-}
+[[noreturn]] inline void rethrow() try { throw; }
+TFX_CATCH_OUT_OF_MEMORY
 
 /// Calls `body`; any failure leaves as an `Error` whose message starts with `subject`.
 template <class Body>
@@ -64,9 +69,8 @@ decltype(auto) naming(std::string_view subject, const Body& body) try {
   } catch (const std::bad_alloc&) {
     throw Error(ErrorCode::out_of_memory, "{}: out of memory", subject);
   }
-} catch (const std::bad_alloc&) {
-  throw_out_of_memory();
 }
+TFX_CATCH_OUT_OF_MEMORY
 
 }  // namespace detail
 }  // namespace tfx

@@ -125,9 +125,8 @@ TFX_INLINE ThreadPool::ThreadPool(size_t threads) try {
     throw Error(ErrorCode::invalid_argument, "{} threads are more than the limit of {}", threads, max_threads);
   }
   impl_ = std::make_unique<Impl>(threads == 0 ? std::min(default_thread_count(), max_threads) : threads);
-} catch (const std::bad_alloc&) {
-  detail::throw_out_of_memory();
 }
+TFX_CATCH_OUT_OF_MEMORY
 
 TFX_INLINE ThreadPool::~ThreadPool() = default;
 

@@ -35,9 +35,8 @@ TFX_INLINE AtomicFile::AtomicFile(const std::filesystem::path& path) try : path_
     });
   }
   if (fs::exists(old)) ::fchmod(::fileno(file_.get()), static_cast<mode_t>(old.permissions()));
-} catch (const std::bad_alloc&) {
-  detail::throw_out_of_memory();
 }
+TFX_CATCH_OUT_OF_MEMORY
 
 /// A file without a name goes with the process, however that ends. Not every file system has them.
 TFX_INLINE void AtomicFile::open_unnamed() {
@@ -81,9 +80,8 @@ TFX_INLINE void AtomicFile::commit() try {
   if (std::rename(temporary_.c_str(), path_.c_str()) != 0) fail();
   temporary_.clear();
   replaces_ = false;
-} catch (const std::bad_alloc&) {
-  detail::throw_out_of_memory();
 }
+TFX_CATCH_OUT_OF_MEMORY
 
 TFX_INLINE void AtomicFile::fail() const {
   throw Error(ErrorCode::io, "{}: cannot write: {}", path_.native(), std::generic_category().message(errno));

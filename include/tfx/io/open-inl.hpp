@@ -97,9 +97,8 @@ TFX_INLINE bool is_model_file(const std::filesystem::path& path) try {
   const std::string_view head(start.data(), start.size());
   // A safetensors file starts with the length of a JSON object, which is below 2^32.
   return head.starts_with("GGUF") || head.ends_with(std::string_view("\0\0\0\0{\"", 6));
-} catch (const std::bad_alloc&) {
-  detail::throw_out_of_memory();
 }
+TFX_CATCH_OUT_OF_MEMORY
 
 TFX_INLINE Checkpoint open_checkpoint(const std::filesystem::path& path) {
   return detail::naming(path.native(), [&] {

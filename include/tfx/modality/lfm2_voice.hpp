@@ -27,10 +27,8 @@ class Lfm2Voice {
                                 text_end_ = detail::marker(backbone.tokenizer(), "<|text_end|>");
                                 return depth;
                               })),
-        decoder_(decoder.empty() ? published_decoder(path) : decoder, options, path) {
-  } catch (const std::bad_alloc&) {
-    detail::throw_out_of_memory();
-  }
+        decoder_(decoder.empty() ? published_decoder(path) : decoder, options, path) {}
+  TFX_CATCH_OUT_OF_MEMORY
 
   const Model& backbone() const { return backbone_; }
   const AudioDecoder& decoder() const { return decoder_; }

@@ -52,9 +52,8 @@ class Speaker {
       turn.speech.reason = StopReason::cancelled;
     }
     return turn.finish();
-  } catch (const std::bad_alloc&) {
-    detail::throw_out_of_memory();
   }
+  TFX_CATCH_OUT_OF_MEMORY
 
  private:
   /// One answer: whose turn it is, and what has been said.

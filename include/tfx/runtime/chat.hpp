@@ -29,14 +29,13 @@ class Chat {
         log_(options.session.log),
         session_(model, options.session) {
     if (!options.system.empty()) messages_.push_back({"system", options.system});
-  } catch (const std::bad_alloc&) {
-    detail::throw_out_of_memory();
   }
+  TFX_CATCH_OUT_OF_MEMORY
 
   /// An independent copy, on the same pool.
-  Chat fork() const try { return Chat(*this); } catch (const std::bad_alloc&) {
-    detail::throw_out_of_memory();
-  }
+  Chat fork() const try { return Chat(*this); }
+  TFX_CATCH_OUT_OF_MEMORY
+
   Chat(Chat&&) = default;
   Chat& operator=(Chat&&) = default;
   Chat& operator=(const Chat&) = delete;
@@ -46,9 +45,8 @@ class Chat {
   /// were. The result is valid until they next change.
   Generation reply(std::string_view text, const GenerateOptions& options = {}) try {
     return reply_to({{"user", std::string(text)}}, options);
-  } catch (const std::bad_alloc&) {
-    detail::throw_out_of_memory();
   }
+  TFX_CATCH_OUT_OF_MEMORY
 
   /// The same for any messages, such as the results of tool calls.
   Generation reply_to(const std::vector<Message>& news, const GenerateOptions& options = {}) try {
@@ -60,9 +58,8 @@ class Chat {
     Generation answer(session_, prompt, options, &all.back());
     messages_ = std::move(all);
     return answer;
-  } catch (const std::bad_alloc&) {
-    detail::throw_out_of_memory();
   }
+  TFX_CATCH_OUT_OF_MEMORY
 
   /// May be edited between turns.
   std::vector<Message>& messages() { return messages_; }

@@ -167,9 +167,8 @@ TFX_INLINE ConvertReport convert_model(const std::filesystem::path& input, const
     return GgufWriter(out.checkpoint, output, options.threads, options.control).write(tensors);
   });
   return {bytes, std::move(out.warnings)};
-} catch (const std::bad_alloc&) {
-  throw_out_of_memory();
 }
+TFX_CATCH_OUT_OF_MEMORY
 
 }  // namespace detail
 

@@ -16,10 +16,8 @@ struct EmbedOptions {
 class Embedder {
  public:
   explicit Embedder(const Model& model, const SessionOptions& options = {}) try
-      : options_(detail::completed(options, model)), engine_(model, options_.pool, options_.adapters) {
-  } catch (const std::bad_alloc&) {
-    detail::throw_out_of_memory();
-  }
+      : options_(detail::completed(options, model)), engine_(model, options_.pool, options_.adapters) {}
+  TFX_CATCH_OUT_OF_MEMORY
 
   /// With the BOS and EOS that the model expects, and no other control tokens.
   std::vector<float> embed(std::string_view text, const EmbedOptions& options = {}) {
@@ -56,9 +54,8 @@ class Embedder {
     std::vector<float> pooled(sum.size());
     std::ranges::transform(sum, pooled.begin(), [&](double value) { return static_cast<float>(value / divisor); });
     return pooled;
-  } catch (const std::bad_alloc&) {
-    detail::throw_out_of_memory();
   }
+  TFX_CATCH_OUT_OF_MEMORY
 
  private:
   SessionOptions options_;

@@ -58,9 +58,8 @@ std::span<const Variant> variants() {
 template <class F>
 Model load(const std::filesystem::path& path, const LoadOptions& options = {}) try {
   return Model(detail::load_model(path, options, detail::variants<F>(), true));
-} catch (const std::bad_alloc&) {
-  detail::throw_out_of_memory();
 }
+TFX_CATCH_OUT_OF_MEMORY
 
 /// Loads a GGUF file that is in memory, as a model of `F`. The bytes must outlive the model, which holds `owner`.
 template <class F>
@@ -68,17 +67,15 @@ Model load_from_memory(std::span<const std::byte> gguf, const LoadOptions& optio
                        const std::shared_ptr<const void>& owner = {}) try {
   return Model(
       detail::load_model(detail::open_gguf(gguf, owner), "the model in memory", options, detail::variants<F>(), true));
-} catch (const std::bad_alloc&) {
-  detail::throw_out_of_memory();
 }
+TFX_CATCH_OUT_OF_MEMORY
 
 /// Checks a model as `load` does and describes it, without reading its matrices.
 template <class F>
 ModelInfo inspect(const std::filesystem::path& path, const LoadOptions& options = {}) try {
   return detail::load_model(path, options, detail::variants<F>(), false)->info;
-} catch (const std::bad_alloc&) {
-  detail::throw_out_of_memory();
 }
+TFX_CATCH_OUT_OF_MEMORY
 
 }  // namespace tfx
 

@@ -222,19 +222,18 @@ TFX_INLINE Job::~Job() {
 
 TFX_INLINE Completion Job::next(std::optional<std::chrono::milliseconds> timeout) try {
   return state_->take(false, timeout);
-} catch (const std::bad_alloc&) {
-  detail::throw_out_of_memory();
 }
-TFX_INLINE Completion Job::result() try { return state_->take(true, {}); } catch (const std::bad_alloc&) {
-  detail::throw_out_of_memory();
-}
+TFX_CATCH_OUT_OF_MEMORY
+
+TFX_INLINE Completion Job::result() try { return state_->take(true, {}); }
+TFX_CATCH_OUT_OF_MEMORY
+
 TFX_INLINE void Job::cancel() { state_->cancel(); }
 
 TFX_INLINE Scheduler::Scheduler(const Model& model, const SchedulerOptions& options) try
-    : batcher_(std::make_unique<detail::Batcher>(model, options)) {
-} catch (const std::bad_alloc&) {
-  detail::throw_out_of_memory();
-} catch (const std::system_error& error) {
+    : batcher_(std::make_unique<detail::Batcher>(model, options)) {}
+TFX_CATCH_OUT_OF_MEMORY
+catch (const std::system_error& error) {
   throw Error(ErrorCode::out_of_memory, "cannot start the scheduler's thread: {}", error.what());
 }
 TFX_INLINE Scheduler::Scheduler(Scheduler&&) noexcept = default;
@@ -243,8 +242,7 @@ TFX_INLINE Scheduler::~Scheduler() = default;
 
 TFX_INLINE Job Scheduler::submit(Prompt prompt, const GenerateOptions& options, std::string_view cache_salt) try {
   return Job(batcher_->submit(std::move(prompt), options, cache_salt));
-} catch (const std::bad_alloc&) {
-  detail::throw_out_of_memory();
 }
+TFX_CATCH_OUT_OF_MEMORY
 
 }  // namespace tfx

@@ -35,19 +35,16 @@ inline SessionOptions completed(SessionOptions options, const Model& model) {
 class Session {
  public:
   explicit Session(const Model& model, const SessionOptions& options = {}) try
-      : options_(detail::completed(options, model)), engine_(model, options_.pool, options_.adapters), track_(model) {
-  } catch (const std::bad_alloc&) {
-    detail::throw_out_of_memory();
-  }
+      : options_(detail::completed(options, model)), engine_(model, options_.pool, options_.adapters), track_(model) {}
+  TFX_CATCH_OUT_OF_MEMORY
 
   /// An independent copy, on the same pool.
   Session fork() const try {
     Session copy(model(), options_);
     copy.track_ = track_;
     return copy;
-  } catch (const std::bad_alloc&) {
-    detail::throw_out_of_memory();
   }
+  TFX_CATCH_OUT_OF_MEMORY
 
   const Model& model() const { return engine_.model(); }
   std::span<const Token> tokens() const { return track_.tokens; }
@@ -95,26 +92,23 @@ class Session {
   void checkpoint(const Control& control = {}) try {
     catch_up({0}, control);
     track_.sequence.checkpoint();
-  } catch (const std::bad_alloc&) {
-    detail::throw_out_of_memory();
   }
+  TFX_CATCH_OUT_OF_MEMORY
 
   /// The tokens stay, and their state is computed again when it is next needed.
   void set_adapters(std::vector<Adapter> adapters) try {
     engine_ = Engine(model(), options_.pool, adapters);
     options_.adapters = std::move(adapters);
     track_.valid = 0;
-  } catch (const std::bad_alloc&) {
-    detail::throw_out_of_memory();
   }
+  TFX_CATCH_OUT_OF_MEMORY
 
   /// Writes the tokens and the model's state for them. An older file is replaced only by a complete one.
   void save(const std::filesystem::path& path) try {
     catch_up({0}, {});
     detail::SessionFile::save(path, tokens(), track_.insets, track_.sequence, engine_.settings_);
-  } catch (const std::bad_alloc&) {
-    detail::throw_out_of_memory();
   }
+  TFX_CATCH_OUT_OF_MEMORY
 
   /// Takes the place of this session's tokens and state; if it throws, nothing has changed. The file must come from the
   /// same weights, on any placement. With other options or adapters, the state is computed again when needed.
@@ -128,9 +122,8 @@ class Session {
     track_.insets = std::move(file.insets);
     track_.sequence = std::move(file.sequence);
     track_.valid = track_.sequence.size();
-  } catch (const std::bad_alloc&) {
-    detail::throw_out_of_memory();
   }
+  TFX_CATCH_OUT_OF_MEMORY
 
  private:
   struct Outputs {

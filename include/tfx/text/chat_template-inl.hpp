@@ -98,9 +98,8 @@ TFX_INLINE std::string ChatTemplate::render(std::string_view context_json, std::
   namespace jinja = detail::jinja;
   const jinja::Pairs variables = jinja::as_variables(jinja::parse_json(context_json));
   return jinja::Interpreter(variables, now ? *now : jinja::local_time()).render(plain_->root);
-} catch (const std::bad_alloc&) {
-  detail::throw_out_of_memory();
 }
+TFX_CATCH_OUT_OF_MEMORY
 
 TFX_INLINE Prompt ChatTemplate::prompt(const Tokenizer& tokenizer, std::span<const Message> messages,
                                        const PromptOptions& options) const try {
@@ -126,8 +125,7 @@ TFX_INLINE Prompt ChatTemplate::prompt(const Tokenizer& tokenizer, std::span<con
   prompt.opens_reasoning = detail::strip_right(text).ends_with("<think>");
   prompt.tools = options.tools;
   return prompt;
-} catch (const std::bad_alloc&) {
-  detail::throw_out_of_memory();
 }
+TFX_CATCH_OUT_OF_MEMORY
 
 }  // namespace tfx

@@ -93,9 +93,8 @@ TFX_INLINE Grammar Grammar::for_tool_call(std::span<const Tool> tools, std::stri
     options.push_back({detail::naming("the JSON schema", [&] { return json.compile(or_schema); })});
   const Symbol root = rules.choice(std::move(options));
   return Grammar(std::make_shared<Program>(rules, root));
-} catch (const std::bad_alloc&) {
-  detail::throw_out_of_memory();
 }
+TFX_CATCH_OUT_OF_MEMORY
 
 TFX_INLINE bool Grammar::matches(std::string_view text) const try {
   detail::grammar::Matcher matcher(*program_);
@@ -105,14 +104,12 @@ TFX_INLINE bool Grammar::matches(std::string_view text) const try {
     state = matcher.after(state, static_cast<uint8_t>(byte));
   }
   return matcher.can_end(state);
-} catch (const std::bad_alloc&) {
-  detail::throw_out_of_memory();
 }
+TFX_CATCH_OUT_OF_MEMORY
 
 TFX_INLINE std::unique_ptr<Guide> Grammar::operator()(const Tokenizer& tokenizer) const try {
   return std::make_unique<detail::grammar::GrammarGuide>(program_, tokenizer);
-} catch (const std::bad_alloc&) {
-  detail::throw_out_of_memory();
 }
+TFX_CATCH_OUT_OF_MEMORY
 
 }  // namespace tfx

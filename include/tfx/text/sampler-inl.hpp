@@ -15,9 +15,8 @@ TFX_INLINE Sampler::Sampler(const Sampling& settings) try
                                    settings.presence_penalty),
                   stage::top_k(settings.temperature == 0 ? 1 : size_t{settings.top_k}), stage::top_p(settings.top_p),
                   stage::min_p(settings.min_p), stage::temperature(settings.temperature)});
-} catch (const std::bad_alloc&) {
-  detail::throw_out_of_memory();
 }
+TFX_CATCH_OUT_OF_MEMORY
 
 TFX_INLINE Token Sampler::sample(std::span<const float> logits, std::span<const Token> history, TokenMask allowed) try {
   candidates_.unread_ = allowed.empty() ? logits : logits.first(std::min(logits.size(), 64 * allowed.size()));
@@ -36,9 +35,8 @@ TFX_INLINE Token Sampler::sample(std::span<const float> logits, std::span<const 
     if (rest < 0) return entry.token;
   }
   return candidates_.keep_best(1)[0].token;
-} catch (const std::bad_alloc&) {
-  detail::throw_out_of_memory();
 }
+TFX_CATCH_OUT_OF_MEMORY
 
 /// SplitMix64, because the standard's distributions differ from one library to the next.
 TFX_INLINE double Sampler::uniform() {

@@ -40,8 +40,7 @@ class StrictCalls final : public CallChecker {
 
 TFX_INLINE CallRules strict_calls(std::span<const Tool> strict, std::span<const Tool> lenient) try {
   return std::make_shared<detail::StrictCalls>(strict, lenient);
-} catch (const std::bad_alloc&) {
-  detail::throw_out_of_memory();
 }
+TFX_CATCH_OUT_OF_MEMORY
 
 }  // namespace tfx

@@ -8,15 +8,13 @@ TFX_INLINE Tokenizer::Tokenizer(const Metadata& metadata) try {
   if (!metadata.contains("tokenizer.ggml.tokens")) throw Error(ErrorCode::bad_model, "the model has no tokenizer");
   impl_ = std::make_shared<Impl>(metadata);
   if (size() == 0) throw Error(ErrorCode::bad_model, "the key 'tokenizer.ggml.tokens' is empty");
-} catch (const std::bad_alloc&) {
-  detail::throw_out_of_memory();
 }
+TFX_CATCH_OUT_OF_MEMORY
 
 TFX_INLINE std::vector<Token> Tokenizer::encode(std::string_view text, const EncodeOptions& options) const try {
   return impl_->encode(text, options, impl_->specials.markers());
-} catch (const std::bad_alloc&) {
-  detail::throw_out_of_memory();
 }
+TFX_CATCH_OUT_OF_MEMORY
 
 TFX_INLINE std::string Tokenizer::decode(std::span<const Token> tokens) const try {
   std::string text;
@@ -28,9 +26,8 @@ TFX_INLINE std::string Tokenizer::decode(std::span<const Token> tokens) const tr
     at_start = special;
   }
   return text;
-} catch (const std::bad_alloc&) {
-  detail::throw_out_of_memory();
 }
+TFX_CATCH_OUT_OF_MEMORY
 
 TFX_INLINE std::string_view Tokenizer::piece(Token token) const {
   check(token);
@@ -67,9 +64,9 @@ TFX_INLINE const detail::PieceTrie& Tokenizer::trie() const {
 TFX_INLINE size_t Tokenizer::size() const { return impl_->vocabulary.size(); }
 TFX_INLINE std::string Tokenizer::escape(std::string_view text) const try {
   return impl_->escape(text, impl_->specials.markers(), detail::Scope::token);
-} catch (const std::bad_alloc&) {
-  detail::throw_out_of_memory();
 }
+TFX_CATCH_OUT_OF_MEMORY
+
 TFX_INLINE std::optional<Token> Tokenizer::bos() const { return impl_->bos; }
 TFX_INLINE std::optional<Token> Tokenizer::eos() const { return impl_->eos; }
 TFX_INLINE bool Tokenizer::is_end(Token token) const { return impl_->ends.contains(token); }

@@ -47,14 +47,12 @@ class Generation {
       writer_.written.reused_tokens = session.reused_tokens();
       if (prompt.opens_turn) session.checkpoint();  // The next prompt may render or tokenise this turn differently.
     });
-  } catch (const std::bad_alloc&) {
-    detail::throw_out_of_memory();
   }
+  TFX_CATCH_OUT_OF_MEMORY
+
   Generation(Session& session, std::span<const Token> prompt, const GenerateOptions& options = {}) try
-      : Generation(session, Prompt{{prompt.begin(), prompt.end()}}, options) {
-  } catch (const std::bad_alloc&) {
-    detail::throw_out_of_memory();
-  }
+      : Generation(session, Prompt{{prompt.begin(), prompt.end()}}, options) {}
+  TFX_CATCH_OUT_OF_MEMORY
 
   Iterator begin() { return Iterator(*this); }
   static std::default_sentinel_t end() { return {}; }
@@ -84,9 +82,8 @@ class Generation {
     std::string rest;
     for (const std::string_view piece : *this) rest += piece;
     return rest;
-  } catch (const std::bad_alloc&) {
-    detail::throw_out_of_memory();
   }
+  TFX_CATCH_OUT_OF_MEMORY
 
   // Of all that has been read so far.
   const std::string& reasoning() const { return writer_.written.reasoning; }

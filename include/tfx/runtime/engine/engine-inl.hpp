@@ -57,9 +57,8 @@ TFX_INLINE Engine::Engine(Model model, std::shared_ptr<ThreadPool> pool, std::ve
     for (const Adapter& adapter : adapters_) theirs.push_back({adapter.data_->remote.get(), adapter.scale_});
     later_ = downstream->make_engine(theirs);
   }
-} catch (const std::bad_alloc&) {
-  detail::throw_out_of_memory();
 }
+TFX_CATCH_OUT_OF_MEMORY
 
 /// Returns the number of rows.
 TFX_INLINE size_t Engine::check(std::span<const Work> batch, size_t index, size_t first, size_t end) const {
@@ -117,9 +116,8 @@ TFX_INLINE void Engine::follow_lengths(std::span<const Work> batch, const StepOp
     work.tokens.empty() ? log.write(position, work.embeddings, info.width, info.longest_short)
                         : log.write(position, work.tokens, work.insets, info.width, info.longest_short);
   }
-} catch (const std::bad_alloc&) {
-  detail::throw_out_of_memory();
 }
+TFX_CATCH_OUT_OF_MEMORY
 
 /// It works on a fresh sequence, so that a failure changes nothing.
 TFX_INLINE void Engine::compute_again(Sequence& sequence, size_t length, const StepOptions& options) {
