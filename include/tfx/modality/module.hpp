@@ -84,14 +84,15 @@ class Stack {
   }
 
   void forward(Runner& runner, Rows x, const State& state) const {
-    network_.run_layers(runner.frame(), x, 0, network_.layers.size(), state.by_layer, {});
+    network_.run_layers(runner.frame(), x, 0, network_.layers.size(), state.by_layer);
   }
 
   /// A whole sequence in one step. The stack must be `uniform`, as its layers take turns with one cache.
   void forward_whole(Runner& runner, Rows x, const std::stop_token& stop) const {
     const std::unique_ptr<LayerState> cache = network_.layers[0]->make_state();
     const std::vector<LayerState*> states(network_.layers.size(), cache.get());
-    network_.run_layers(runner.frame(), x, 0, states.size(), states, stop);
+    runner.frame().stop = stop;
+    network_.run_layers(runner.frame(), x, 0, states.size(), states);
   }
 
  private:

@@ -60,6 +60,10 @@ using Substitute =
 template <template <class...> class Template, class... Args, class From, class To>
 struct Substitution<Template<Args...>, From, To> : std::type_identity<Template<Substitute<Args, From, To>...>> {};
 
+template <template <Name, class...> class Template, Name name, class... Args, class From, class To>
+struct Substitution<Template<name, Args...>, From, To>
+    : std::type_identity<Template<name, Substitute<Args, From, To>...>> {};
+
 template <class C, class Policy, class From, class To>
 struct Substitution<When<C, Policy>, From, To> : std::type_identity<When<C, Substitute<Policy, From, To>>> {};
 
@@ -74,6 +78,8 @@ struct ChoicesIn : std::type_identity<mp::mp_list<>> {};
 template <template <class...> class Template, class... Args>
 struct ChoicesIn<Template<Args...>>
     : std::type_identity<mp::mp_append<mp::mp_list<>, typename ChoicesIn<Args>::type...>> {};
+template <template <Name, class...> class Template, Name name, class... Args>
+struct ChoicesIn<Template<name, Args...>> : ChoicesIn<mp::mp_list<Args...>> {};
 template <class... Alternatives>
 struct ChoicesIn<OneOf<Alternatives...>> : std::type_identity<mp::mp_list<OneOf<Alternatives...>>> {};
 

@@ -7,7 +7,7 @@
 //
 // Checking is therefore a search for the first fault, as a type; `load` reports that one and compiles nothing else.
 
-#include "tfx/model/family.hpp"
+#include "tfx/model/dispatch.hpp"
 #include "tfx/policy/policies.hpp"
 
 namespace tfx::detail {
@@ -19,7 +19,7 @@ namespace tfx::detail {
   }
 
 TFX_FAULT(NotAFamily, "this is not a tfx::Family<\"name\", tfx::Block<...>, options...>");
-TFX_FAULT(NotABlock, "a family needs a tfx::Block<Norm, Mixer, Ffn, Residual> here");
+TFX_FAULT(NotABlock, "a family needs a tfx::Block<Norm, Mixer, Ffn, Residual> or tfx::Branches<parts...> here");
 TFX_FAULT(NotFound, "Replace found this policy nowhere in the composition");
 TFX_FAULT(BadFamilyOption, "an option of a family needs `static void prepare(tfx::Checkpoint&)`");
 TFX_FAULT(BadCondition,
@@ -40,8 +40,19 @@ TFX_FAULT(BadRouterOption, "an option of TopK needs `static void configure(const
 TFX_FAULT(BadResidual,
           "a residual needs `template <class Norm> struct With`, built from a Loader, whose "
           "`forward(tfx::Step&, tfx::Rows x, mixer, ffn) const` accepts this block's mixer and FFN");
+TFX_FAULT(EmptySlot,
+          "a Block needs a mixer and an FFN; list the parts of a layer that lacks one in tfx::Branches<...>");
+TFX_FAULT(BadPart,
+          "a part needs `void forward(tfx::Step&, tfx::Rows in, tfx::Rows out) const` or, to work in place, "
+          "`void forward(tfx::Step&, tfx::Rows x) const`");
+TFX_FAULT(UnnamedNorm, "a norm in a list of parts needs the name of its tensor: tfx::NamedNorm<name, Norm>");
+TFX_FAULT(StatefulEpilogue,
+          "a part of an Epilogue sees only the rows that were asked for, so it cannot have a `State`");
+TFX_FAULT(NoOutputNorm,
+          "a family of Branches must state its final norm, as tfx::OutputNorm<Norm> or tfx::OutputNorm<tfx::None>");
 TFX_FAULT(BadEmbedding,
-          "an embedding needs `void forward(tfx::Step&, std::span<const tfx::Token>, tfx::Rows out) const`");
+          "an embedding needs `void forward(tfx::Step&, std::span<const tfx::Token>, tfx::Rows out) const`, or else "
+          "`size_t features() const` and `void forward(tfx::Step&, tfx::Rows features, tfx::Rows out) const`");
 TFX_FAULT(BadHead, "a head needs `void forward(tfx::Step&, tfx::Rows in, tfx::Rows logits) const`");
 
 #undef TFX_FAULT
@@ -121,10 +132,53 @@ template <class P, class Norm, class Mixer, class Ffn>
 struct CheckResidual : Need<ResidualPolicy<P, Norm, BoundMixer<Mixer>, Ffn>, BadResidual, P> {};
 
 template <class P>
+struct CheckPart;
+
+template <class List>
+struct CheckParts;
+template <template <class...> class List, class... Parts>
+struct CheckParts<List<Parts...>> : All<CheckPart<Parts>...> {};
+
+/// The parts within a type that derives from `Chain`.
+template <class P>
+struct CheckWithin : All<> {};
+template <Composite P>
+struct CheckWithin<P> : CheckParts<typename P::PartTypes> {};
+
+template <class P>
+struct CheckPartWithState : std::conditional_t<InPlacePolicy<P>, Need<HasState<P>, BadState, P>, CheckMixer<P>> {};
+
+template <class P>
+struct CheckPartWithoutState : std::conditional_t<Branch<P>, CheckFfn<P>, Need<InPlacePolicy<P>, BadPart, P>> {};
+
+template <class P>
+struct CheckPart
+    : All<CheckWithin<P>, Need<std::constructible_from<P, const Loader&> || !NormPolicy<P>, UnnamedNorm, P>,
+          CheckConstructor<P>, std::conditional_t<Mixes<P>, CheckPartWithState<P>, CheckPartWithoutState<P>>> {};
+template <>
+struct CheckPart<None> : All<> {};
+template <Name tensor, class Norm>
+struct CheckPart<NamedNorm<tensor, Norm>> : CheckNorm<Norm> {};
+template <Name pattern, class P>
+struct CheckPart<Renamed<pattern, P>> : CheckPart<P> {};
+
+template <class P>
 struct CheckBlock : Need<false, NotABlock, P> {};
 template <class Norm, class Mixer, class Ffn, class Residual>
 struct CheckBlock<Block<Norm, Mixer, Ffn, Residual>>
-    : All<CheckNorm<Norm>, CheckMixer<Mixer>, CheckFfn<Ffn>, CheckResidual<Residual, Norm, Mixer, Ffn>> {};
+    : All<Need<!std::same_as<Mixer, None> && !std::same_as<Ffn, None>, EmptySlot, None>, CheckNorm<Norm>,
+          CheckWithin<Mixer>, CheckMixer<Mixer>, CheckWithin<Ffn>, CheckFfn<Ffn>,
+          CheckResidual<Residual, Norm, Mixer, Ffn>> {};
+template <class... Parts>
+struct CheckBlock<Branches<Parts...>> : All<CheckPart<Parts>...> {};
+
+/// `Check`, unless the slot is left empty.
+template <class P, class Check>
+using UnlessNone = std::conditional_t<std::same_as<P, None>, All<>, Check>;
+
+/// The end of a model that has a `State` must also make one.
+template <class P>
+struct CheckEnd : All<CheckConstructor<P>, Need<!Mixes<P> || HasState<P>, BadState, P>> {};
 
 template <class P>
 struct CheckFamilyOption : Need<Preparation<P> || std::same_as<P, None>, BadFamilyOption, P> {};
@@ -133,11 +187,19 @@ struct CheckFamilyOption<Alias<name>> : All<> {};
 template <class Mapping, Name... types>
 struct CheckFamilyOption<HuggingFace<Mapping, types...>> : All<> {};
 template <class P>
-struct CheckFamilyOption<Embed<P>> : All<CheckConstructor<P>, Need<EmbeddingPolicy<P>, BadEmbedding, P>> {};
+struct CheckFamilyOption<Embed<P>>
+    : UnlessNone<P, All<CheckEnd<P>, Need<EmbeddingPolicy<P> || FeatureEmbeddingPolicy<P>, BadEmbedding, P>>> {};
 template <class P>
 struct CheckFamilyOption<InputPosition<P>> : CheckPosition<P> {};
+template <class... Parts>
+struct CheckFamilyOption<Prologue<Parts...>> : All<CheckPart<Parts>...> {};
+template <class... Parts>
+struct CheckFamilyOption<Epilogue<Parts...>>
+    : All<CheckPart<Parts>..., Need<!Mixes<Parts>, StatefulEpilogue, Parts>...> {};
 template <class P>
-struct CheckFamilyOption<Head<P>> : All<CheckConstructor<P>, Need<HeadPolicy<P>, BadHead, P>> {};
+struct CheckFamilyOption<OutputNorm<P>> : UnlessNone<P, CheckNorm<P>> {};
+template <class P>
+struct CheckFamilyOption<Head<P>> : UnlessNone<P, All<CheckEnd<P>, Need<HeadPolicy<P>, BadHead, P>>> {};
 
 template <class Alternative>
 struct CheckCondition : Need<Condition<Alternative>, BadCondition, Alternative> {};
@@ -158,7 +220,9 @@ template <class Policy>
 struct CheckFamily<NothingToReplace<Policy>> : Need<false, NotFound, Policy> {};
 template <Name name, class Layer, class... Options>
 struct CheckFamily<Family<name, Layer, Options...>>
-    : All<CheckSettled<CheckBlock, Layer>, CheckSettled<CheckFamilyOption, Options>...> {};
+    : All<CheckSettled<CheckBlock, Layer>, CheckSettled<CheckFamilyOption, Options>...,
+          Need<!std::is_void_v<typename SlotOf<OutputNorm, typename NormOf<Layer>::type, Options...>::type>,
+               NoOutputNorm, Layer>> {};
 template <class... Members>
 struct CheckFamily<Families<Members...>> : All<CheckFamily<Members>...> {};
 

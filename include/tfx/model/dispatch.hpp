@@ -6,7 +6,6 @@
 
 #include "tfx/model/stages.hpp"
 #include "tfx/policy/attention.hpp"
-#include "tfx/policy/embedding.hpp"
 
 namespace tfx::detail {
 
@@ -20,11 +19,27 @@ struct Variant {
   Network (*build)(LoadContext& context, const ChoiceOverride& override);
 };
 
-/// The final norm is of the block's kind; among several blocks, of the fallback's.
+/// The default of the final norm is of the block's kind and, among several blocks, of the fallback's. `Branches` have
+/// no default.
 template <class Composition>
-struct NormOf : std::type_identity<mp::mp_front<Composition>> {};
+struct NormOf : std::type_identity<void> {};
+template <class Norm, class... Others>
+struct NormOf<Block<Norm, Others...>> : std::type_identity<Norm> {};
 template <class... Blocks>
 struct NormOf<OneOf<Blocks...>> : NormOf<typename PolicyOf<mp::mp_back<OneOf<Blocks...>>>::type> {};
+
+/// The parts of all the `Prologue`s, or all the `Epilogue`s, among the options.
+template <class Empty, class... Options>
+using AllParts = mp::mp_append<Empty, mp::mp_if<mp::mp_similar<Options, Empty>, Options, Empty>...>;
+
+template <class... Options>
+using EntranceFor =
+    EntranceOf<typename SlotOf<Embed, TokenEmbedding, Options...>::type,
+               typename SlotOf<InputPosition, NoPosition, Options...>::type, AllParts<Prologue<>, Options...>>;
+
+template <class... Options>
+using ExitFor = ExitOf<AllParts<Epilogue<>, Options...>, typename SlotOf<OutputNorm, None, Options...>::type,
+                       typename SlotOf<Head, LinearHead, Options...>::type>;
 
 template <class F>
 struct VariantOf;
@@ -67,14 +82,12 @@ struct VariantOf<Family<name, Composition, Options...>> {
     const Loader global(context);
     Network network;
     network.width = global.width();
-    network.vocabulary = global.vocabulary_size();
+    network.first_layer = context.first_layer;
 
-    using First = mp::mp_list<typename SlotOf<Embed, TokenEmbedding, Options...>::type,
-                              typename SlotOf<InputPosition, NoPosition, Options...>::type>;
     if (context.first_layer == 0) {
-      network.entrance =
-          settle<First>(global, override, [&]<class T>(std::type_identity<T>) -> std::unique_ptr<const Entrance> {
-            return std::make_unique<mp::mp_rename<T, EntranceOf>>(global);
+      network.entrance = settle<mp::mp_list<Options...>>(
+          global, override, [&]<class T>(std::type_identity<T>) -> std::unique_ptr<const Entrance> {
+            return std::make_unique<mp::mp_rename<T, EntranceFor>>(global);
           });
     }
     const size_t count = global.layer_count();
@@ -86,9 +99,9 @@ struct VariantOf<Family<name, Composition, Options...>> {
           }));
     }
     if (context.end_layer < count) return network;
-    using Last = mp::mp_list<typename NormOf<Composition>::type, typename SlotOf<Head, LinearHead, Options...>::type>;
+    using Last = mp::mp_list<OutputNorm<typename NormOf<Composition>::type>, Options...>;
     network.exit = settle<Last>(global, override, [&]<class T>(std::type_identity<T>) -> std::unique_ptr<const Exit> {
-      return std::make_unique<mp::mp_rename<T, ExitOf>>(global);
+      return std::make_unique<mp::mp_rename<T, ExitFor>>(global);
     });
     return network;
   }

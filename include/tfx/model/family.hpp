@@ -9,13 +9,18 @@ namespace tfx {
 template <class Norm, class Mixer, class Ffn, class Residual>
 struct Block {};
 
-/// An architecture: its `general.architecture`, its block, and options from among those below.
+/// One layer as a list of parts, each of which updates the residual stream in turn. None is required, and any number
+/// may be mixers: `Branches<Add<NamedNorm<"attn_norm", RmsNorm>, Attention<NoPosition>>>` has no FFN.
+template <class... Parts>
+struct Branches {};
+
+/// An architecture: its `general.architecture`, its `Block` or `Branches`, and options from among those below.
 template <Name architecture, class Layer, class... Options>
 struct Family {
   static constexpr std::string_view name = architecture;
 };
 
-/// Option: how tokens become rows. The default is `TokenEmbedding`.
+/// Option: how tokens or features become rows. The default is `TokenEmbedding`. With `None`, steps take embeddings.
 template <class Embedding>
 struct Embed {};
 
@@ -23,7 +28,20 @@ struct Embed {};
 template <class Position>
 struct InputPosition {};
 
-/// Option: how the final norm's output becomes logits. The default is `LinearHead`.
+/// Option: parts that update the rows after the `InputPosition`, before the first layer.
+template <class... Parts>
+struct Prologue {};
+
+/// Option: parts without a state that update the rows after the last layer, before the final norm.
+template <class... Parts>
+struct Epilogue {};
+
+/// Option: the final norm, or `None`. The default is the norm of the `Block`.
+template <class Norm>
+struct OutputNorm {};
+
+/// Option: how the final norm's output becomes logits. The default is `LinearHead`. With `None`, steps must ask for
+/// hidden states.
 template <class Policy>
 struct Head {};
 
@@ -107,10 +125,6 @@ struct Families {};
 
 namespace detail {
 
-template <Name name, class Layer, class... Options, class From, class To>
-struct Substitution<Family<name, Layer, Options...>, From, To>
-    : std::type_identity<Family<name, Substitute<Layer, From, To>, Substitute<Options, From, To>...>> {};
-
 template <class Activation, class From, class To>
 struct Substitution<HiddenAct<Activation>, From, To>
     : std::conditional<std::same_as<Activation, From>, None, HiddenAct<Activation>> {};
@@ -143,7 +157,8 @@ using Replaced = std::conditional_t<
 template <class... Parts>
 using With = detail::mp::mp_append<Families<>, typename detail::AsFamilies<Parts>::type...>;
 
-/// A family with more options. A later `Embed`, `InputPosition` or `Head` overrides an earlier one.
+/// A family with more options. A later `Embed`, `InputPosition`, `OutputNorm` or `Head` overrides an earlier one, and a
+/// later `Prologue` or `Epilogue` adds its parts.
 template <class F, class... Options>
 using Extend = typename detail::Extension<F, Options...>::type;
 

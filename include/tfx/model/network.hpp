@@ -4,43 +4,68 @@
 
 #include <memory>
 
-#include "tfx/core/control.hpp"
 #include "tfx/policy/step.hpp"
 
 namespace tfx::detail {
 
+struct StateKeeper;
+
 /// One sequence's state in one layer.
 struct LayerState : NonCopyable {
   virtual std::unique_ptr<LayerState> clone() const = 0;
+  /// The first mixer's state whose type has this `type_tag`, or null.
+  virtual void* find(const void* type) = 0;
+  /// The part that `keeper` made. The first and the last layer's states may also hold those of the model's ends.
+  virtual LayerState& part_of(const StateKeeper& /*keeper*/) { return *this; }
 };
 
-struct Layer : NonCopyable {
+/// A piece of a network that may keep a state for each sequence.
+struct StateKeeper : NonCopyable {
   virtual std::string composition() const = 0;
+  virtual bool has_state() const = 0;
   virtual std::unique_ptr<LayerState> make_state() const = 0;
   virtual size_t state_bytes(size_t tokens) const = 0;
   virtual bool can_rewind() const = 0;
   virtual bool rewind(LayerState& state, size_t position) const = 0;
   virtual bool can_archive() const = 0;
   virtual void archive(LayerState& state, Archive& archive) const = 0;
-  virtual void forward(Step& step, Rows x, std::span<LayerState* const> states) const = 0;
 };
 
-struct Entrance : NonCopyable {
-  virtual std::string composition() const = 0;
+/// One state for each of a step's segments.
+using LayerStates = std::span<LayerState* const>;
+
+struct Layer : StateKeeper {
+  virtual void forward(Step& step, Rows x, LayerStates states) const = 0;
+};
+
+/// All that comes before the first layer, whose states it is given.
+struct Entrance : StateKeeper {
+  size_t vocabulary = 0;  ///< 0 if it takes no tokens
+  size_t features = 0;    ///< the width of the rows that it takes, or 0
+
+  virtual size_t rows_for(size_t feature_rows) const = 0;
+  /// These two embed one sequence's part of a step.
   virtual void embed(Step& step, std::span<const Token> tokens, Rows out) const = 0;
-  virtual void place(Step& step, Rows x) const = 0;
+  virtual void embed(Step& step, Rows input, Rows out, LayerState& state) const = 0;
+  /// Applies the input position and the prologue to the whole step.
+  virtual void prepare(Step& step, Rows x, LayerStates states) const = 0;
 };
 
-struct Exit : NonCopyable {
-  virtual std::string composition() const = 0;
+/// All that comes after the last layer, whose states it is given. Each call starts from that layer's output.
+struct Exit : StateKeeper {
+  size_t outputs = 0;  ///< the width of the head's results; 0 if there is no head
+  bool needs_all_rows = false;
+
   virtual void normalize(Step& step, Rows x) const = 0;
-  /// From rows that have not been normalised.
-  virtual void logits(Step& step, Rows x, Rows out) const = 0;
+  virtual Rows logits(Step& step, Rows x, LayerStates states) const = 0;
 };
 
-/// A rank of a pipeline has a run of the layers, and an end of the model only if that run reaches it.
+/// A model's layers and its two ends. A rank of a pipeline has a run of the layers, and an end only if that run
+/// reaches it.
 struct Network {
-  size_t width = 0, vocabulary = 0;
+  size_t width = 0;
+  size_t first_layer = 0;  ///< the index of `layers[0]` in the whole model
+  Declarations declared;
   std::unique_ptr<const Entrance> entrance;
   std::vector<std::unique_ptr<const Layer>> layers;
   std::unique_ptr<const Exit> exit;
@@ -53,8 +78,7 @@ struct Network {
 
   /// The one layer loop. Runs layers [first, end) on the stream `x` and returns the rows that were asked for.
   /// `states` is [layer - first][segment].
-  Rows run_layers(StepFrame& frame, Rows x, size_t first, size_t end, std::span<LayerState* const> states,
-                  const std::stop_token& stop) const {
+  Rows run_layers(StepFrame& frame, Rows x, size_t first, size_t end, LayerStates states) const {
     Step step(frame);
     const size_t sequences = frame.segments.size();
     for (size_t layer = first; layer < end; ++layer) {
@@ -65,8 +89,8 @@ struct Network {
       layers[layer]->forward(step, x, states.subspan((layer - first) * sequences, sequences));
       step.observe("hidden", x);
       if (frame.placed != nullptr) frame.placed->end_layer();
-      throw_if_stopped(stop);
-      if (layer + 1 < end) frame.scratch->release(before);  // The last layer's holds the narrowed segments.
+      step.throw_if_stopped();
+      if (layer + 1 < end) frame.scratch->release(before);  // The last layer leaves the narrowed segments there.
     }
     frame.layer.reset();
     frame.may_narrow |= frame.observer != nullptr;

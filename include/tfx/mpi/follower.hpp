@@ -111,7 +111,7 @@ class Follower {
   }
 
   void step(Order& order) {
-    const size_t width = model_.info().width;
+    const size_t width = model_.info().stream_width;
     std::span<const float> rows = Unpacker::view_as<float>(order.payload);
     batch_.clear();
     for (const Order::Share& share : order.shares) {

@@ -44,6 +44,7 @@ class JointLoad {
   struct Survey {
     ModelInfo info;
     uint64_t settings = 0;
+    Declarations declared;
     std::vector<LayerCost> costs{};
     std::vector<std::optional<std::string>> missing{};  ///< by layer, a file that it needs and this rank lacks
     std::set<std::string> matrices{};
@@ -72,6 +73,7 @@ class JointLoad {
         std::accumulate(counts.begin(), counts.begin() + static_cast<ptrdiff_t>(ring_->rank()), size_t{0});
     own.end_layer = own.first_layer + counts[ring_->rank()];
     own.digest = &digest;
+    own.declared = whole.declared;
     std::shared_ptr<ModelData> model = here([&] {
       for (size_t layer = own.first_layer; layer < own.end_layer; ++layer) {
         if (const auto& file = whole.missing[layer])
@@ -164,12 +166,13 @@ class JointLoad {
   Survey survey(const Recognized& found, const Holdings& holdings) const {
     const std::shared_ptr<ModelData> whole =
         assemble(*found.variant, found.source, {}, {.context = options_.context, .simd = options_.simd}, false);
-    Survey result{whole->info, whole->settings};
+    Survey result{whole->info, whole->settings, whole->network.declared};
     const Kernels& kernels = whole->weights.kernels();
     for (size_t layer = 0; layer < whole->network.layers.size(); ++layer) {
       WeightStore store(kernels, false);
       LoadContext built = found.source;
       built.store = &store;
+      built.declared = result.declared;
       built.first_layer = layer;
       built.end_layer = layer + 1;
       const Network network = found.variant->build(built, {});

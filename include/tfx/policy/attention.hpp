@@ -67,6 +67,7 @@ class CachedAttention {
   CachedAttention(const Loader& loader, const AttentionShape& shape)
       : shape_(shape), device_(loader.state_device()), context_(loader.context()) {
     shape_.quantized = loader.quantized_cache();
+    shape_.causal ? loader.announce_cache(shape_) : loader.depend_on_later_rows();
   }
 
   const AttentionShape& shape() const { return shape_; }
@@ -77,7 +78,7 @@ class CachedAttention {
     for (const Segment& segment : step.segments()) {
       const Rows room = step.scratch(pass.shape.heads, segment.position + segment.rows);
       for (size_t i = 0; i < segment.rows; ++i) {
-        const Segment token{segment.first_row + i, 1, segment.position + i, segment.is_long};
+        const Segment token = part_of(segment, i, 1);
         const Rows weights = room.columns(0, token.position + 1);
         step.ops().attention_weights(pass, token.first_row, weights);
         step.observe("attention_weights", weights, {&token, 1});

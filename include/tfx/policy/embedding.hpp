@@ -1,9 +1,8 @@
 #pragma once
 
-// The two ends of a model: tokens to rows, and rows to logits.
+// The two ends of a model: tokens or features to rows, and rows to logits.
 
-#include "tfx/policy/branch.hpp"
-#include "tfx/policy/loader.hpp"
+#include "tfx/policy/mixer.hpp"
 
 namespace tfx {
 
@@ -12,9 +11,25 @@ concept EmbeddingPolicy =
     std::constructible_from<P, const Loader&> && requires(const P& embedding, Step& step, std::span<const Token> tokens,
                                                           Rows out) { embedding.forward(step, tokens, out); };
 
-/// Maps normalised rows to logits.
+/// An embedding of `Work::features`, such as an image's patches. It gets one sequence at a time, as rows of
+/// `features()` floats. If it does not make one row of each, `size_t rows_for(size_t feature_rows) const` says how many
+/// it makes. If it has a `State` as a mixer does, that sequence's state is a fourth argument.
 template <class P>
-concept HeadPolicy = std::constructible_from<P, const Loader&> && Branch<P>;
+concept FeatureEmbeddingPolicy = std::constructible_from<P, const Loader&> && requires(const P& embedding) {
+  { embedding.features() } -> std::convertible_to<size_t>;
+} && ((!detail::Mixes<P> && requires(const P& embedding, Step& step, Rows rows) {
+                                   embedding.forward(step, rows, rows);
+                                 }) || requires(const P& embedding, Step& step, Rows rows, typename P::State& state) {
+                                   embedding.forward(step, rows, rows, state);
+                                 });
+
+/// Maps normalised rows to logits, as an FFN or as a mixer. Two members are optional:
+/// - `size_t outputs() const` is the width of its results, if that is not the size of the vocabulary.
+/// - `size_t rows_for(size_t rows) const` is how many results it makes of a sequence's rows, if it pools them.
+///
+/// A step must ask for all its rows if the head has a state or pools.
+template <class P>
+concept HeadPolicy = MixerPolicy<P> || (std::constructible_from<P, const Loader&> && !detail::Mixes<P> && Branch<P>);
 
 /// Rows of `token_embd`.
 class TokenEmbedding {

@@ -27,7 +27,32 @@ inline Format quantized_format(const Tensor& tensor, Format wanted, Loader::Prec
   return tensor.format();
 }
 
+/// The index of `wanted` in `list`, to which it is added if it is new. `kind` names the list in messages.
+inline size_t declare(std::vector<Declarations::Named>& list, const Declarations::Named& wanted,
+                      std::string_view kind) {
+  if (wanted.size == 0) throw Error(ErrorCode::bad_model, "the {} '{}' has a size of 0", kind, wanted.name);
+  auto found = std::ranges::find(list, wanted.name, &Declarations::Named::name);
+  if (found == list.end()) found = list.insert(found, wanted);
+  if (found->size != wanted.size) {
+    throw Error(ErrorCode::bad_model, "the {} '{}' has the size {} in one policy and {} in another", kind, wanted.name,
+                found->size, wanted.size);
+  }
+  found->required = std::max(found->required, wanted.required);
+  return static_cast<size_t>(found - list.begin());
+}
+
 }  // namespace detail
+
+TFX_INLINE Loader Loader::renamed(std::string_view pattern) const {
+  const size_t star = pattern.find('*');
+  if (star == std::string_view::npos) {
+    throw Error(ErrorCode::invalid_argument, "the pattern '{}' needs a * where a tensor's name goes", pattern);
+  }
+  Loader result = *this;
+  result.prefix_ += pattern.substr(0, star);
+  result.suffix_.insert(0, pattern.substr(star + 1));
+  return result;
+}
 
 TFX_INLINE size_t Loader::layer_count() const {
   const size_t blocks = size("block_count"), predictors = get<size_t>("nextn_predict_layers", 0);
@@ -38,7 +63,8 @@ TFX_INLINE size_t Loader::layer_count() const {
 
 TFX_INLINE size_t Loader::vocabulary_size() const {
   const std::optional<size_t> rows = global().extent("token_embd", 1);
-  if (!rows && !context_->generate) throw Error(ErrorCode::bad_model, "the tensor 'token_embd.weight' is missing");
+  if (!rows && !find<size_t>("vocab_size"))
+    throw Error(ErrorCode::bad_model, "the tensor 'token_embd.weight' is missing");
   return size("vocab_size", rows);
 }
 
@@ -53,6 +79,46 @@ TFX_INLINE void Loader::depend_on_length(size_t longest_short) const {
       other != SIZE_MAX && other != longest_short) {
     throw Error(ErrorCode::unsupported, "the model's policies change at two lengths, {} and {}", other, longest_short);
   }
+}
+
+TFX_INLINE SharedValue Loader::produce(std::string_view name, size_t width) const {
+  return {detail::declare(context_->declared.shared_values, {std::string(name), width}, "shared value")};
+}
+
+TFX_INLINE SharedValue Loader::consume(std::string_view name, size_t width) const {
+  if (std::ranges::count(context_->declared.shared_values, name, &detail::Declarations::Named::name) == 0) {
+    throw Error(ErrorCode::bad_model, "a policy reads the shared value '{}', which no earlier policy produces", name);
+  }
+  return produce(name, width);
+}
+
+TFX_INLINE IdInput Loader::id_input(std::string_view name, size_t count) const {
+  return {detail::declare(context_->declared.id_inputs, {std::string(name), count}, "input")};
+}
+
+TFX_INLINE RowsInput Loader::rows_input(std::string_view name, size_t width, Required required) const {
+  return {detail::declare(context_->declared.rows_inputs, {std::string(name), width, required}, "input")};
+}
+
+TFX_INLINE size_t Loader::link_state(size_t source, const void* type) const {
+  if (!layer_ || source >= *layer_) {
+    throw Error(ErrorCode::bad_model, "only a later layer can read the state of layer {}", source);
+  }
+  auto& links = context_->declared.state_links;
+  const detail::Declarations::StateLink link{*layer_, source, type};
+  auto found = std::ranges::find(links, link);
+  if (found == links.end()) found = links.insert(found, link);
+  return static_cast<size_t>(found - links.begin());
+}
+
+TFX_INLINE void Loader::announce_cache(const AttentionShape& shape) const {
+  if (layer_ && !context_->declared.complete) context_->declared.caches[*layer_].push_back(shape);
+}
+
+TFX_INLINE std::optional<AttentionShape> Loader::cache_in(size_t source) const {
+  const auto found = context_->declared.caches.find(source);
+  if (found == context_->declared.caches.end() || found->second.size() != 1) return std::nullopt;
+  return found->second[0];
 }
 
 TFX_INLINE size_t Loader::size(std::string_view key, std::optional<size_t> fallback) const {
@@ -78,7 +144,9 @@ TFX_INLINE void Loader::require(bool holds, std::string_view key, std::string_vi
 }
 
 TFX_INLINE std::string Loader::full_name(std::string_view name) const {
-  return layer_ ? fmt::format("blk.{}.{}", *layer_, name) : std::string(name);
+  const size_t dot = std::min(name.find('.'), name.size());
+  return fmt::format("{}{}{}{}{}", layer_ ? fmt::format("blk.{}.", *layer_) : "", prefix_, name.substr(0, dot), suffix_,
+                     name.substr(dot));
 }
 
 TFX_INLINE const Checkpoint::Tensors::value_type* Loader::find_tensor(std::string_view name) const {

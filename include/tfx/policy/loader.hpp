@@ -4,6 +4,7 @@
 
 #include "tfx/backend/operands.hpp"
 #include "tfx/backend/weight_store.hpp"
+#include "tfx/policy/declarations.hpp"
 #include "tfx/policy/inventory.hpp"
 #include "tfx/policy/origins.hpp"
 
@@ -29,6 +30,7 @@ struct LoadContext {
   std::vector<Inventory::Item> matrices{};
   Origins origins{};
   size_t longest_short = SIZE_MAX;  ///< see `Loader::depend_on_length`
+  Declarations declared{};
 };
 
 }  // namespace detail
@@ -48,13 +50,16 @@ class Loader {
 
   explicit Loader(detail::LoadContext& context, std::optional<size_t> layer = {}) : context_(&context), layer_(layer) {}
 
-  /// Nothing, outside the layers.
+  /// The layer that is being built. Outside the layers there is none.
   std::optional<size_t> layer() const { return layer_; }
   /// A loader for the tensors that belong to no layer.
   Loader global() const { return Loader(*context_); }
+  /// A loader that puts each tensor's name in place of the `*` in `pattern`. With "*_1", "ffn_up.bias" is read from
+  /// "ffn_up_1.bias".
+  Loader renamed(std::string_view pattern) const;
 
   size_t width() const { return size("embedding_length"); }
-  /// Without trailing multi-token-prediction blocks.
+  /// The number of layers, without trailing multi-token-prediction blocks.
   size_t layer_count() const;
   size_t vocabulary_size() const;
   /// The longest sequence that the model is being loaded for.
@@ -63,6 +68,30 @@ class Loader {
   /// `Segment::is_long` tells it. A sequence that crosses this length is computed again. A model can have one such
   /// length.
   void depend_on_length(size_t longest_short) const;
+  /// Says that a row's result depends on later rows, as in an encoder. Each sequence must then come whole, in one step.
+  void depend_on_later_rows() const { context_->declared.causal = false; }
+  /// Says that the policy reads `Step::tokens`. They then travel with the rows, also between the ranks of a pipeline.
+  void depend_on_tokens() const { context_->declared.reads_tokens = true; }
+
+  /// Declares a value of `width` floats for each row, which this policy writes and later ones read in the same step.
+  SharedValue produce(std::string_view name, size_t width) const;
+  /// The value that an earlier policy produces under this name. It may be updated in place.
+  SharedValue consume(std::string_view name, size_t width) const;
+  /// Declares a named input that gives each row an id below `count`, such as its token type.
+  IdInput id_input(std::string_view name, size_t count) const;
+  /// Declares a named input that gives a sequence any number of rows of `width`, such as an encoder's output.
+  RowsInput rows_input(std::string_view name, size_t width, Required required = Required::never) const;
+
+  /// Declares that this layer reads the first state of this type in layer `source`, which must come before it.
+  template <class State>
+  EarlierState<State> earlier_state(size_t source) const {
+    return {link_state(source, &detail::type_tag<State>)};
+  }
+  /// Says that this layer's mixer has a `KvCache` of this shape as its state, for later layers to find.
+  void announce_cache(const AttentionShape& shape) const;
+  /// The shape of the cache in an earlier layer, if that layer has announced exactly one.
+  std::optional<AttentionShape> cache_in(size_t source) const;
+
   /// Whether caches are to hold Q8_0.
   bool quantized_cache() const { return context_->quantized_cache; }
   /// Where this layer's mixer is to keep a `Buffer` or a `KvCache`.
@@ -117,12 +146,14 @@ class Loader {
  private:
   std::string full_key(std::string_view key) const { return context_->checkpoint->key(key); }
   std::string full_name(std::string_view name) const;
-  /// Among the layers that are being built, by which placement counts.
+  size_t link_state(size_t source, const void* type) const;
+  /// This layer's index among those that are being built, by which placement counts.
   std::optional<size_t> own_layer() const { return layer_ ? std::optional(*layer_ - context_->first_layer) : layer_; }
   const Checkpoint::Tensors::value_type* find_tensor(std::string_view name) const;
 
   detail::LoadContext* context_;
   std::optional<size_t> layer_;
+  std::string prefix_, suffix_;  // around the names of tensors
 };
 
 }  // namespace tfx

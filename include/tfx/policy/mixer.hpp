@@ -5,10 +5,6 @@
 
 namespace tfx {
 
-/// The states of a step's sequences: entry i belongs to `step.segments()[i]`.
-template <class State>
-using States = std::span<State* const>;
-
 /// Lets rows see earlier rows of their sequence, through a copyable `State` of its own design.
 ///
 /// Three members are optional:
@@ -25,6 +21,57 @@ concept MixerPolicy = std::constructible_from<P, const Loader&> && std::copyable
                       };
 
 namespace detail {
+
+/// The state of a policy that has none.
+struct NoState {};
+
+template <class P>
+struct StateOfPolicy : std::type_identity<NoState> {};
+template <class P>
+  requires requires { typename P::State; }
+struct StateOfPolicy<P> : std::type_identity<typename P::State> {};
+
+template <class P>
+using StateOf = typename StateOfPolicy<P>::type;
+
+/// A policy whose rows depend on other rows of their sequence. Its state may still be an empty type.
+template <class P>
+concept Mixes = !std::same_as<StateOf<P>, NoState>;
+
+/// A mixer's optional members, with what holds in their absence. An empty state needs none of them.
+template <class P>
+struct StateTraits {
+  using State = StateOf<P>;
+
+  static constexpr bool has_rewind = requires(const P& policy, State& state) { policy.rewind(state, size_t{}); };
+  static constexpr bool has_archive =
+      requires(const P& policy, State& state, Archive& to) { policy.archive(state, to); };
+  static constexpr bool rewinds = has_rewind || std::is_empty_v<State>;
+  static constexpr bool archives = has_archive || std::is_empty_v<State>;
+
+  static State make([[maybe_unused]] const P& policy) {
+    if constexpr (Mixes<P>) {
+      return policy.make_state();
+    } else {
+      return {};
+    }
+  }
+
+  static size_t bytes([[maybe_unused]] const P& policy, [[maybe_unused]] size_t tokens) {
+    if constexpr (requires { policy.state_bytes(tokens); }) return policy.state_bytes(tokens);
+    return 0;
+  }
+
+  static bool rewind([[maybe_unused]] const P& policy, [[maybe_unused]] State& state,
+                     [[maybe_unused]] size_t position) {
+    if constexpr (has_rewind) return policy.rewind(state, position);
+    return rewinds;
+  }
+
+  static void archive([[maybe_unused]] const P& policy, [[maybe_unused]] State& state, [[maybe_unused]] Archive& to) {
+    if constexpr (has_archive) policy.archive(state, to);
+  }
+};
 
 /// A mixer with its states attached, so that residual policies can treat it like any other branch.
 template <class Mixer>

@@ -4,6 +4,7 @@
 
 #include "tfx/policy/activation.hpp"
 #include "tfx/policy/attention.hpp"
+#include "tfx/policy/chain.hpp"
 #include "tfx/policy/convolution.hpp"
 #include "tfx/policy/delta_net.hpp"
 #include "tfx/policy/embedding.hpp"
@@ -14,3 +15,4 @@
 #include "tfx/policy/position.hpp"
 #include "tfx/policy/residual.hpp"
 #include "tfx/policy/router.hpp"
+#include "tfx/policy/shared_values.hpp"

@@ -5,8 +5,8 @@
 
 namespace tfx {
 
-/// Owns a block's data flow and its norms. `P::With<Norm>` is built from a `Loader`, and its `forward` updates the
-/// residual stream in place, given the mixer and the FFN as branches.
+/// A policy that owns a block's data flow and its norms. `P::With<Norm>` is built from a `Loader`, and its `forward`
+/// updates the residual stream in place, given the mixer and the FFN as branches.
 template <class P, class Norm, class Mixer, class Ffn>
 concept ResidualPolicy = std::constructible_from<typename P::template With<Norm>, const Loader&> &&
                          requires(const typename P::template With<Norm>& flow, Step& step, Rows x, const Mixer& mixer,

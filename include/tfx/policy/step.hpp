@@ -2,11 +2,24 @@
 
 #include "tfx/backend/placed_ops.hpp"
 #include "tfx/core/arena.hpp"
+#include "tfx/core/control.hpp"
 #include "tfx/policy/composition.hpp"
+#include "tfx/policy/declarations.hpp"
 #include "tfx/policy/observer.hpp"
 
 namespace tfx {
+
+/// The states of a step's sequences: entry i belongs to `step.segments()[i]`.
+template <class State>
+using States = std::span<State* const>;
+
 namespace detail {
+
+/// Rows [first, first + rows) of a segment.
+inline Segment part_of(const Segment& segment, size_t first, size_t rows) {
+  return {segment.first_row + first, rows, segment.position + first, segment.is_long,
+          segment.coordinates.empty() ? segment.coordinates : segment.coordinates.subspan(first, rows)};
+}
 
 /// The part of a step that the layer loop controls.
 struct StepFrame {
@@ -19,6 +32,14 @@ struct StepFrame {
   PlacedOps* placed = nullptr;  ///< `ops` again, if the model has a device
   std::optional<size_t> layer{};
   bool may_narrow = false;
+  std::stop_token stop{};
+
+  // The lists below are in the order of the model's `Declarations`.
+  std::span<Token> tokens{};  ///< null if the step has not been told them
+  std::span<Rows> shared_values{};
+  std::span<std::span<Token>> id_inputs{};
+  std::span<const Rows> rows_inputs{};      ///< [input][segment]
+  std::span<void* const> earlier_states{};  ///< [link][segment]
 };
 
 }  // namespace detail
@@ -32,6 +53,37 @@ class Step {
 
   /// Which rows belong to which sequence, in order and without gaps.
   std::span<const Segment> segments() const { return frame_->segments; }
+
+  /// Each row's token. A row that came as an embedding has 0, and a row of an `Inset` has the token that it replaces.
+  /// A policy in a layer that reads them calls `Loader::depend_on_tokens`.
+  std::span<const Token> tokens() const {
+    if (frame_->tokens.data() != nullptr) return frame_->tokens;
+    throw Error(ErrorCode::invalid_argument,
+                "a step that starts past layer 0 knows its tokens only if a policy calls loader.depend_on_tokens()");
+  }
+
+  /// The rows of a value that policies share. They start each step as zeros.
+  Rows shared(SharedValue value) const { return frame_->shared_values[value.index]; }
+
+  /// Each row's id, which is 0 where the caller gave none.
+  std::span<const Token> input(IdInput ids) const { return frame_->id_inputs[ids.index]; }
+  /// The rows that came with the sequence of `segments()[segment]` in this step, which may be none.
+  Rows input(RowsInput rows, size_t segment) const {
+    return frame_->rows_inputs[rows.index * segments().size() + segment];
+  }
+
+  /// An earlier layer's states, which already include this step's rows. They are that layer's to change.
+  template <class State>
+  States<State> states(EarlierState<State> earlier) const {
+    const std::span<State*> typed = frame_->scratch->take<State*>(segments().size());
+    for (size_t s = 0; s < typed.size(); ++s) {
+      typed[s] = static_cast<State*>(frame_->earlier_states[earlier.index * typed.size() + s]);
+    }
+    return typed;
+  }
+
+  /// Fails the step if it has been cancelled. The engine asks after each layer, so only long loops need this.
+  void throw_if_stopped() const { detail::throw_if_stopped(frame_->stop); }
 
   /// Uninitialised memory that lasts until the layer ends. Once a step of this size has run, taking it allocates
   /// nothing.
@@ -52,25 +104,22 @@ class Step {
   }
 
   /// For residual policies, once the mixer has run: in the last layer, drops the rows of the stream `x` that nobody
-  /// asked for, and updates `segments()`. Otherwise returns `x`.
+  /// asked for. The segments, tokens, ids and shared values follow, so ask for them again. Otherwise returns `x`.
   Rows narrow(Rows x) const {
     if (!std::exchange(frame_->may_narrow, false)) return x;
-    const auto kept = scratch<Segment>(segments().size());
-    size_t rows = 0;
-    for (size_t s = 0; s < kept.size(); ++s) {
+    for (Rows& value : frame_->shared_values) value = wanted_rows(value);
+    for (std::span<Token>& ids : frame_->id_inputs) ids = wanted_ids(ids);
+    if (frame_->tokens.data() != nullptr) frame_->tokens = wanted_ids(frame_->tokens);
+    x = wanted_rows(x);
+
+    const auto kept = frame_->scratch->take<Segment>(segments().size());
+    for (size_t s = 0, row = 0; s < kept.size(); row += kept[s++].rows) {
       const Segment& segment = segments()[s];
-      const size_t skipped = segment.rows - frame_->outputs[s];
-      kept[s] = {rows, frame_->outputs[s], segment.position + skipped, segment.is_long};
-      // Rows move up by `gap`, so at most that many can move at once.
-      const size_t gap = segment.first_row + skipped - rows;
-      for (size_t done = 0; gap > 0 && done < kept[s].rows; done += gap) {
-        const size_t count = std::min(gap, kept[s].rows - done);
-        ops().copy(x.slice(rows + done + gap, count), x.slice(rows + done, count));
-      }
-      rows += kept[s].rows;
+      kept[s] = detail::part_of(segment, segment.rows - frame_->outputs[s], frame_->outputs[s]);
+      kept[s].first_row = row;
     }
     frame_->segments = kept;
-    return x.slice(0, rows);
+    return x;
   }
 
   /// Null when nobody watches.
@@ -100,6 +149,32 @@ class Step {
   }
 
  private:
+  /// Calls `move(from, to, count)` until the rows that were asked for stand first, and returns their number. No call's
+  /// source overlaps its target.
+  template <class Move>
+  size_t gather_wanted(const Move& move) const {
+    size_t rows = 0;
+    for (size_t s = 0; s < segments().size(); rows += frame_->outputs[s++]) {
+      const size_t wanted = frame_->outputs[s], gap = segments()[s].first_row + segments()[s].rows - wanted - rows;
+      for (size_t done = 0; gap > 0 && done < wanted; done += gap) {
+        move(rows + done + gap, rows + done, std::min(gap, wanted - done));
+      }
+    }
+    return rows;
+  }
+
+  Rows wanted_rows(Rows x) const {
+    const auto move = [&](size_t from, size_t to, size_t count) {
+      ops().copy(x.slice(from, count), x.slice(to, count));
+    };
+    return x.slice(0, gather_wanted(move));
+  }
+
+  std::span<Token> wanted_ids(std::span<Token> ids) const {
+    return ids.first(
+        gather_wanted([&](size_t from, size_t to, size_t count) { std::copy_n(&ids[from], count, &ids[to]); }));
+  }
+
   detail::StepFrame* frame_;
 };
 

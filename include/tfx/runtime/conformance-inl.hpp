@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <deque>
 #include <random>
 
 #include "tfx/core/paths.hpp"
@@ -25,12 +26,53 @@ struct TemporaryFile {
   std::string path = inside(std::filesystem::temp_directory_path(), "tfx-XXXXXX");
 };
 
-/// Each way of feeding one list of tokens returns its worst error.
+/// Made-up values for each named input that a model takes. Ids follow from the position. Rows come with a sequence's
+/// first step, or with each step if they must.
+class MadeUpInputs {
+ public:
+  MadeUpInputs(const ModelInfo& info, std::mt19937_64& random) : info_(&info) {
+    for (const ModelInfo::Input& input : info.id_inputs) {
+      for (Token& id : ids_.emplace_back(most_positions)) {
+        id = static_cast<Token>(random() % input.size);
+      }
+    }
+    std::normal_distribution<float> normal;
+    for (const ModelInfo::Input& input : info.rows_inputs) {
+      for (float& value : rows_.emplace_back(most_rows * input.size)) value = normal(random);
+    }
+  }
+
+  static constexpr size_t most_positions = 150;  ///< They span three tiles of the cache.
+
+  /// The inputs of a work's rows. Another sequence than the one that is being checked gets fewer rows.
+  std::span<const NamedInput> of(const Work& work, size_t rows, bool another) {
+    const size_t position = work.sequence->size();
+    std::vector<NamedInput>& inputs = given_.emplace_back();
+    for (size_t i = 0; i < ids_.size(); ++i) {
+      inputs.push_back({.name = info_->id_inputs[i].name, .ids = std::span(ids_[i]).subspan(position, rows)});
+    }
+    for (size_t i = 0; i < rows_.size(); ++i) {
+      const auto& [name, width, in_every_step] = info_->rows_inputs[i];
+      const auto values = std::span(rows_[i]).last((another ? 1 : most_rows) * width);
+      if (position == 0 || in_every_step) inputs.push_back({.name = name, .rows = values});
+    }
+    return inputs;
+  }
+
+ private:
+  static constexpr size_t most_rows = 5;
+
+  const ModelInfo* info_;
+  std::vector<std::vector<Token>> ids_;
+  std::vector<std::vector<float>> rows_;
+  std::deque<std::vector<NamedInput>> given_;
+};
+
+/// The ways of feeding one list of tokens to a model. Each returns its worst error.
 class ConformanceRun {
  public:
-  ConformanceRun(const Model& model, uint64_t seed) : engine_(model), random_(seed) {
-    constexpr size_t length = 150;  // spans three tiles of the cache
-    tokens_ = random_tokens(std::min(length, model.info().context));
+  ConformanceRun(const Model& model, uint64_t seed) : engine_(model), random_(seed), inputs_(model.info(), random_) {
+    tokens_ = random_tokens(std::min(MadeUpInputs::most_positions, model.info().context));
     Sequence whole(model);
     const Rows logits = step({&whole, tokens_, {}, tokens_.size()});
     for (size_t i = 0; i < logits.count; ++i) expected_.emplace_back(logits[i].begin(), logits[i].end());
@@ -53,12 +95,31 @@ class ConformanceRun {
         if (below(16) == 0 || sequence->size() + other.size() > tokens_.size()) sequence->clear();
       }
       const size_t before = below(2);
-      const std::array batch{Work{&sequences.front(), other, {}, before},
+      std::array batch{Work{&sequences.front(), other, {}, before},
                              Work{&ours, std::span(tokens_).subspan(first, rows), {}, wanted, {}, tokens_.size()},
                              Work{&sequences.back(), std::span(other).first(1)}};
-      worst = std::max(worst, error(engine_.step(batch).slice(before, wanted), first + rows - wanted));
+      worst = std::max(worst, error(step_around(batch).slice(before, wanted), first + rows - wanted));
     }
     return worst;
+  }
+
+  /// The same for a model that is not causal, whose sequences come whole.
+  double batched_whole() {
+    std::vector<Sequence> sequences(3, Sequence(engine_.model()));
+    const std::vector<Token> before = random_tokens(1 + below(tokens_.size())), after = random_tokens(1);
+    std::array batch{Work{&sequences.front(), before}, Work{&sequences[1], tokens_, {}, all_rows},
+                     Work{&sequences.back(), after}};
+    const Rows results = step_around(batch);
+    return error(results.slice(1, results.count - 2), 0);
+  }
+
+  /// A sequence that held other tokens, and then a step that was stopped, for a model that is not causal.
+  double reused() {
+    Sequence sequence(engine_.model());
+    step({&sequence, random_tokens(tokens_.size())});
+    if (sequence.rewind(tokens_.size() / 2) != 0 || !stops({&sequence, tokens_})) return HUGE_VAL;
+    sequence.rewind(0);
+    return finish(sequence, tokens_.size());
   }
 
   /// Goes astray, then back to a place with a checkpoint or to one without.
@@ -78,17 +139,7 @@ class ConformanceRun {
     while (sequence.size() < tokens_.size()) {
       if (below(2) == 0) sequence.checkpoint();
       const size_t first = sequence.size(), count = std::min(1 + below(24), tokens_.size() - first);
-      const size_t last_layer = below(engine_.model().info().ranks[0].end_layer);
-      std::stop_source stop;
-      const Observer stopper{[&](const Intermediate& value) {
-        if (value.layer == last_layer) stop.request_stop();
-      }};
-      try {
-        step({&sequence, std::span(tokens_).subspan(first, count)}, {.observer = &stopper, .stop = stop.get_token()});
-        return HUGE_VAL;
-      } catch (const Error& failure) {
-        if (failure.code() != ErrorCode::cancelled) throw;
-      }
+      if (!stops({&sequence, std::span(tokens_).subspan(first, count)})) return HUGE_VAL;
       const size_t back = sequence.rewind(first);
       const Rows logits = step({&sequence, std::span(tokens_).subspan(back, first + count - back), {}, count});
       worst = std::max(worst, error(logits, first));
@@ -126,10 +177,36 @@ class ConformanceRun {
 
  private:
   /// Every sequence is the start of one of the whole length, which some models' results depend on.
-  Rows step(Work work, const StepOptions& options = {}) {
+  Rows step(Work work, StepOptions options = {}) {
     work.length = tokens_.size();
+    work.inputs = inputs_.of(work, work.tokens.empty() ? tokens_.size() : work.tokens.size(), false);
+    options.hidden_states = !compares_logits();
     return engine_.step(work, options);
   }
+
+  /// The middle one of the batch is the sequence that is being checked.
+  Rows step_around(std::array<Work, 3>& batch) {
+    for (Work& work : batch) work.inputs = inputs_.of(work, work.tokens.size(), &work != &batch[1]);
+    return engine_.step(batch, {.hidden_states = !compares_logits()});
+  }
+
+  /// Whether a step fails as cancelled when it is stopped after a random layer.
+  bool stops(const Work& work) {
+    const size_t last_layer = below(engine_.model().info().ranks[0].end_layer);
+    std::stop_source stop;
+    const Observer stopper{[&](const Intermediate& value) {
+      if (value.layer == last_layer) stop.request_stop();
+    }};
+    try {
+      step(work, {.observer = &stopper, .stop = stop.get_token()});
+      return false;
+    } catch (const Error& failure) {
+      if (failure.code() != ErrorCode::cancelled) throw;
+      return true;
+    }
+  }
+
+  bool compares_logits() const { return engine_.model().info().outputs > 0; }
 
   size_t below(size_t limit) { return random_() % limit; }
 
@@ -170,6 +247,7 @@ class ConformanceRun {
 
   Engine engine_;
   std::mt19937_64 random_;
+  MadeUpInputs inputs_;
   std::vector<Token> tokens_;
   std::vector<std::vector<float>> expected_;
 };
@@ -177,15 +255,23 @@ class ConformanceRun {
 }  // namespace detail
 
 TFX_INLINE Conformance check_conformance(const Model& model, uint64_t seed) {
+  if (model.info().vocabulary == 0) {
+    throw Error(ErrorCode::unsupported, "the conformance checks feed tokens, and this model takes none");
+  }
   detail::ConformanceRun run(model, seed);
-  Conformance result{{{"in chunks of 7", run.chunked(7)},
-                      {"token by token", run.chunked(1)},
-                      {"batched", run.batched()},
-                      {"rewound", run.rewound(false)},
-                      {"rewound to a checkpoint", run.rewound(true)},
-                      {"cancelled and resumed", run.cancelled()},
-                      {"forked", run.forked()},
-                      {"saved and restored", run.restored()}}};
+  Conformance result;
+  if (model.info().causal) {
+    result.checks = {{"in chunks of 7", run.chunked(7)},
+                     {"token by token", run.chunked(1)},
+                     {"batched", run.batched()},
+                     {"rewound", run.rewound(false)},
+                     {"rewound to a checkpoint", run.rewound(true)},
+                     {"cancelled and resumed", run.cancelled()},
+                     {"forked", run.forked()},
+                     {"saved and restored", run.restored()}};
+  } else {
+    result.checks = {{"batched", run.batched_whole()}, {"rewound and cancelled", run.reused()}};
+  }
   if (model.info().layers.size() > 1 && model.info().ranks.size() == 1) {
     result.checks.push_back({"split by layers", run.split_by_layers()});
   }

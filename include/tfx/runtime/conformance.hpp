@@ -25,7 +25,8 @@ struct Conformance {
 };
 
 /// Compares a run that is fed whole with runs that are chunked, fed token by token, batched with other sequences,
-/// rewound, cancelled and resumed, forked, saved to a temporary file and restored, and split by layers.
+/// rewound, cancelled and resumed, forked, saved to a temporary file and restored, and split by layers. A model
+/// that is not causal gets only whole sequences. Named inputs are made up, and without a head the hidden states count.
 Conformance check_conformance(const Model& model, uint64_t seed = 1);
 
 /// The same on tiny random models of a family, whose layers take each alternative of each `OneOf` in turn.

@@ -5,7 +5,9 @@
 #include "tfx/io/layers.hpp"
 #include "tfx/io/open.hpp"
 #include "tfx/io/parsing/wrong_files.hpp"
+#include "tfx/model/end_states.hpp"
 #include "tfx/runtime/load.hpp"
+#include "tfx/runtime/load_checks.hpp"
 #include "tfx/runtime/session/fingerprint.hpp"
 #include "tfx/text/sampling/model_sampling.hpp"
 
@@ -14,11 +16,6 @@ namespace detail {
 
 /// Refuses what any transformers config may ask for, and no family does.
 inline void check_common_settings(const Checkpoint& checkpoint) {
-  for (const auto& [name, both_ways] : {std::pair{"is_causal", false}, {"use_bidirectional_attention", true}}) {
-    if (checkpoint.config<bool>(name) != both_ways) continue;
-    throw Error(ErrorCode::unsupported, "config.json has \"{}\": {}: this is an encoder, not a causal language model",
-                name, both_ways);
-  }
   if (checkpoint.metadata.contains_prefix("config.per_layer_config.")) {
     throw Error(ErrorCode::unsupported, "'per_layer_config' in config.json is not supported");
   }
@@ -49,17 +46,12 @@ inline const Variant& dispatch(Checkpoint& checkpoint, std::span<const Variant> 
               model_type ? "model type" : "architecture", wanted, known);
 }
 
-/// Every tensor must have been taken, but for those of trailing prediction blocks.
-inline void require_all_claimed(LoadContext& context) {
-  const Loader global(context);
-  for (const auto& [name, tensor] : context.checkpoint->tensors) {
-    const std::optional<size_t> block = layer_of(name);
-    if (context.claimed.contains(name) || (block >= global.layer_count() && block < global.size("block_count"))) {
-      continue;
-    }
-    throw Error(ErrorCode::bad_model, "no policy of the family '{}' uses the tensor '{}', so the result would be wrong",
-                context.checkpoint->architecture(), name);
-  }
+inline Network build_network(const Variant& variant, LoadContext& context, const ChoiceOverride& override) {
+  Network network = variant.build(context, override);
+  network.declared = context.declared;
+  network.declared.complete = true;
+  keep_end_states(network);
+  return network;
 }
 
 inline void describe_network(ModelData& model, const Checkpoint& checkpoint, size_t context, Plan plan) {
@@ -67,10 +59,22 @@ inline void describe_network(ModelData& model, const Checkpoint& checkpoint, siz
   info.name = checkpoint.metadata.find<std::string>("general.name").value_or("");
   info.architecture = checkpoint.architecture();
   info.width = model.network.width;
-  info.vocabulary = model.network.vocabulary;
+  info.stream_width = info.width + model.network.declared.carried_width();
+  info.causal = model.network.declared.causal;
   info.context = context;
-  if (model.network.entrance) info.input = model.network.entrance->composition();
-  if (model.network.exit) info.output = model.network.exit->composition();
+  for (const auto& [name, count, required] : model.network.declared.id_inputs) info.id_inputs.push_back({name, count});
+  for (const auto& [name, width, required] : model.network.declared.rows_inputs) {
+    info.rows_inputs.push_back({name, width, required == Required::always});
+  }
+  if (const auto& entrance = model.network.entrance) {
+    info.input = entrance->composition();
+    info.vocabulary = entrance->vocabulary;
+    info.features = entrance->features;
+  }
+  if (const auto& exit = model.network.exit) {
+    info.output = exit->composition();
+    info.outputs = exit->outputs;
+  }
   const auto pooling = checkpoint.metadata.find<int64_t>(checkpoint.key("pooling_type"));
   info.pooling = pooling == 2 ? Pooling::first : pooling == 3 ? Pooling::last : Pooling::mean;
   info.sampling = sampling_of(checkpoint.metadata);
@@ -105,8 +109,8 @@ TFX_INLINE std::shared_ptr<ModelData> assemble(const Variant& variant, const Loa
   auto model = std::make_shared<ModelData>(kernels, false, Device{}, SIZE_MAX);  // It allocates no matrix.
   LoadContext context = source;
   context.store = &model->weights;
-  model->network = variant.build(context, override);
-  if (model->network.entrance && model->network.exit) require_all_claimed(context);
+  model->network = build_network(variant, context, override);
+  check_network(model->network, context);
   const uint64_t settings = settings_of(*model, context);
 
   const Inventory inventory = take_inventory(*model, context, options);
@@ -124,7 +128,7 @@ TFX_INLINE std::shared_ptr<ModelData> assemble(const Variant& variant, const Loa
     context = source;
     context.store = &model->weights;
     context.assignment = std::move(placed.assignment);
-    model->network = variant.build(context, override);
+    model->network = build_network(variant, context, override);
     model->origins = std::move(context.origins);
     model->origins.release_weights();
     ThreadPool pool(options.threads);
@@ -159,6 +163,22 @@ inline size_t context_for(const Checkpoint& checkpoint, const LoadOptions& optio
   return context;
 }
 
+inline LoadContext source_of(const Checkpoint& checkpoint, const LoadOptions& options) {
+  if (options.quantize && !options.quantize->can_encode()) {
+    throw Error(ErrorCode::unsupported, "tfx reads {} but cannot quantise to it", options.quantize->name());
+  }
+  return {&checkpoint, options.quantize, context_for(checkpoint, options), options.quantized_cache};
+}
+
+inline std::map<std::string, ModelInfo::Tally> tally_formats(const Checkpoint& checkpoint) {
+  std::map<std::string, ModelInfo::Tally> formats;
+  for (const auto& [key, tensor] : checkpoint.tensors) {
+    ModelInfo::Tally& tally = formats[std::string(tensor.format().name())];
+    tally = {tally.tensors + 1, tally.weights + tensor.size(), tally.bytes + tensor.bytes()};
+  }
+  return formats;
+}
+
 inline void log_outcome(const ModelData& model, const LoadOptions& options) {
   const ModelInfo& info = model.info;
   note(options.log, LogLevel::info, "loaded a {} model of {} layers: {} bytes of weights, {} kernels",
@@ -188,24 +208,23 @@ TFX_INLINE Recognized recognize(Checkpoint& checkpoint, const LoadOptions& optio
   if (checkpoint.metadata.find<std::string>("general.architecture") == "clip") {
     throw Error(ErrorCode::unsupported, "this is an encoder (mmproj), which goes beside a language model");
   }
-  std::map<std::string, ModelInfo::Tally> formats;
-  for (const auto& [key, tensor] : checkpoint.tensors) {
-    ModelInfo::Tally& tally = formats[std::string(tensor.format().name())];
-    tally = {tally.tensors + 1, tally.weights + tensor.size(), tally.bytes + tensor.bytes()};
-  }
+  auto formats = tally_formats(checkpoint);
   checkpoint.metadata.update(options.overrides);
   const Variant& variant = dispatch(checkpoint, variants);
   checkpoint.metadata.update(options.overrides);  // Importing a folder has set keys of its own.
   variant.prepare(checkpoint);
-  if (checkpoint.metadata.find<bool>(checkpoint.key("attention.causal")) == false) {
-    throw Error(ErrorCode::unsupported, "this is an encoder, not a causal language model");
-  }
-  if (options.quantize && !options.quantize->can_encode()) {
-    throw Error(ErrorCode::unsupported, "tfx reads {} but cannot quantise to it", options.quantize->name());
-  }
-  return {&variant,
-          {&checkpoint, options.quantize, context_for(checkpoint, options), options.quantized_cache},
-          std::move(formats)};
+  return {&variant, source_of(checkpoint, options), std::move(formats)};
+}
+
+TFX_INLINE std::shared_ptr<ModelData> build_model(Checkpoint view, const Variant& variant, const LoadOptions& options) {
+  if (options.pipeline) throw Error(ErrorCode::unsupported, "a pipeline loads from files");
+  view.metadata.update(options.overrides);
+  variant.prepare(view);
+  std::shared_ptr<ModelData> model = assemble(variant, source_of(view, options), {}, options, true);
+  model->sampled_identity = sampled_identity(view);
+  model->identity = [sampled = model->sampled_identity] { return sampled; };
+  model->info.formats = tally_formats(view);
+  return model;
 }
 
 TFX_INLINE std::shared_ptr<ModelData> load_model(const std::filesystem::path& path, const LoadOptions& options,

@@ -18,6 +18,8 @@ std::shared_ptr<ModelData> load_model(const std::filesystem::path& path, const L
 std::shared_ptr<ModelData> load_model(Checkpoint checkpoint, const std::string& name, const LoadOptions& options,
                                       std::span<const Variant> variants, bool fill);
 
+std::shared_ptr<ModelData> build_model(Checkpoint view, const Variant& variant, const LoadOptions& options);
+
 struct PipelineLoader : NonCopyable {
   /// In the place of `load_model`.
   virtual std::shared_ptr<ModelData> load(const std::filesystem::path& path, const LoadOptions& options,
@@ -67,6 +69,14 @@ Model load_from_memory(std::span<const std::byte> gguf, const LoadOptions& optio
                        const std::shared_ptr<const void>& owner = {}) try {
   return Model(
       detail::load_model(detail::open_gguf(gguf, owner), "the model in memory", options, detail::variants<F>(), true));
+}
+TFX_CATCH_OUT_OF_MEMORY
+
+/// Makes a model of the family `F` from a view that already has its keys and tensors, such as the part of a file that
+/// holds an encoder. The model has no tokenizer, and saved sessions know it only by samples of its tensors.
+template <class F>
+Model build_model(Checkpoint view, const LoadOptions& options = {}) try {
+  return Model(detail::build_model(std::move(view), detail::variants<F>().back(), options));
 }
 TFX_CATCH_OUT_OF_MEMORY
 

@@ -23,12 +23,27 @@ struct ModelInfo {
     std::string device;  ///< its name; empty for the CPU alone
   };
 
+  /// A `NamedInput` that the model takes.
+  struct Input {
+    std::string name;
+    size_t size = 0;  ///< the width of its rows or, for ids, how many different ones there are
+    /// Whether each step must have it, and not only a sequence's first step, or none.
+    bool in_every_step = false;
+  };
+
   std::string name, architecture;
-  size_t width = 0, vocabulary = 0;
+  size_t width = 0;
+  size_t vocabulary = 0;  ///< 0 if the model takes no tokens
+  size_t features = 0;    ///< the width of a row of `Work::features`; 0 if the model takes none
+  size_t outputs = 0;     ///< the width of the head's rows, which is usually the vocabulary; 0 if there is no head
+  /// The width of the rows that pass between two steps over ranges of layers. It is `width`, unless the layers share
+  /// values or read tokens, which then follow the residual stream in each row.
+  size_t stream_width = 0;
+  std::vector<Input> id_inputs, rows_inputs;
   size_t context = 0;  ///< the longest sequence
   /// A longer sequence is computed otherwise at all its positions, as under LongRoPE. Most models have no such length.
   size_t longest_short = SIZE_MAX;
-  /// Otherwise its rows see later ones too, as in an encoder, and a sequence must be fed whole, in one step.
+  /// Whether a row sees only earlier ones. If not, as in an encoder, a sequence must be fed whole, in one step.
   bool causal = true;
   std::string input, output;             ///< the policies before and after the layers
   std::vector<std::string> layers;       ///< each layer's composition

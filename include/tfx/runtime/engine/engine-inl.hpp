@@ -3,6 +3,7 @@
 #include "tfx/backend/cpu/cpu_ops.hpp"
 #include "tfx/core/checksum.hpp"
 #include "tfx/runtime/engine/engine.hpp"
+#include "tfx/runtime/engine/step_inputs.hpp"
 
 namespace tfx {
 namespace detail {
@@ -30,6 +31,17 @@ TFX_INLINE void check_insets(const ModelInfo& info, size_t size, std::span<const
     }
     free = position + count;
   }
+}
+
+/// Whether any input of the batch lies within `rows`.
+inline bool reads_from(std::span<const Work> batch, Rows rows) {
+  const auto within = [&](std::span<const float> values) {
+    return !std::less{}(values.data(), rows.data) && std::less{}(values.data(), rows.data + rows.count * rows.stride);
+  };
+  return std::ranges::any_of(batch, [&](const Work& work) {
+    return within(work.embeddings) || within(work.features) ||
+           std::ranges::any_of(work.inputs, within, &NamedInput::rows);
+  });
 }
 
 }  // namespace detail
@@ -60,35 +72,53 @@ TFX_INLINE Engine::Engine(Model model, std::shared_ptr<ThreadPool> pool, std::ve
 }
 TFX_CATCH_OUT_OF_MEMORY
 
-/// Returns the number of rows.
-TFX_INLINE size_t Engine::check(std::span<const Work> batch, size_t index, size_t first, size_t end) const {
-  const auto require = [&](bool holds, std::string_view rule) {
-    if (!holds) throw Error(ErrorCode::invalid_argument, "work {} of the step: {}", index, rule);
-  };
+TFX_INLINE std::span<const Work> Engine::with_counted_outputs(std::span<const Work> batch, size_t first) try {
+  if (std::ranges::count(batch, all_rows, &Work::outputs) == 0) return batch;
+  counted_.assign(batch.begin(), batch.end());
+  for (Work& work : counted_) {
+    if (work.outputs == all_rows) work.outputs = detail::row_count(model_.data_->network, work, first);
+  }
+  return counted_;
+}
+TFX_CATCH_OUT_OF_MEMORY
+
+/// Returns the number of rows. The step must have a layer.
+TFX_INLINE size_t Engine::check(std::span<const Work> batch, size_t index, const StepOptions& options) const {
   const Work& work = batch[index];
   const ModelInfo& info = model_.info();
-  require(work.sequence != nullptr && work.sequence->model() == model_, "it needs a sequence of this model");
-  require(std::ranges::count(batch.first(index), work.sequence, &Work::sequence) == 0,
-          "its sequence is in the step twice");
-  require(work.tokens.empty() != work.embeddings.empty(), "it needs either tokens or embeddings");
-  require(work.tokens.empty() || first == 0, "tokens can only enter at layer 0");
-  require(work.tokens.empty() || model_.data_->network.entrance, "tokens can only enter a pipeline on rank 0");
-  require(work.embeddings.size() % info.width == 0, "its embeddings are not whole rows");
-  const size_t rows = work.tokens.size() + work.embeddings.size() / info.width;
-  require(work.outputs <= rows, "it asks for more outputs than it has rows");
-  const size_t position = work.sequence->slots_[first].size;
+  const detail::Network& network = model_.data_->network;
+  const size_t first = options.first_layer, end = std::min(options.end_layer, network.layers.size());
+  const detail::WorkCheck check(network, work, index);
+  check.require(work.sequence != nullptr && work.sequence->model() == model_, "it needs a sequence of this model");
+  check.require(std::ranges::count(batch.first(index), work.sequence, &Work::sequence) == 0,
+                "its sequence is in the step twice");
+  const size_t rows = check.rows(info, first);
+
+  const std::vector<Sequence::Slot>& slots = work.sequence->slots_;
+  const size_t position = slots[first].size;
   for (size_t layer = first; layer < end; ++layer) {
-    require(!work.sequence->slots_[layer].damaged, "its sequence must be rewound after a failed step");
-    require(work.sequence->slots_[layer].size == position, "its sequence is at different positions in these layers");
+    check.require(!slots[layer].damaged, "its sequence must be rewound after a failed step");
+    check.require(slots[layer].size == position, "its sequence is at different positions in these layers");
   }
+  for (const auto& [reader, source, type] : network.declared.state_links) {
+    const size_t begin = network.first_layer + first;
+    if (reader < begin || reader >= network.first_layer + end || source >= begin) continue;
+    const Sequence::Slot& read = slots[source - network.first_layer];
+    check.require(!read.damaged && read.size == position + rows,
+                  "layer {} reads the state of layer {}, which must have just run these rows", reader, source);
+  }
+
   detail::check_tokens(info, position + rows - work.tokens.size(), work.tokens);
   detail::check_insets(info, info.context, work.insets);
+  if (!info.causal) check.whole_sequence(position, rows);
+  check.named_inputs(position, rows);
+  if (end == network.layers.size() && network.exit) check.results(*network.exit, rows, options.hidden_states);
   return rows;
 }
 
 TFX_INLINE size_t Engine::final_length(const Work& work, size_t first) const {
-  const size_t rows = work.tokens.size() + work.embeddings.size() / model_.info().width;
-  return std::max(work.length, work.sequence->slots_[first].size + rows);
+  return std::max(work.length,
+                  work.sequence->slots_[first].size + detail::row_count(model_.data_->network, work, first));
 }
 
 /// Gives each sequence the state that suits its new length, and logs the inputs that the next change will need.
@@ -101,8 +131,9 @@ TFX_INLINE void Engine::follow_lengths(std::span<const Work> batch, const StepOp
     return work.sequence->slots_[first].suits(final_length(work, first) > info.longest_short);
   };
   for (size_t i = 0; i < batch.size(); ++i) {
-    check(batch, i, first, end);
-    if (suits(batch[i]) || (end - first == layers && under_way_ == 0)) continue;
+    check(batch, i, options);
+    const bool replays = end - first == layers && under_way_ == 0 && batch[i].sequence->inputs_.is_complete();
+    if (suits(batch[i]) || replays) continue;
     throw Error(ErrorCode::invalid_argument,
                 "work {} of the step: its sequence crosses the length {}, and this step cannot compute it again; give "
                 "its whole `length` from its first step on",
@@ -113,6 +144,8 @@ TFX_INLINE void Engine::follow_lengths(std::span<const Work> batch, const StepOp
     if (!suits(work)) compute_again(*work.sequence, final_length(work, 0), options);
     detail::InputLog& log = work.sequence->inputs_;
     const size_t position = work.sequence->slots_[0].size;
+    log.note_omission(position, !work.features.empty() || !work.coordinates.empty() || !work.inputs.empty());
+    if (!log.is_complete()) continue;
     work.tokens.empty() ? log.write(position, work.embeddings, info.width, info.longest_short)
                         : log.write(position, work.tokens, work.insets, info.width, info.longest_short);
   }
@@ -125,36 +158,12 @@ TFX_INLINE void Engine::compute_again(Sequence& sequence, size_t length, const S
   const detail::InputLog& log = sequence.inputs_;
   for (auto rest = std::span(log.tokens).first(sequence.size()); !rest.empty();) {
     const Work work{&fresh, rest.first(std::min(rest.size(), model_.info().plan.batch)), {}, 0, log.insets, length};
-    launch({&work, 1}, {.profile = options.profile, .stop = options.stop});
+    launch({&work, 1}, {.hidden_states = options.hidden_states, .profile = options.profile, .stop = options.stop});
     finish();
     rest = rest.subspan(work.tokens.size());
   }
   fresh.inputs_ = std::move(sequence.inputs_);
   sequence = std::move(fresh);
-}
-
-TFX_INLINE Rows Engine::enter(Step& step, std::span<const Work> batch, bool from_start) const {
-  const detail::Network& network = model_.data_->network;
-  const Rows x = step.scratch(step.segments().back().first_row + step.segments().back().rows, network.width);
-  for (size_t i = 0; i < batch.size(); ++i) {
-    const Rows own = x.slice(step.segments()[i]);
-    if (batch[i].tokens.empty()) {
-      std::ranges::copy(batch[i].embeddings, own.data);
-    } else {
-      network.entrance->embed(step, batch[i].tokens, own);
-      const size_t first = step.segments()[i].position;
-      for (const Inset& inset : batch[i].insets) {
-        for (size_t at = std::max(first, inset.position); at < std::min(first + own.count, inset.end()); ++at) {
-          std::copy_n(&(*inset.rows)[(at - inset.position) * own.width], own.width, own[at - first].data());
-        }
-      }
-    }
-  }
-  if (from_start) {
-    network.entrance->place(step, x);
-    step.observe("embedding", x);
-  }
-  return x;
 }
 
 TFX_INLINE Rows Engine::run(std::span<const Work> batch, size_t end, const StepOptions& options) {
@@ -169,21 +178,34 @@ TFX_INLINE Rows Engine::run(std::span<const Work> batch, size_t end, const StepO
     }
   };
 
+  const auto mark_damaged = [&] { for_slots([](Sequence::Slot& slot, size_t /*i*/) { slot.damaged = true; }); };
+  for_slots([&](Sequence::Slot& slot, size_t i) { states[i] = slot.state.get(); });
+
+  const auto& links = network.declared.state_links;
+  const auto earlier = scratch_.take<void*>(links.size() * batch.size());
+  for (size_t i = 0; i < earlier.size(); ++i) {
+    const auto& [reader, source, type] = links[i / batch.size()];
+    const bool here = source >= network.first_layer && reader < network.first_layer + end;
+    const std::vector<Sequence::Slot>& slots = batch[i % batch.size()].sequence->slots_;
+    earlier[i] = here ? slots[source - network.first_layer].state->find(type) : nullptr;
+  }
+  frame.earlier_states = earlier;
+
   Step step(frame);
   if (placed_ != nullptr) placed_->begin_step(segments.back().first_row + segments.back().rows, end);
-  Rows x = enter(step, batch, first == 0 && network.entrance);
+  const detail::StepInputs inputs(network, frame, batch);
+  const bool enters = detail::enters(network, first);
+  if (enters && network.entrance->has_state()) mark_damaged();
+  Rows x = enters ? inputs.enter(states.first(batch.size())) : inputs.resume();
   if (placed_ != nullptr) placed_->hide();
-  for_slots([&](Sequence::Slot& slot, size_t i) {
-    states[i] = slot.state.get();
-    slot.damaged = true;
-  });
-  x = network.run_layers(frame, x, first, end, states, options.stop);
-  const bool leaves = end == network.layers.size() && network.exit;
-  if (leaves && options.hidden_states) {
+  mark_damaged();
+  x = network.run_layers(frame, x, first, end, states);
+  if (end < network.layers.size() || !network.exit) {
+    x = inputs.suspend(x);
+  } else if (options.hidden_states) {
     network.exit->normalize(step, x);
-  } else if (leaves) {
-    const Rows hidden = std::exchange(x, step.scratch(x.count, network.vocabulary));
-    network.exit->logits(step, hidden, x);
+  } else {
+    x = network.exit->logits(step, x, states.last(batch.size()));
   }
   if (placed_ != nullptr) placed_->end_step(x);
   for_slots([&](Sequence::Slot& slot, size_t i) {
@@ -201,18 +223,20 @@ TFX_INLINE Rows Engine::step_here(std::span<const Work> batch, const StepOptions
   }
   if (batch.empty()) return {};
 
+  if (detail::reads_from(batch, result_)) std::swap(scratch_, last_scratch_);
   scratch_.clear();
   const auto segments = scratch_.take<Segment>(batch.size());
   const auto outputs = scratch_.take<size_t>(batch.size());
   for (size_t i = 0, row = 0; i < batch.size(); row += segments[i++].rows) {
-    const size_t rows = check(batch, i, first, end);
+    const size_t rows = check(batch, i, options);
     segments[i] = {row, rows, batch[i].sequence->slots_[first].size,
-                   final_length(batch[i], first) > model_.info().longest_short};
+                   final_length(batch[i], first) > model_.info().longest_short, batch[i].coordinates};
     outputs[i] = batch[i].outputs;
   }
 
   detail::throw_if_stopped(options.stop);
   *frame_ = {ops_.back().get(), &scratch_, segments, outputs, options.observer, options.profile, placed_};
+  frame_->stop = options.stop;
   ops_[0]->take_workload();  // A step that failed has left its own.
   try {
     const Rows result = run(batch, end, options);
@@ -228,7 +252,11 @@ TFX_INLINE void Engine::send_on(std::span<const Work> batch, const StepOptions& 
   if (options.first_layer != 0 || options.end_layer < model_.info().layers.size()) {
     throw Error(ErrorCode::unsupported, "a step of a pipeline runs all the layers");
   }
-  for (size_t i = 0; i < batch.size(); ++i) check(batch, i, 0, model_.data_->network.layers.size());
+  for (size_t i = 0; i < batch.size(); ++i) {
+    check(batch, i, options);
+    if (batch[i].coordinates.empty() && batch[i].inputs.empty()) continue;
+    throw Error(ErrorCode::unsupported, "a pipeline does not pass coordinates or named inputs to its later ranks");
+  }
   later_->start(batch, options, [&](std::span<const Work> piece) { return step_here(piece, options); });
 }
 
@@ -236,6 +264,7 @@ TFX_INLINE void Engine::start(std::span<const Work> batch, const StepOptions& op
   if (under_way_ == (later_ ? model_.info().ranks.size() : 1)) {
     throw Error(ErrorCode::invalid_argument, "a step is under way for each rank; finish one first");
   }
+  batch = with_counted_outputs(batch, options.first_layer);
   follow_lengths(batch, options);
   launch(batch, options);
 }

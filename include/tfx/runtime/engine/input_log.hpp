@@ -6,6 +6,14 @@ namespace tfx::detail {
 
 /// What a sequence was fed at its first positions, so that they can be computed again. Embeddings are kept as insets.
 struct InputLog : Media {
+  /// Whether the log holds all that was fed. It does not keep features, coordinates or named inputs.
+  bool is_complete() const { return first_omission_ == SIZE_MAX; }
+
+  /// Records whether the step at `position` has inputs that the log does not keep. It replaces all later steps.
+  void note_omission(size_t position, bool omitted) {
+    if (position <= first_omission_) first_omission_ = omitted ? position : SIZE_MAX;
+  }
+
   /// Replaces all from `position` on, up to a size of `limit`. `fed_insets` are placed as in `Work`.
   void write(size_t position, std::span<const Token> fed, std::span<const Inset> fed_insets, size_t width,
              size_t limit) {
@@ -28,6 +36,9 @@ struct InputLog : Media {
     const auto rows = embeddings.first(std::min(embeddings.size(), (limit - position) * width));
     add_rows({rows.begin(), rows.end()}, width, /*sentinel=*/0);
   }
+
+ private:
+  size_t first_omission_ = SIZE_MAX;
 };
 
 }  // namespace tfx::detail

@@ -23,8 +23,10 @@ class Sequence {
   bool suits(size_t length) const { return slots_[0].suits(length > model_.info().longest_short); }
 
   /// Goes back to `position` or, where a layer cannot, to the latest checkpoint before it or to the start.
-  /// Returns the new size; feed the tokens from there on again.
+  /// Returns the new size; feed the tokens from there on again. In a model that is not causal, every row has seen the
+  /// later ones, so a sequence is never cut short: it goes back to the start.
   size_t rewind(size_t position) {
+    if (!model_.info().causal && position < size()) position = 0;
     position = rewind_here(position);
     while (later_.state) {
       const size_t reached = later_.state->rewind(position);
