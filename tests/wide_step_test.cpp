@@ -32,7 +32,8 @@ std::vector<Token> ids_below(size_t limit, size_t count = length) {
 std::vector<float> values_of(Rows rows) { return {rows.data, rows.data + rows.count * rows.width}; }
 
 template <class F>
-void under_each_placement(const Weights& weights, const Device& device, const std::function<void(const Model&)>& check) {
+void under_each_placement(const Weights& weights, const Device& device,
+                          const std::function<void(const Model&)>& check) {
   auto all = test::placements(device);
   all["on the CPU"] = {};
   for (const auto& [name, placement] : all) {
@@ -56,7 +57,8 @@ void check_logits(const Model& model, const scalar::Matrix& logits) {
     CHECK(test::worst_error(test::all_logits(model, tokens, chunk, 2), expected, length) < tolerance);
   }
   Session session(model, {.threads = 1});
-  CHECK(test::worst_error(values_of(session.feed(tokens, 40)), std::span(expected).last(40 * vocabulary), 40) < tolerance);
+  CHECK(test::worst_error(values_of(session.feed(tokens, 40)), std::span(expected).last(40 * vocabulary), 40) <
+        tolerance);
   check_conforms(model);
 }
 
@@ -68,13 +70,13 @@ using Attend = Add<Rms<"attn_norm">, SelfAttention>;
 // ---- Listed parts
 
 using TwoMixers = Branches<Add<Rms<"average_norm">, MovingAverage>,
-                           Add<Renamed<"second_*", SelfAttention>, Rms<"post_norm">, Scale<1, 2>>,
-                           Add<Recall<"skip">>, Mlp<Relu>, If<InLayers<3>, Rms<"last_norm">>>;
-using Listed = Family<"test",
-                      OneOf<When<InLayers<0>, Branches<Attend, Keep<"skip">>>,
-                            When<InLayers<1>, Branches<Add<Rms<"ffn_norm">, Mlp<Relu>>>>, When<InLayers<2>, Branches<>>,
-                            TwoMixers>,
-                      OutputNorm<None>>;
+                           Add<Renamed<"second_*", SelfAttention>, Rms<"post_norm">, Scale<1, 2>>, Add<Recall<"skip">>,
+                           Mlp<Relu>, If<InLayers<3>, Rms<"last_norm">>>;
+using Listed = Family<
+    "test",
+    OneOf<When<InLayers<0>, Branches<Attend, Keep<"skip">>>,
+          When<InLayers<1>, Branches<Add<Rms<"ffn_norm">, Mlp<Relu>>>>, When<InLayers<2>, Branches<>>, TwoMixers>,
+    OutputNorm<None>>;
 
 scalar::Matrix listed_logits(Weights& w) {
   scalar::Matrix x = w.look_up("token_embd", ids_below(vocabulary));
@@ -112,8 +114,8 @@ class TokenBias {
   Tensor table_;
 };
 
-using PerLayer = Family<"test", Branches<Attend, Add<PerLayerGate>, Add<TokenBias>>, Prologue<PerLayerInputs>,
-                        OutputNorm<RmsNorm>>;
+using PerLayer =
+    Family<"test", Branches<Attend, Add<PerLayerGate>, Add<TokenBias>>, Prologue<PerLayerInputs>, OutputNorm<RmsNorm>>;
 constexpr size_t per_layer_size = 5, layers = 3;
 
 scalar::Matrix per_layer_logits(Weights& w) {
@@ -290,7 +292,8 @@ scalar::Row classifier_scores(Weights& w, const scalar::Matrix& pairs) {
 
 scalar::Matrix some_rows(size_t count, size_t columns) {
   scalar::Matrix x(count, scalar::Row(columns));
-  for (size_t i = 0; i < count * columns; ++i) x[i / columns][i % columns] = std::sin(static_cast<double>(i * i + count));
+  for (size_t i = 0; i < count * columns; ++i)
+    x[i / columns][i % columns] = std::sin(static_cast<double>(i * i + count));
   return x;
 }
 
@@ -308,9 +311,11 @@ DEVICE_TEST_CASE("A layer runs the parts that it lists, be they none or several 
 }
 
 TEST_CASE("Replace and choices reach every listed part", "[wide]") {
-  static_assert(std::same_as<Replace<Branches<Add<Rms<"a">, Renamed<"*_1", Mlp<Relu>>>, Rms<"b">>, RmsNorm, LayerNorm>,
-                             Branches<Add<NamedNorm<"a", LayerNorm>, Renamed<"*_1", Mlp<Relu>>>, NamedNorm<"b", LayerNorm>>>);
-  using Changed = Replace<Family<"test", Branches<Renamed<"*_1", Mlp<Relu>>>, OutputNorm<None>>, Relu, Silu, InLayers<1>>;
+  static_assert(
+      std::same_as<Replace<Branches<Add<Rms<"a">, Renamed<"*_1", Mlp<Relu>>>, Rms<"b">>, RmsNorm, LayerNorm>,
+                   Branches<Add<NamedNorm<"a", LayerNorm>, Renamed<"*_1", Mlp<Relu>>>, NamedNorm<"b", LayerNorm>>>);
+  using Changed =
+      Replace<Family<"test", Branches<Renamed<"*_1", Mlp<Relu>>>, OutputNorm<None>>, Relu, Silu, InLayers<1>>;
   const ModelInfo info = make_random_model<Changed>({.keys = {{"block_count", 2}}}).info();
   CHECK(info.layers[0].find("Mlp<Relu>") != std::string::npos);
   CHECK(info.layers[1].find("Mlp<Silu>") != std::string::npos);
@@ -368,7 +373,8 @@ DEVICE_TEST_CASE("Coordinates and named inputs reach each sequence's rows", "[wi
     Engine engine(model);
     Sequence one(model), other(model);
     const std::array batch{first.work(one, 4), second.work(other, all_rows)};
-    CHECK(test::worst_error(values_of(engine.step(batch, {.hidden_states = true})), scalar::flat(wanted), 13) < tolerance);
+    CHECK(test::worst_error(values_of(engine.step(batch, {.hidden_states = true})), scalar::flat(wanted), 13) <
+          tolerance);
     check_conforms(model);
   });
 }
@@ -402,7 +408,8 @@ TEST_CASE("A step with a wrong input names it, and changes nothing", "[wide]") {
 DEVICE_TEST_CASE("An encoder takes features, and its head pools each sequence", "[wide]") {
   Weights weights({{"block_count", 2}});
   const scalar::Matrix one = some_rows(length, 10), other = some_rows(3, 10);
-  const std::vector<float> expected = scalar::flat({classifier_scores(weights, one), classifier_scores(weights, other)});
+  const std::vector<float> expected =
+      scalar::flat({classifier_scores(weights, one), classifier_scores(weights, other)});
   const std::vector<float> long_features = scalar::flat(one), short_features = scalar::flat(other);
 
   under_each_placement<Classifier>(weights, TestType::open(), [&](const Model& model) {

@@ -2,8 +2,8 @@
 
 #include <tfx/tfx.hpp>
 
-/// A hyper-connection with fixed weights, in place of `tfx::Add`. The parts read a mix of the residual streams, and each
-/// stream becomes another mix plus its share of their result.
+/// A hyper-connection with fixed weights, in place of `tfx::Add`. The parts read a mix of the residual streams, and
+/// each stream becomes another mix plus its share of their result.
 template <class... Parts>
 class HyperConnection : public tfx::Chain<Parts...> {
   using Chain = tfx::Chain<Parts...>;
@@ -25,7 +25,8 @@ class HyperConnection : public tfx::Chain<Parts...> {
     for (size_t to = 0; to < count; ++to) {
       const tfx::Rows stream = next.columns(to * x.width, x.width);
       step.ops().copy(x, stream, write_[to]);
-      for (size_t i = 0; i < count; ++i) step.ops().copy(streams_.one(step, i), tfx::onto(stream), mix_[to * count + i]);
+      for (size_t i = 0; i < count; ++i)
+        step.ops().copy(streams_.one(step, i), tfx::onto(stream), mix_[to * count + i]);
     }
     step.ops().copy(next, streams_.all(step));
   }

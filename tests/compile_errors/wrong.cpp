@@ -38,6 +38,22 @@ using Wrong = Replace<Qwen3, Relu, Silu>;
 using Wrong = Replace<Qwen3, GatedFfn<Silu>, OneOf<Mlp<Gelu>, GatedFfn<Silu> > >;
 #elif CASE == 10  // GatedFfn: a mixer needs a copyable type `State`
 using Wrong = Family<"swapped", Block<RmsNorm, GatedFfn<Silu>, Attention<NoPosition>, Sequential> >;
+#elif CASE == 41  // None: a Block needs a mixer and an FFN
+using Wrong = Replace<Qwen3, GatedFfn<Silu>, None>;
+#elif CASE == 42  // Loads: a part needs `void forward
+using Wrong = Family<"listed", Branches<Add<Mlp<Relu>, Loads> >, OutputNorm<None> >;
+#elif CASE == 43  // RmsNorm: needs the name of its tensor
+using Wrong = Family<"listed", Branches<Add<RmsNorm, Mlp<Relu> > >, OutputNorm<None> >;
+#elif CASE == 44  // Branches: must state its final norm
+using Wrong = Family<"listed", Branches<Add<Mlp<Relu> > > >;
+#elif CASE == 45  // ShortConv: cannot have a `State`
+using Wrong = Extend<Qwen3, Epilogue<ShortConv> >;
+#elif CASE == 46  // Empty: an activation needs
+using Wrong = Family<"listed", Branches<Add<Renamed<"*_1", Mlp<Empty> > > >, OutputNorm<None> >;
+#elif CASE == 47  // Stateful: a mixer needs `void forward
+using Wrong = Extend<Qwen3, Prologue<Add<Stateful> > >;
+#elif CASE == 48  // Loads: an embedding needs
+using Wrong = Extend<Qwen3, Embed<Loads> >;
 #endif
 
 int main() { load<Wrong>("model.gguf"); }

@@ -36,7 +36,8 @@ inline Matrix rotated(Matrix x, size_t size) {
   for (size_t t = 0; t < x.size(); ++t) {
     for (size_t head = 0; head < x[t].size(); head += size) {
       for (size_t i = 0; i < size / 2; ++i) {
-        const double angle = static_cast<double>(t) * std::pow(1e4, -2 * static_cast<double>(i) / static_cast<double>(size));
+        const double angle =
+            static_cast<double>(t) * std::pow(1e4, -2 * static_cast<double>(i) / static_cast<double>(size));
         const double a = x[t][head + i], b = x[t][head + i + size / 2];
         x[t][head + i] = a * std::cos(angle) - b * std::sin(angle);
         x[t][head + i + size / 2] = a * std::sin(angle) + b * std::cos(angle);
@@ -58,7 +59,8 @@ inline Matrix attended(const Matrix& q, const Matrix& k, const Matrix& v, size_t
     for (size_t head = 0; head < heads; ++head) {
       Row weights(k.size());
       for (size_t j = 0; j < k.size(); ++j) {
-        const double score = std::inner_product(&q[t][head * size], &q[t][head * size] + size, &k[j][head / group * size], 0.0);
+        const double score =
+            std::inner_product(&q[t][head * size], &q[t][head * size] + size, &k[j][head / group * size], 0.0);
         weights[j] = sees(t, j) ? std::exp(score / std::sqrt(static_cast<double>(size))) : 0;
       }
       const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
@@ -101,7 +103,8 @@ class Weights {
     }
     const std::vector<float> values = view.tensors[full].values();
     Matrix matrix(rows);
-    for (size_t row = 0; row < rows; ++row) matrix[row].assign(&values[row * columns], &values[row * columns] + columns);
+    for (size_t row = 0; row < rows; ++row)
+      matrix[row].assign(&values[row * columns], &values[row * columns] + columns);
     return matrix;
   }
 
@@ -125,7 +128,8 @@ class Weights {
   Matrix rms_norm(const std::string& name, Matrix x) {
     const Row weight = tensor(name, width, 1, 1)[0];
     for (Row& row : x) {
-      const double scale = 1 / std::sqrt(std::inner_product(row.begin(), row.end(), row.begin(), 0.0) / width + epsilon);
+      const double scale =
+          1 / std::sqrt(std::inner_product(row.begin(), row.end(), row.begin(), 0.0) / width + epsilon);
       for (size_t i = 0; i < width; ++i) row[i] *= scale * weight[i];
     }
     return x;
@@ -144,9 +148,11 @@ class Weights {
     return {rope ? rotated(k, head_size) : k, linear(prefix + "attn_v", x, kv_heads * head_size)};
   }
 
-  Matrix attention(const Matrix& x, const Keys& keys, const Sees& sees, const std::string& prefix = "", bool rope = true) {
+  Matrix attention(const Matrix& x, const Keys& keys, const Sees& sees, const std::string& prefix = "",
+                   bool rope = true) {
     const Matrix q = linear(prefix + "attn_q", x, heads * head_size);
-    return linear(prefix + "attn_output", attended(rope ? rotated(q, head_size) : q, keys.k, keys.v, head_size, sees), width);
+    return linear(prefix + "attn_output", attended(rope ? rotated(q, head_size) : q, keys.k, keys.v, head_size, sees),
+                  width);
   }
 
   Matrix attention(const Matrix& x, const std::string& prefix = "") {

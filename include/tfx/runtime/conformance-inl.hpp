@@ -96,8 +96,8 @@ class ConformanceRun {
       }
       const size_t before = below(2);
       std::array batch{Work{&sequences.front(), other, {}, before},
-                             Work{&ours, std::span(tokens_).subspan(first, rows), {}, wanted, {}, tokens_.size()},
-                             Work{&sequences.back(), std::span(other).first(1)}};
+                       Work{&ours, std::span(tokens_).subspan(first, rows), {}, wanted, {}, tokens_.size()},
+                       Work{&sequences.back(), std::span(other).first(1)}};
       worst = std::max(worst, error(step_around(batch).slice(before, wanted), first + rows - wanted));
     }
     return worst;
