@@ -41,7 +41,7 @@ TFX_FAULT(BadResidual,
           "a residual needs `template <class Norm> struct With`, built from a Loader, whose "
           "`forward(tfx::Step&, tfx::Rows x, mixer, ffn) const` accepts this block's mixer and FFN");
 TFX_FAULT(EmptySlot,
-          "a Block needs a mixer and an FFN; list the parts of a layer that lacks one in tfx::Branches<...>");
+          "a Block needs a mixer and an FFN, so list the parts of a layer that lacks one in tfx::Branches<...>");
 TFX_FAULT(BadPart,
           "a part needs `void forward(tfx::Step&, tfx::Rows in, tfx::Rows out) const` or, to work in place, "
           "`void forward(tfx::Step&, tfx::Rows x) const`");
