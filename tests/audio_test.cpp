@@ -165,6 +165,36 @@ TEST_CASE("A speaker gives the same answer after a stop and after a callback tha
   CHECK(std::ranges::equal(tell(model, ear, speaker, {question}, options).samples, first.samples));
 }
 
+TEST_CASE("Speech ends at a stop string, and is the same up to there") {
+  const tfx::Model model = tfx::load(audio_path("model"));
+  tfx::Speaker speaker({model, audio_path("model"), {}, audio_path("mimi")});
+  // The text is the alphabet, a token for each letter.
+  size_t letters = 0;
+  const tfx::SamplingStage alphabet = [&](tfx::Candidates& candidates) {
+    const Token next = model.tokenizer().encode(std::string(1, static_cast<char>('a' + letters++))).at(0);
+    candidates.drop_if([&](const auto& entry) { return entry.token != next; });
+  };
+  std::string heard;
+  const auto answer = [&](std::vector<std::string> stops) {
+    letters = 0;
+    heard.clear();
+    return speaker.answer({{1, 2, 3}}, {.max_steps = 40,
+                                        .text = {.stages = {alphabet}},
+                                        .audio = {.stages = {tfx::stage::bias({{2048, -HUGE_VALF}})}, .seed = 2},
+                                        .on_text = [&](std::string_view piece) { heard += piece; },
+                                        .stop_strings = std::move(stops)});
+  };
+  const tfx::Speech whole = answer({"bd"}), stopped = answer({"zz", "fgh"});
+  REQUIRE(whole.text.starts_with("abcdefghi"));
+  CHECK(whole.reason == tfx::StopReason::length);
+  CHECK(stopped.reason == tfx::StopReason::stop_string);
+  CHECK(stopped.text == "abcde");
+  CHECK(heard == "abcde");
+  REQUIRE((!stopped.frames.empty() && stopped.frames.size() < whole.frames.size()));
+  for (size_t i = 0; i < stopped.frames.size(); ++i) CHECK(stopped.frames[i].codes == whole.frames[i].codes);
+  check_fails(invalid_argument, {"stop string is empty"}, [&] { answer({""}); });
+}
+
 TEST_CASE("Audio parts and sounds that do not fit are refused") {
   const tfx::Model model = tfx::load(audio_path("model")), other = tfx::load(data_path("models/lfm2.gguf"));
   const fs::path mmproj = audio_path("mmproj-tiny.gguf"), vocoder = audio_path("vocoder-tiny.gguf");

@@ -97,10 +97,11 @@ TEST_CASE("Other ways to start run out of memory in the same way") {
   const tfx::Model model = tfx::load(path);
   const tfx::LoadOptions quantized{.quantize = tfx::Format::named("Q8_0"), .threads = 2};
   const tfx::SessionOptions adapted{.threads = 3, .adapters = {tfx::load_adapter(model, adapter)}};
+  const std::vector<std::string> texts{"Some text", "More"};
   const std::array<Action, 5> actions{
       [&] { tfx::load_from_memory(std::as_bytes(std::span(bytes)), quantized); },
       [&] { tfx::load_adapter(model, adapter); }, [&] { Session(model, adapted).fork().feed(1); },
-      [&] { tfx::Embedder(model, adapted).embed("Some text"); },
+      [&] { tfx::Embedder(model, adapted).embed_batch(texts); },
       [&] { tfx::Grammar::from_json_schema(R"({"enum": ["a", {"b": 1}]})").matches("\"a\""); }};
   for (const Action& action : actions) at_each_allocation([&](Trial& trial) { trial.fails(action); });
 }
@@ -152,11 +153,13 @@ TEST_CASE("A bare step that runs out of memory can be taken again") {
 
 TEST_CASE("A chat or a job that runs out of memory leaves the next one unharmed") {
   const tfx::Model model = tfx::load(data_path("models/lfm2.gguf"));
-  const tfx::GenerateOptions options{.max_tokens = 4,
-                                     .sampling = tfx::Sampling::greedy(),
-                                     .stop_strings = {"a stop string of some length"},
-                                     .constraint = tfx::Grammar::from_gbnf("root ::= [a-z]+"),
-                                     .logprobs = 2};
+  const tfx::GenerateOptions options{
+      .max_tokens = 4,
+      .sampling = tfx::Sampling::greedy(),
+      .stop_strings = {"a stop string of some length"},
+      .constraint = tfx::Grammar::from_gbnf("root ::= [a-z]+"),
+      .logprobs = 2,
+      .drafter = [](auto /*history*/, std::span<Token> draft) { return draft[0] = 9, 1U; }};
   const std::string expected = tfx::Chat(model).reply("Hello", options).text();
   at_each_allocation([&](Trial& trial) {
     tfx::Chat chat(model, {.session = {.threads = 1}});

@@ -36,6 +36,19 @@ TEST_CASE("Steady decoding allocates nothing") {
   CHECK(allocations() == warm);
 }
 
+TEST_CASE("Speculating allocates nothing if the model's layers can rewind") {
+  Session session(model_named("llama"));
+  const tfx::SamplingStage two_tokens = tfx::stage::bias({{100, 999}, {101, 999}});
+  tfx::Generation generation = tfx::generate(
+      session, "one",
+      {.sampling = {.stages = {two_tokens}, .temperature = 9, .seed = 1}, .drafter = tfx::PromptLookup{1}});
+  for (int i = 0; i < 20; ++i) generation.next();
+  const size_t warm = allocations(), accepted = generation.accepted_tokens();
+  for (int i = 0; i < 40; ++i) generation.next();
+  CHECK(allocations() == warm);
+  CHECK(generation.accepted_tokens() > accepted);
+}
+
 TEST_CASE("Bad tokens and long prompts are refused, and the session goes on") {
   const tfx::Model model = model_named("lfm2", {.context = 8});
   Session session(model, {.batch = 2});
@@ -196,4 +209,44 @@ TEST_CASE("Embeddings pool transformers' hidden states") {
   const std::vector<float> unit = embedder.embed("some text");
   CHECK(std::abs(std::inner_product(unit.begin(), unit.end(), unit.begin(), 0.0) - 1) < 1e-5);
   check_fails(invalid_argument, {"no token"}, [&] { embedder.embed(std::span<const Token>()); });
+}
+
+TEST_CASE("Texts are embedded several to a step, each as if it were alone") {
+  const tfx::Model model = model_named(GENERATE("llama", "qwen3next", "phi3-longrope"), {.context = 64});
+  const tfx::Pooling pooling = GENERATE(tfx::Pooling::mean, tfx::Pooling::first, tfx::Pooling::last);
+  std::vector<std::vector<Token>> texts;
+  for (const size_t size : {5U, 1U, 34U, 60U, 7U, 3U}) {
+    std::vector<Token>& text = texts.emplace_back(size);
+    std::iota(text.begin(), text.end(), static_cast<Token>(size));
+  }
+  std::vector<size_t> texts_per_step, progress;
+  const tfx::Observer counter{[&](const tfx::Intermediate& value) {
+    if (value.name == "embedding") texts_per_step.push_back(value.segments.size());
+  }};
+  tfx::Embedder embedder(model, {.batch = 40, .observer = &counter}), alone(model, {.threads = 1, .batch = 9});
+  const tfx::Control control{{}, [&](size_t done, size_t total) { progress.push_back(total - done); }};
+  const auto vectors = embedder.embed_batch(texts, {pooling, false, control});
+  CHECK(texts_per_step == (pooling == tfx::Pooling::first ? std::vector<size_t>{6} : std::vector<size_t>{3, 1, 1, 2}));
+  CHECK(std::ranges::is_sorted(progress, std::greater{}));
+  CHECK(progress.back() == 0);
+  REQUIRE(vectors.size() == texts.size());
+  for (size_t i = 0; i < texts.size(); ++i) CHECK(vectors[i] == alone.embed(texts[i], {pooling, false}));
+}
+
+TEST_CASE("A batch of texts is checked before any is embedded, and an embedder outlasts a stop") {
+  const tfx::Model model = model_named("lfm2", {.context = 64});
+  size_t steps = 0;
+  const tfx::Observer counter{[&](const tfx::Intermediate& value) { steps += value.name == "embedding"; }};
+  tfx::Embedder embedder(model, {.batch = 8, .observer = &counter});
+  const std::vector<std::vector<Token>> too_long{{1}, std::vector<Token>(65)};
+  check_fails(context_full, {"text 1", "65", "64"}, [&] { embedder.embed_batch(too_long); });
+  CHECK(embedder.embed_batch(std::span<const std::string>()).empty());
+  CHECK(steps == 0);
+
+  const std::vector<std::string> texts{"a", "b", "a text that takes more than one step"};
+  const std::stop_source stop;
+  const tfx::Control control{stop.get_token(), [&](size_t /*done*/, size_t /*total*/) { stop.request_stop(); }};
+  check_fails(cancelled, {"cancelled"}, [&] { embedder.embed_batch(texts, {.control = control}); });
+  CHECK(steps == 1);
+  CHECK(embedder.embed_batch(texts).back() == tfx::Embedder(model).embed(texts.back()));
 }

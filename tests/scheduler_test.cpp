@@ -62,6 +62,90 @@ TEST_CASE("For every family, scheduled generations equal lone ones, while others
   }
 }
 
+TEST_CASE("A scheduler speculates, with the tokens of plain generations in fewer steps") {
+  const tfx::Model model = model_named(GENERATE("qwen3", "qwen3next", "smallthinker"));
+  const auto options_of = [&](Token first) {
+    tfx::GenerateOptions options = exactly(model, 41);
+    options.sampling.temperature = first % 2 == 0 ? 0.0F : 0.7F;
+    options.sampling.seed = 5;
+    options.logprobs = 0;
+    return options;
+  };
+  const auto chosen = [](const std::vector<tfx::Logprobs>& all) {
+    std::vector<std::pair<Token, float>> tokens(all.size());
+    std::ranges::transform(all, tokens.begin(),
+                           [](const auto& one) { return std::pair(one.chosen.token, one.chosen.logprob); });
+    return tokens;
+  };
+  std::vector<std::vector<std::pair<Token, float>>> plain;
+  for (Token first = 0; first < 4; ++first) {
+    tfx::Session session(model, {.threads = 1});
+    tfx::Generation alone(session, std::array{first, 8, 9}, options_of(first));
+    alone.text();
+    plain.push_back(chosen(alone.logprobs()));
+  }
+  // It knows each text, and spoils its guess at every `period`th position.
+  const auto oracle = [&](size_t period) -> tfx::Drafter {
+    return [&plain, period](std::span<const Token> history, std::span<Token> draft) {
+      for (size_t i = 0, at = history.size() - 3; i < draft.size(); ++i, ++at) {
+        draft[i] = plain[static_cast<size_t>(history[0])].at(at).first ^ (at % period == 0 ? 1 : 0);
+      }
+      return draft.size();
+    };
+  };
+
+  const auto run = [&](const std::array<tfx::Drafter, 4>& drafters) {
+    Gate gate;
+    tfx::Scheduler scheduler(model, {.chunk = 16, .session = {.threads = 1, .observer = &gate.observer}});
+    std::vector<tfx::Job> jobs;
+    for (Token first = 0; const tfx::Drafter& drafter : drafters) {
+      tfx::GenerateOptions options = options_of(first);
+      options.drafter = drafter;
+      jobs.push_back(scheduler.submit({{first++, 8, 9}}, options));
+      gate.reached.wait();
+    }
+    gate.opened.count_down();
+    std::vector<tfx::Completion> results;
+    for (tfx::Job& job : jobs) {
+      const auto& expected = plain[results.size()];
+      CHECK(chosen(results.emplace_back(job.result()).logprobs) == expected);
+    }
+    CHECK(gate.most_sequences == 4);
+    return std::pair(results, gate.steps.load());
+  };
+  const auto [perfect, steps] = run({oracle(99), oracle(99), oracle(99), oracle(99)});
+  CHECK(steps == 12);  // A prompt's step gives one token and ten more give four each. Three jobs start a step late.
+  for (const tfx::Completion& result : perfect) CHECK((result.drafted_tokens == 30 && result.accepted_tokens == 30));
+
+  const auto mixed = run({tfx::DraftModel(model, model, {.threads = 1}, 0), oracle(3), oracle(1), {}}).first;
+  CHECK(mixed[0].accepted_tokens > 0);
+  CHECK((mixed[1].accepted_tokens > 0 && mixed[1].accepted_tokens < mixed[1].drafted_tokens));
+  CHECK((mixed[2].accepted_tokens == 0 && mixed[2].drafted_tokens > 0));
+  CHECK(mixed[3].drafted_tokens == 0);
+}
+
+TEST_CASE("A draft model keeps a state for each running job, and reuses it only under the same cache salt") {
+  const tfx::Model model = model_named("qwen3");
+  std::atomic<size_t> prefills = 0;
+  const tfx::Observer counter{
+      [&](const tfx::Intermediate& value) { prefills += value.name == "embedding" && value.values.count >= 50; }};
+  tfx::GenerateOptions options = exactly(model, 20);
+  options.drafter = tfx::DraftModel(model, model, {.threads = 1, .observer = &counter}, 0);
+  Gate gate;
+  tfx::Scheduler scheduler(model, {.session = {.threads = 1, .observer = &gate.observer}});
+  const tfx::Prompt one{std::vector<Token>(50, 5)}, other{std::vector<Token>(50, 6)};
+  tfx::Job first = scheduler.submit(one, options), second = scheduler.submit(other, options);
+  gate.opened.count_down();
+  first.result();
+  second.result();
+  CHECK(gate.most_sequences == 2);
+  CHECK(prefills == 2);
+  scheduler.submit(other, options).result();
+  CHECK(prefills == 2);
+  scheduler.submit(other, options, "secret").result();
+  CHECK(prefills == 3);
+}
+
 TEST_CASE("A scheduler batches, prefills in chunks beside decoding, and reuses prefixes") {
   const tfx::Model model = tfx::load(data_path(GENERATE("models/qwen3.gguf", "models/lfm2.gguf")));
   Gate gate;

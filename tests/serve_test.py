@@ -243,6 +243,28 @@ class ServerTest(CommandTest):
         packed = self.ask(EMBEDDINGS, {"input": ids, "encoding_format": "base64"})["data"][0]["embedding"]
         self.assertEqual(list(struct.unpack("<64f", base64.b64decode(packed))), plain)
 
+    def test_a_batch_of_embeddings_equals_single_ones(self):
+        self.start()
+        texts = [f"text {'x' * (i % 7)} {i}" for i in range(40)]
+        data = self.ask(EMBEDDINGS, {"input": texts})["data"]
+        self.assertEqual([entry["index"] for entry in data], list(range(40)))
+        for i in (0, 15, 16, 39):
+            self.assertEqual(data[i]["embedding"], self.ask(EMBEDDINGS, {"input": texts[i]})["data"][0]["embedding"])
+
+    def test_speculation_changes_no_answer(self):
+        body = HELLO | {"n": 3, "max_tokens": 40, "temperature": 0.1, "seed": 1}
+        self.start()
+        plain = self.ask(CHAT, body)
+        self.assertNotIn("completion_tokens_details", plain["usage"])
+        for flags, changes in ((["--model-draft", QWEN], {}), (["--lookup"], {"grammar": 'root ::= "ab, "{30}'})):
+            with self.subTest(flags[0]):
+                self.start()
+                expected = self.ask(CHAT, body | changes)["choices"]
+                self.start(*flags)
+                answer = self.ask(CHAT, body | changes)
+                self.assertEqual(answer["choices"], expected)
+                self.assertGreater(answer["usage"]["completion_tokens_details"]["accepted_prediction_tokens"], 0)
+
     def test_images_are_alike_in_run_chat_and_serve(self):
         model, file, other = DATA / "vision/model", DATA / "vision/files/alpha.png", DATA / "vision/files/exif-6.jpg"
         flags = ("-m", model, "--temp", 0, "-n", 12)

@@ -1,5 +1,6 @@
 #include <nlohmann/json.hpp>
 #include <tfx/text/grammar.hpp>
+#include <tfx/text/reply_parser.hpp>
 #include <tfx/text/strict_calls.hpp>
 
 #include "support/edited_model.hpp"

@@ -182,8 +182,8 @@ void add_media(CLI::App& command, GenerateArguments& arguments) {
   SpeechArguments& speech = arguments.speech;
   CLI::Option* speak =
       command.add_option("--speak", speech.output, "Answer in speech too, and write it to this WAV file");
-  for (const char* name : {"--raw", "--stop", "--grammar", "--grammar-file", "--json-schema", "--json-schema-file",
-                           "--lookup", "--model-draft", "--drop-turns-for"}) {
+  for (const char* name : {"--raw", "--grammar", "--grammar-file", "--json-schema", "--json-schema-file", "--lookup",
+                           "--model-draft", "--drop-turns-for"}) {
     if (CLI::Option* other = command.get_option_no_throw(name)) speak->excludes(other);
   }
   command.add_option("--model-vocoder", speech.vocoder, "vocoder-*.gguf, unless the model is a folder")->needs(speak);
@@ -317,12 +317,12 @@ int parse_and_run(int argc, char** argv, const Families& families, Ranks& ranks)
 
   for (CLI::App* command : {&run_command, &chat_command, &serve_command}) {
     add_generation(*command, generation);
+    add_speculation(*command, generation);
     add_adapters(*command, model);
     command->add_option("--mmproj", generation.encoder,
                         "The encoder of images or sounds, unless the model's folder holds it");
     if (command == &serve_command) continue;
     add_constraints(*command, generation);
-    add_speculation(*command, generation);
     add_media(*command, generation);
   }
 

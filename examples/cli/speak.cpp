@@ -31,7 +31,10 @@ class Voice {
                                                    : tfx::ChatTemplate(setup.chat.chat_template)),
         prompt_options_{.variables = setup.chat.variables},
         speaker_(load_voice(model, setup, arguments.speech), setup.chat.session),
-        options_{.max_steps = setup.generate.max_tokens, .text = setup.generate.sampling, .on_text = emit},
+        options_{.max_steps = setup.generate.max_tokens,
+                 .text = setup.generate.sampling,
+                 .on_text = emit,
+                 .stop_strings = setup.generate.stop_strings},
         output_(arguments.speech.output) {
     if (setup.chat.system.starts_with("Perform ")) options_.mode = tfx::SpeechMode::sequential;
     options_.audio.temperature = arguments.speech.temperature;

@@ -11,4 +11,5 @@
 #include "tfx/io/text_file.hpp"
 #include "tfx/runtime/ceilings.hpp"
 #include "tfx/runtime/embedder.hpp"
+#include "tfx/runtime/engine/engine.hpp"
 #include "tfx/runtime/load.hpp"

@@ -7,6 +7,7 @@
 #include <tfx/core/checksum.hpp>
 #include <tfx/io/open.hpp>
 #include <tfx/text/grammar.hpp>
+#include <tfx/text/reply_parser.hpp>
 #include <tfx/tfx.hpp>
 
 #include "fuzz/input.hpp"

@@ -88,7 +88,11 @@ void Answer::follow(const Connected& connected, const std::function<void(size_t,
       tfx::Completion news = one->job.next(std::exchange(patience, {}));
       if (news.reason == tfx::StopReason::cancelled) throw tfx::Error(tfx::ErrorCode::cancelled, "cancelled");
       const bool ended = news.reason != tfx::StopReason::none;
-      if (ended) generated_tokens_ += news.generated_tokens;
+      if (ended) {
+        generated_tokens_ += news.generated_tokens;
+        drafted_tokens_ += news.drafted_tokens;
+        accepted_tokens_ += news.accepted_tokens;
+      }
       if (ended && one->index % request_.copies == 0) {
         prompt_tokens_ += news.prompt_tokens;
         reused_tokens_ += news.reused_tokens;
@@ -176,18 +180,23 @@ Json Answer::envelope(Json listed) const {
 }
 
 Json Answer::usage() const {
-  return {{"prompt_tokens", prompt_tokens_},
-          {"completion_tokens", generated_tokens_},
-          {"total_tokens", prompt_tokens_ + generated_tokens_},
-          {"prompt_tokens_details", {{"cached_tokens", reused_tokens_}}}};
+  Json counts{{"prompt_tokens", prompt_tokens_},
+              {"completion_tokens", generated_tokens_},
+              {"total_tokens", prompt_tokens_ + generated_tokens_},
+              {"prompt_tokens_details", {{"cached_tokens", reused_tokens_}}}};
+  if (request_.options.drafter) {
+    counts["completion_tokens_details"] = {{"accepted_prediction_tokens", accepted_tokens_},
+                                           {"rejected_prediction_tokens", drafted_tokens_ - accepted_tokens_}};
+  }
+  return counts;
 }
 
 Json embeddings_answer(const Served& served, const EmbeddingRequest& request,
-                       const std::function<std::vector<float>(std::span<const tfx::Token>)>& embed) {
+                       std::span<const std::vector<float>> vectors) {
   Json data = Json::array();
   size_t tokens = 0;
   for (const std::vector<tfx::Token>& input : request.inputs) {
-    const std::vector<float> values = embed(input);
+    const std::vector<float>& values = vectors[data.size()];
     data.push_back({{"object", "embedding"},
                     {"index", data.size()},
                     {"embedding", request.base64 ? Json(to_base64(std::as_bytes(std::span(values)))) : Json(values)}});

@@ -50,10 +50,10 @@ class Answer {
   std::list<Running> running_;  // oldest first
   std::string id_;
   int64_t created_;
-  size_t prompt_tokens_ = 0, reused_tokens_ = 0, generated_tokens_ = 0;
+  size_t prompt_tokens_ = 0, reused_tokens_ = 0, generated_tokens_ = 0, drafted_tokens_ = 0, accepted_tokens_ = 0;
 };
 
 Json embeddings_answer(const Served& served, const EmbeddingRequest& request,
-                       const std::function<std::vector<float>(std::span<const tfx::Token>)>& embed);
+                       std::span<const std::vector<float>> vectors);
 
 }  // namespace cli

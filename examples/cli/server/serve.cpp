@@ -208,17 +208,21 @@ class Server {
         });
   }
 
-  /// One input at a time.
   void embed(const Request& request, Response& response, const ContentReader& content) {
     Quota::Share place(embeddings_);
     const EmbeddingRequest wanted =
         receive(request, content, place, [&](const Field& body) { return read_embedding_request(served_, body); });
     const ClientWatch watch(client_waits(), stopping_.get_token());
     const tfx::EmbedOptions options{.pooling = arguments_.pooling, .control = {watch.token()}};
-    send_json(response, embeddings_answer(served_, wanted, [&](auto tokens) {
-                const std::scoped_lock turn(embedding_);
-                return embedder_.embed(tokens, options);
-              }));
+    constexpr size_t inputs_per_turn = 16;  // Other requests can use the embedder between two turns of a long batch.
+    std::vector<std::vector<float>> vectors;
+    while (vectors.size() < wanted.inputs.size()) {
+      const auto rest = std::span(wanted.inputs).subspan(vectors.size());
+      const std::scoped_lock turn(embedding_);
+      std::ranges::move(embedder_.embed_batch(rest.first(std::min(rest.size(), inputs_per_turn)), options),
+                        std::back_inserter(vectors));
+    }
+    send_json(response, embeddings_answer(served_, wanted, vectors));
   }
 
   Served served_;

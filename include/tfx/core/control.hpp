@@ -26,6 +26,16 @@ inline void throw_if_stopped(const std::stop_token& stop) {
   if (stop.stop_requested()) throw Error(ErrorCode::cancelled, "cancelled");
 }
 
+/// Calls `work`, and returns false if that was cancelled. Any other failure is passed on.
+template <class Work>
+bool ran_to_end(const Work& work) try {
+  work();
+  return true;
+} catch (const Error& error) {
+  if (error.code() != ErrorCode::cancelled) throw;
+  return false;
+}
+
 inline void report(const Control& control, size_t done, size_t total) {
   if (control.progress && total > 0) control.progress(done, total);
 }

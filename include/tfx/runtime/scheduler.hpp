@@ -1,23 +1,24 @@
 #pragma once
 
-// Many generations at once. `tfx.hpp` leaves this header out, to keep header-only builds short.
+// This header runs many generations at once. `tfx.hpp` leaves it out, to keep header-only builds short.
 
 #include <chrono>
 
-#include "tfx/runtime/decoding/writer.hpp"
+#include "tfx/runtime/decoding/generate_options.hpp"
+#include "tfx/text/completion.hpp"
 
 namespace tfx {
 namespace detail {
 class JobState;
-class Batcher;
+class SchedulerThread;
 }  // namespace detail
 
 struct SchedulerOptions {
-  /// The generations that run together. Each slot keeps its state afterwards, for a later prompt that begins alike.
+  /// This many generations run together. Each slot keeps its state afterwards, for a later prompt that begins alike.
   size_t slots = 8;
   /// More generations waiting for a slot than this are refused with `ErrorCode::queue_full`.
   size_t max_waiting = SIZE_MAX;
-  /// The most prompt tokens in a step that others are decoding in, and so what they may be held up by.
+  /// A step that others are decoding in takes at most this many prompt tokens, which bounds how long they are held up.
   size_t chunk = 128;
   SessionOptions session{};
 };
@@ -48,8 +49,8 @@ class Job {
   std::shared_ptr<detail::JobState> state_;
 };
 
-/// Continuous batching on a thread of its own. Every step advances all running generations by a token and new prompts
-/// by a chunk. On the CPU each gets the logits that it would get alone. Any thread may submit.
+/// Continuous batching on a thread of its own. Every step advances new prompts by a chunk, and each running generation
+/// by a token and its right guesses. On the CPU each gets the logits that it would get alone. Any thread may submit.
 class Scheduler {
  public:
   explicit Scheduler(const Model& model, const SchedulerOptions& options = {});
@@ -58,13 +59,13 @@ class Scheduler {
   /// Cancels what is left.
   ~Scheduler();
 
-  /// Throws at once for bad arguments, a drafter among them. The options' callbacks run on the scheduler's thread; they
+  /// Throws at once for bad arguments. The options' callbacks and drafter run on the scheduler's thread; they
   /// may cancel their job, but not read or destroy it. A job reuses only what jobs with the same `cache_salt` have
   /// computed, so that neither its counts nor its speed tell how the prompts of others begin.
   Job submit(Prompt prompt, const GenerateOptions& options = {}, std::string_view cache_salt = {});
 
  private:
-  std::unique_ptr<detail::Batcher> batcher_;
+  std::unique_ptr<detail::SchedulerThread> thread_;
 };
 
 }  // namespace tfx

@@ -1,75 +1,52 @@
 #pragma once
 
-#include <cmath>
-
-#include "tfx/runtime/session.hpp"
+#include "tfx/runtime/session/session_options.hpp"
 
 namespace tfx {
 
-/// Guesses how `history` goes on. It fills the front of `draft` and returns how many tokens that is.
+/// A function that guesses how `history` goes on. It fills the front of `draft` and returns how many tokens that is.
+/// Each generation calls a copy of its own.
 using Drafter = std::function<size_t(std::span<const Token> history, std::span<Token> draft)>;
 
-/// Guesses that the latest tokens go on as they did the last time. It costs nothing, and suits text that quotes or
-/// edits its prompt.
+/// A drafter that guesses that the latest tokens go on as they did the last time. It costs nothing, and suits text that
+/// quotes or edits its prompt.
 struct PromptLookup {
-  size_t shortest = 3, longest = 8;  ///< tokens that must match, and beyond which a match is no better
+  /// At least `shortest` tokens must match, and a match beyond `longest` counts as no better.
+  size_t shortest = 3, longest = 8;
 
-  size_t operator()(std::span<const Token> history, std::span<Token> draft) const {
-    size_t best_length = std::max<size_t>(shortest, 1) - 1, best_end = 0;
-    for (size_t end = history.size(); end-- > 1 && best_length < longest;) {
-      size_t length = 0;
-      while (length < std::min(end, longest) && history[end - 1 - length] == history[history.size() - 1 - length]) {
-        ++length;
-      }
-      if (length > best_length) best_length = length, best_end = end;
-    }
-    const size_t count = best_end == 0 ? 0 : std::min(draft.size(), history.size() - best_end);
-    std::ranges::copy(history.subspan(best_end, count), draft.begin());
-    return count;
-  }
+  size_t operator()(std::span<const Token> history, std::span<Token> draft) const;
 };
 
-/// Guesses with a smaller model's best tokens, for as long as it is confident. Copies share one session.
+/// A drafter that guesses with a smaller model's best tokens, for as long as that is confident.
+///
+/// Copies share a set of sessions. Each borrows one from its first call to its end, so that generations that run
+/// together keep their own state, and a later one finds what an earlier one has computed.
 class DraftModel {
  public:
   /// Throws unless the two models' tokens have the same spellings.
-  DraftModel(const Model& draft, const Model& target, const SessionOptions& options = {}, float least_confidence = 0.6F)
-      : session_(std::make_shared<Session>(draft, options)), least_confidence_(least_confidence) {
-    const Tokenizer &ours = draft.tokenizer(), &theirs = target.tokenizer();
-    for (Token token = 0; std::cmp_less(token, std::min(ours.size(), theirs.size())); ++token) {
-      // Relatives add control tokens of their own, and pad differently.
-      if (ours.is_control(token) || theirs.is_control(token) || ours.piece(token).empty() ||
-          theirs.piece(token).empty()) {
-        continue;
-      }
-      if (ours.piece(token) != theirs.piece(token)) {
-        throw Error(ErrorCode::invalid_argument, "the draft model has another vocabulary: the token {} differs", token);
-      }
-    }
-  }
+  DraftModel(const Model& draft, const Model& target, const SessionOptions& options = {},
+             float least_confidence = 0.6F);
+  DraftModel(const DraftModel& other);
+  DraftModel& operator=(DraftModel other) noexcept;
+  ~DraftModel();
 
-  size_t operator()(std::span<const Token> history, std::span<Token> draft) const {
-    const ModelInfo& info = session_->model().info();
-    if (history.size() + draft.size() > info.context ||
-        std::cmp_greater_equal(std::ranges::max(history), info.vocabulary)) {
-      return 0;
-    }
-    std::span<const float> logits = session_->assign(history);
-    session_->checkpoint();
-    for (size_t count = 0; count < draft.size(); ++count) {
-      if (count > 0) logits = session_->feed(draft[count - 1]);
-      const auto best = std::ranges::max_element(logits);
-      float weights = 0;  // 1 / the best token's probability
-      for (const float logit : logits) weights += logit > *best - 12 ? std::exp(logit - *best) : 0;
-      if (weights * least_confidence_ > 1) return count;
-      draft[count] = static_cast<Token>(best - logits.begin());
-    }
-    return draft.size();
-  }
+  /// A copy that reuses only what was computed under the same salt. A `Scheduler` applies each job's.
+  DraftModel with_cache_salt(std::string_view salt) const;
+
+  size_t operator()(std::span<const Token> history, std::span<Token> draft) const;
 
  private:
-  std::shared_ptr<Session> session_;
+  struct Slot;
+  class Slots;
+
+  std::shared_ptr<Slots> slots_;
   float least_confidence_;
+  std::string cache_salt_;
+  mutable Slot* borrowed_ = nullptr;
 };
 
 }  // namespace tfx
+
+#ifndef TFX_COMPILED
+#include "tfx/runtime/decoding/drafter-inl.hpp"
+#endif

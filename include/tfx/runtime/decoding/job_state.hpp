@@ -4,78 +4,76 @@
 #include <condition_variable>
 #include <mutex>
 
-#include "tfx/runtime/decoding/writer.hpp"
+#include "tfx/runtime/decoding/text_request.hpp"
 
 namespace tfx::detail {
 
-/// What a job's reader and its scheduler share.
-class JobState {
+/// The request behind a `Job`: a `TextRequest` that the scheduler's thread advances while another thread reads it.
+class JobState final : public TextRequest {
  public:
   JobState(const Model& model, Prompt given, const GenerateOptions& options, std::string_view salt)
-      : prompt(std::move(given)),
+      : TextRequest(model, given, options),
+        prompt(std::move(given)),
         cache_salt(salt),
         control_{.progress = options.control.progress},
-        writer_(model, prompt, options),
-        finished_(writer_.ended()),
-        link_(options.control.stop, [this] { cancel(); }) {}
+        finished_(builder.ended()),
+        link_(options.control.stop, [this] { cancel(); }) {
+    stop = stop_source_.get_token();
+    checkpoint_prompt = true;
+  }
 
   const Prompt prompt;
   const std::string cache_salt;
 
-  void cancel() { stop_.request_stop(); }
-  std::stop_token stop_token() const { return stop_.get_token(); }
+  void cancel() { stop_source_.request_stop(); }
 
   /// Cancels, and waits for a callback that is running. A failure is let go on the reader's thread: ThreadSanitizer
   /// cannot see libstdc++ count an exception's owners, and would report a race if the scheduler's were the last.
   void abandon() {
     cancel();
     const std::scoped_lock lock(mutex_);
-    failure_ = nullptr;
+    failure = nullptr;
   }
 
-  /// Whether it needs no more steps. It takes no lock, so a callback may submit.
-  bool over() const { return finished_ || stop_.stop_requested(); }
+  /// It takes no lock, so a callback may submit.
+  bool over() const override { return finished_ || stop.stop_requested(); }
 
-  /// For the scheduler: calls `work(writer, control)` if the job is still wanted. What that throws fails this job
-  /// alone.
-  template <class Work>
-  void advance(const Work& work) {
+  void attempt(FunctionRef<void()> work) override {
     const std::scoped_lock lock(mutex_);
-    try {
-      if (!over()) work(writer_, control_);
-    } catch (...) {
-      failure_ = std::current_exception();
-    }
-    finished_ = writer_.ended() || failure_;
+    TextRequest::attempt(work);
+    finished_ = TextRequest::over();
     changed_.notify_all();
   }
 
+  void report_progress(size_t done, size_t total) override { report(control_, done, total); }
+
+  /// Waits for news, or with `whole` for the end, and takes what has not been read.
   Completion take(bool whole, std::optional<std::chrono::milliseconds> timeout) {
     std::unique_lock lock(mutex_);
-    Completion& written = writer_.written;
-    const auto ready = [&] { return over() || (!whole && !written.empty()); };
-    timeout ? changed_.wait_for(lock, stop_token(), *timeout, ready) : changed_.wait(lock, stop_token(), ready);
-    if (failure_) std::rethrow_exception(failure_);
-    if (stop_.stop_requested()) writer_.end(StopReason::cancelled);
-    return {std::exchange(written.text, {}),
-            std::exchange(written.reasoning, {}),
-            std::exchange(written.tool_calls, {}),
-            std::exchange(written.logprobs, {}),
-            written.reason,
-            written.prompt_tokens,
-            written.generated_tokens,
-            written.reused_tokens};
+    Completion& all = builder.completion;
+    const auto ready = [&] { return over() || (!whole && !all.empty()); };
+    timeout ? changed_.wait_for(lock, stop, *timeout, ready) : changed_.wait(lock, stop, ready);
+    if (failure) std::rethrow_exception(failure);
+    if (stop.stop_requested()) builder.end(StopReason::cancelled);
+    return {std::exchange(all.text, {}),
+            std::exchange(all.reasoning, {}),
+            std::exchange(all.tool_calls, {}),
+            std::exchange(all.logprobs, {}),
+            all.reason,
+            all.prompt_tokens,
+            all.generated_tokens,
+            reused_tokens,
+            all.drafted_tokens,
+            all.accepted_tokens};
   }
 
  private:
   std::mutex mutex_;
   std::condition_variable_any changed_;
-  std::stop_source stop_;
+  std::stop_source stop_source_;
   Control control_;
-  Writer writer_;
   std::atomic<bool> finished_;
-  std::exception_ptr failure_;
-  std::stop_callback<std::function<void()>> link_;
+  std::stop_callback<std::function<void()>> link_;  // It passes the caller's stop on.
 };
 
 }  // namespace tfx::detail

@@ -2,11 +2,13 @@
 
 #include <random>
 
-#include "tfx/runtime/decoding/writer.hpp"
+#include "tfx/runtime/decoding/completion_builder.hpp"
+#include "tfx/runtime/engine/engine.hpp"
 
 namespace tfx::detail {
 
-/// Nine letters and digits, as Mistral's templates demand. No seed decides them, so that equal requests differ too.
+/// Returns nine letters and digits, as Mistral's templates demand. No seed decides them, so that equal requests differ
+/// too.
 inline std::string new_call_id() {
   constexpr std::string_view characters = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
   std::random_device device;
@@ -16,7 +18,8 @@ inline std::string new_call_id() {
   return id;
 }
 
-TFX_INLINE Writer::Writer(const Model& model, const Prompt& prompt, const GenerateOptions& options)
+TFX_INLINE CompletionBuilder::CompletionBuilder(const Model& model, const Prompt& prompt,
+                                                const GenerateOptions& options, bool text_only)
     : tokenizer_(model.tokenizer()),
       max_tokens_(options.max_tokens),
       context_(model.info().context),
@@ -25,12 +28,12 @@ TFX_INLINE Writer::Writer(const Model& model, const Prompt& prompt, const Genera
       sampler_(options.sampling.or_else(model.info().sampling)),
       stream_(tokenizer_, prompt.opens_turn && !options.constraint),  // A constraint's text must come out as it is.
       stops_(options.stop_strings),
-      parser_(prompt, options.calls),
+      parser_(text_only ? ReplyParser(Prompt{}) : ReplyParser(prompt, options.calls)),
       guide_(options.constraint ? options.constraint(tokenizer_) : nullptr) {
   if (prompt.tokens.empty()) throw Error(ErrorCode::invalid_argument, "the prompt is empty");
   check_tokens(model.info(), 0, prompt.tokens);
   check_insets(model.info(), prompt.tokens.size(), prompt.insets);
-  written.prompt_tokens = prompt.tokens.size();
+  completion.prompt_tokens = prompt.tokens.size();
   if (options.calls && !guide_) call_guide_.emplace(options.calls, tokenizer_);
   if (guide_ && parser_.in_reasoning()) {
     all_but_ends_.resize(ceil_div(tokenizer_.size(), 64));
@@ -41,14 +44,14 @@ TFX_INLINE Writer::Writer(const Model& model, const Prompt& prompt, const Genera
   look_ahead();
 }
 
-TFX_INLINE Token Writer::write(std::span<const float> logits, std::span<const Token> history) {
+TFX_INLINE Token CompletionBuilder::add_token(std::span<const float> logits, std::span<const Token> history) {
   const Token token = choose(logits, history);
   if (tokenizer_.is_end(token)) {
     end(StopReason::end_token);
     return token;
   }
-  ++written.generated_tokens;
-  if (logprobs_) written.logprobs.push_back(Logprobs::of(logits, token, *logprobs_));
+  ++completion.generated_tokens;
+  if (logprobs_) completion.logprobs.push_back(Logprobs::of(logits, token, *logprobs_));
   if (guide_ && all_but_ends_.empty()) guide_->accept(token);
 
   const bool marker = !spelling(token).empty() && tokenizer_.is_control(token);
@@ -58,7 +61,7 @@ TFX_INLINE Token Writer::write(std::span<const float> logits, std::span<const To
 }
 
 /// No mask can foresee a token that both names a strict tool and begins its arguments, so a bad one is drawn again.
-TFX_INLINE Token Writer::choose(std::span<const float> logits, std::span<const Token> history) {
+TFX_INLINE Token CompletionBuilder::choose(std::span<const float> logits, std::span<const Token> history) {
   Token token = sampler_.sample(logits, history, allowed_);
   if (!call_guide_) return token;
   if (call_guide_->in_call()) {
@@ -74,36 +77,36 @@ TFX_INLINE Token Writer::choose(std::span<const float> logits, std::span<const T
   return token;
 }
 
-TFX_INLINE std::string_view Writer::spelling(Token token) const {
+TFX_INLINE std::string_view CompletionBuilder::spelling(Token token) const {
   if (std::cmp_greater_equal(token, tokenizer_.size())) return {};  // Models pad their embeddings.
   const std::string_view piece = tokenizer_.piece(token);
   return !tokenizer_.is_control(token) || parser_.reads(piece) ? piece : "";
 }
 
-/// Ends at a limit without waiting for logits that nobody needs.
-TFX_INLINE void Writer::look_ahead() {
+/// Finds the tokens that may come next. It ends at a limit without waiting for logits that nobody needs.
+TFX_INLINE void CompletionBuilder::look_ahead() {
   if (!parser_.in_reasoning()) all_but_ends_.clear();
   if (guide_) allowed_ = all_but_ends_.empty() ? guide_->allowed() : all_but_ends_;
   if (call_guide_) allowed_ = call_guide_->allowed();
   if (guide_ && allowed_.empty()) return end(StopReason::end_token);
-  if (written.generated_tokens == max_tokens_) return end(StopReason::length);
-  if (size() >= context_) end(StopReason::context_full);
+  if (completion.generated_tokens == max_tokens_) return end(StopReason::length);
+  if (completion.prompt_tokens + completion.generated_tokens >= context_) end(StopReason::context_full);
 }
 
-TFX_INLINE void Writer::end(StopReason reason) {
+TFX_INLINE void CompletionBuilder::end(StopReason reason) {
   if (ended()) return;
-  written.reason = reason;
+  completion.reason = reason;
   if (!stops_.found()) add_text(stops_.push(stream_.flush()), false);
   add_text(stops_.rest(), true);
 }
 
-TFX_INLINE void Writer::add_text(std::string_view text, bool last) {
-  const size_t reasoned = written.reasoning.size(), called = written.tool_calls.size();
-  parser_.push(text, written);
-  if (last) parser_.finish(written);
-  for (ToolCall& call : std::span(written.tool_calls).subspan(called)) call.id = new_call_id();
-  if (on_reasoning_ && written.reasoning.size() > reasoned) {
-    on_reasoning_(std::string_view(written.reasoning).substr(reasoned));
+TFX_INLINE void CompletionBuilder::add_text(std::string_view text, bool last) {
+  const size_t reasoned = completion.reasoning.size(), called = completion.tool_calls.size();
+  parser_.push(text, completion);
+  if (last) parser_.finish(completion);
+  for (ToolCall& call : std::span(completion.tool_calls).subspan(called)) call.id = new_call_id();
+  if (on_reasoning_ && completion.reasoning.size() > reasoned) {
+    on_reasoning_(std::string_view(completion.reasoning).substr(reasoned));
   }
 }
 

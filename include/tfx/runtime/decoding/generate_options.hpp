@@ -1,0 +1,30 @@
+#pragma once
+
+#include "tfx/runtime/decoding/drafter.hpp"
+#include "tfx/text/calls/call_rules.hpp"
+#include "tfx/text/sampler.hpp"
+
+namespace tfx {
+
+struct GenerateOptions {
+  size_t max_tokens = SIZE_MAX;
+  Sampling sampling{};
+  /// The text ends before the first of these.
+  std::vector<std::string> stop_strings{};
+  /// A `Grammar` is one. If the prompt ends inside `<think>`, it holds from `</think>` on.
+  Constraint constraint{};
+  /// Records each token's log-probability, and those of this many alternatives.
+  std::optional<size_t> logprobs{};
+  /// A stop ends the generation with `StopReason::cancelled`. The progress is the prompt's.
+  Control control{};
+  /// Gets the reasoning piece by piece.
+  std::function<void(std::string_view)> on_reasoning{};
+  /// Speculative decoding: guesses are checked several to a step. Every token is still sampled from the model's own
+  /// logits, so the drafter changes the speed and not the text.
+  Drafter drafter{};
+  size_t max_draft = 3;
+  /// `strict_calls` makes these. Under a `constraint`, calls are only checked against them.
+  CallRules calls{};
+};
+
+}  // namespace tfx

@@ -1,0 +1,74 @@
+#pragma once
+
+#include "tfx/runtime/engine/engine.hpp"
+
+namespace tfx::detail {
+
+/// A list of tokens, together with the model's state for a prefix of them. The tokens may be edited freely, as long as
+/// `computed` is lowered to the first that has changed.
+struct TokenHistory : Media {
+  /// As a number of outputs, this asks for the row of every token, step by step.
+  static constexpr size_t every_row = SIZE_MAX;
+
+  explicit TokenHistory(const Model& model) : sequence(model) {}
+
+  /// Makes room for a whole context, so that decoding does not allocate. Pages are resident only once they are used.
+  void reserve_context() { tokens.reserve(std::min(info().context, size_t{1} << 20)); }
+
+  const ModelInfo& info() const { return sequence.model().info(); }
+  size_t pending() const { return tokens.size() - computed; }
+
+  /// The length of the prefix that is the same in both.
+  size_t shared_with(std::span<const Token> other, std::span<const Inset> other_insets) const {
+    const auto [ours, theirs] = std::ranges::mismatch(insets, other_insets);
+    return std::min({static_cast<size_t>(std::ranges::mismatch(tokens, other).in1 - tokens.begin()),
+                     ours != insets.end() ? ours->position : SIZE_MAX,
+                     theirs != other_insets.end() ? theirs->position : SIZE_MAX});
+  }
+
+  /// Keeps the first `size` tokens.
+  void rewind(size_t size) {
+    cut(size);
+    computed = std::min(computed, size);
+  }
+
+  /// Takes the prompt's tokens, and keeps the state of the prefix that they share with the old ones.
+  void assign(const Prompt& prompt) {
+    rewind(shared_with(prompt.tokens, prompt.insets));
+    tokens.assign(prompt.tokens.begin(), prompt.tokens.end());
+    insets = prompt.insets;
+  }
+
+  /// Takes the state back far enough that the last `outputs` tokens will be computed. It has to go further if a layer
+  /// cannot rewind to that place, or if the state depends on the length. Returns how many tokens further it went.
+  size_t resume(size_t outputs) {
+    const size_t wanted = std::min(computed, tokens.size() - std::min(outputs, tokens.size()));
+    const bool unchanged = wanted == tokens.size() && wanted == sequence.size();
+    computed = sequence.rewind(sequence.suits(length()) && (info().causal || unchanged) ? wanted : 0);
+    return wanted - computed;
+  }
+
+  /// The next step's share of the pending tokens. It has at most `limit` of them, except that the last `outputs` stay
+  /// together, and that a bidirectional model gets them all. Add their number to `computed` once the step has started.
+  Work next_chunk(size_t limit, size_t outputs) {
+    const size_t together = !info().causal ? pending() : outputs == every_row ? 0 : outputs;
+    const bool last = pending() <= std::max(limit, together);
+    const size_t rows = last ? pending() : std::min(limit, pending() - together);
+    return {.sequence = &sequence,
+            .tokens = std::span(tokens).subspan(computed, rows),
+            .outputs = outputs == every_row ? rows
+                       : last               ? outputs
+                                            : 0,
+            .insets = insets,
+            .length = length()};
+  }
+
+  Sequence sequence;
+  size_t computed = 0;  ///< The sequence's state is right for this many of the tokens.
+  size_t omitted = 0;   ///< This many more tokens follow, and count only towards `Work::length`.
+
+ private:
+  size_t length() const { return tokens.size() + omitted; }
+};
+
+}  // namespace tfx::detail
