@@ -9,6 +9,7 @@
 #include "support/allocations.hpp"
 #include "support/devices.hpp"
 #include "support/kernel_checks.hpp"
+#include "support/own_layouts.hpp"
 
 using namespace test;
 
@@ -55,8 +56,12 @@ DEVICE_TEST_CASE("Every kernel of a device matches scalar code", "[quick]") {
   const tfx::Device device = TestType::open();
   for (const auto& [name, check] : kernel_checks()) {
     Rig rig(*tfx::detail::supported_kernels()[0], device, TestType::rounding);
-    check(rig);
     CAPTURE(name);
+    if (const auto format = tfx::Format::find(name); format && format->has_own_layout()) {
+      check_fails(tfx::ErrorCode::unsupported, {name, "cannot read"}, [&, &run = check] { run(rig); });
+      continue;
+    }
+    check(rig);
     CHECK(rig.worst() <= 1);
   }
 }
@@ -118,6 +123,21 @@ DEVICE_TEST_CASE("A model of each kind matches on every placement", "[quick]") {
   const tfx::Device device = TestType::open();
   for (const std::string stem : {"models/gemma2", "models/qwen3next", "models/lfm2moe", "quantized/deepseek2"}) {
     check_reference(stem, device);
+  }
+}
+
+DEVICE_TEST_CASE("Matrices in a format that a device lacks stay on the host, and do not stream", "[quick]") {
+  const auto [stem, pattern, format] = GENERATE(table<std::string, std::string, std::string>(
+      {{"quants/llama-Q8_0", "blk.#.ffn_down", "IQ2_XXS"}, {"models/qwen3moe", "blk.0.ffn_gate_exps", "F8_E4M3"}}));
+  const std::vector<tfx::Token> tokens = Reference(stem).tokens;
+  const std::vector<float> expected = all_logits(load_with_format(stem, pattern, format, false), tokens);
+  for (const auto& [name, placement] : placements(TestType::open())) {
+    const tfx::Model model = load_with_format(stem, pattern, format, false, {.placement = placement});
+    CAPTURE(format, name);
+    CHECK(model.info().plan.host_only_formats == std::vector{format});
+    for (const size_t chunk : {512U, 1U}) {
+      CHECK(worst_error(all_logits(model, tokens, chunk), expected, tokens.size()) < 5e-2);
+    }
   }
 }
 

@@ -1,18 +1,67 @@
 #include <random>
+#include <tfx/backend/cpu/pack.hpp>
 
-#include "support/common.hpp"
+#include "support/kernel_rig.hpp"
+#include "support/own_layouts.hpp"
 
 using namespace test;
 using tfx::Format;
 
 TEST_CASE("Every format dequantises exactly") {
-  const tfx::Checkpoint blocks = tfx::open_checkpoint(data_path("quants/blocks.gguf"));
+  const tfx::Checkpoint blocks = reference_blocks();
   REQUIRE(blocks.tensors.size() == 2 * Format::all().size());
   for (const Format format : Format::all()) {
     const std::string name(format.name());
     CAPTURE(name);
     CHECK(blocks.tensors.at(name).format() == format);
     CHECK((blocks.tensors.at(name).values() == blocks.tensors.at(name + ".expected").values()));
+  }
+}
+
+TEST_CASE("A format with its own layout runs as its values do in floats, for any threads and batch size") {
+  const std::string format = GENERATE("IQ2_XXS", "F8_E4M3");
+  const std::string stem = "quants/llama-Q8_0";
+  const std::vector<tfx::Token> tokens = Reference(stem).tokens;
+  for (const std::string& simd : tfx::simd_targets()) {
+    CAPTURE(format, simd);
+    const auto load = [&](bool as_floats, bool repack) {
+      return load_with_format(stem, "blk.#.ffn_down", format, as_floats, {.simd = simd, .repack = repack});
+    };
+    const tfx::Model model = load(false, true);
+    const std::vector<float> logits = all_logits(model, tokens, 512, 1);
+    // Integer products round their inputs, which every quantised reference model is allowed this much for.
+    CHECK(worst_error(logits, all_logits(load(true, true), tokens), tokens.size()) <= (format == "F8_E4M3" ? 0 : 5e-2));
+    CHECK((all_logits(model, tokens, 1, 3) == logits));
+    CHECK((all_logits(model, tokens, 7, 2) == logits));
+    CHECK((all_logits(load(false, false), tokens) == logits));
+  }
+}
+
+TEST_CASE("A format with its own layout takes at most 1.1 times its stored size") {
+  for (const Format format : Format::all()) {
+    for (const tfx::detail::Kernels* kernels : tfx::detail::supported_kernels()) {
+      if (!format.has_own_layout()) continue;
+      CAPTURE(format.name(), kernels->target);
+      CHECK(10 * tfx::detail::packed_bytes(kernels->lanes, {format, 1024, 256}) <= format.row_bytes(1024) * 256 * 11);
+    }
+  }
+}
+
+TEST_CASE("The NaN of F8_E4M3 reaches its row's result, and no other") {
+  constexpr std::array<uint8_t, 4> codes{0x7F, 0xFF, 0x7E, 0xFE};
+  const tfx::Tensor weights(Format::named("F8_E4M3"), {1, codes.size()},
+                            {std::shared_ptr<void>(), reinterpret_cast<const std::byte*>(codes.data())});
+  const auto check = [](std::span<const float> values) {
+    CHECK((std::isnan(values[0]) && std::isnan(values[1]) && values[2] == 448 && values[3] == -448));
+  };
+  check(weights.values());
+  for (const tfx::detail::Kernels* kernels : tfx::detail::supported_kernels()) {
+    CAPTURE(kernels->target);
+    Rig rig(*kernels);
+    const Rows one = rig.rows(1, 1), out = rig.rows(1, codes.size());
+    one[0][0] = 1;
+    rig.ops().project(one, {rig.matrix({weights})}, out);
+    check(out[0]);
   }
 }
 

@@ -46,8 +46,8 @@ TEST_CASE("A missing part is named") {
 TEST_CASE("An unknown format is named with its tensor") {
   std::string bytes = read_file(data_path("models/llama.gguf"));
   const std::string_view name = "blk.0.attn_norm.weight";
-  bytes[bytes.find(name) + name.size() + 4 + 8] = 16;  // past the rank and the one dimension
-  check_fails(unsupported, {name, "16"}, [&] { load_bytes(bytes); });
+  bytes[bytes.find(name) + name.size() + 4 + 8] = 99;  // past the rank and the one dimension
+  check_fails(unsupported, {name, "99"}, [&] { load_bytes(bytes); });
 }
 
 TEST_CASE("A model that contradicts itself names the key or the tensor") {

@@ -1,3 +1,5 @@
+#include <tfx/runtime/convert.hpp>
+
 #include "support/edited_model.hpp"
 
 using namespace test;
@@ -19,7 +21,50 @@ auto replacing(const char* file, const char* from, const char* to) {
   };
 }
 
+/// A safetensors file with a further tensor of three I64 values.
+std::string with_integers(const std::string& file) {
+  uint64_t length = 0;
+  std::memcpy(&length, file.data(), sizeof length);
+  const size_t end = file.size() - sizeof length - length;
+  const std::string entry =
+      fmt::format(R"("position_ids":{{"dtype":"I64","shape":[3],"data_offsets":[{},{}]}},)", end, end + 24);
+  const auto bytes_of = [](const auto& value) {
+    return std::string(reinterpret_cast<const char*>(&value), sizeof value);
+  };
+  return bytes_of(length + entry.size()) + "{" + entry + file.substr(sizeof length + 1) +
+         bytes_of(std::array<int64_t, 3>{-1, 0, 70000});
+}
+
+struct ReadsPositionIds {
+  static void prepare(tfx::Checkpoint& checkpoint) {
+    CHECK(checkpoint.tensors.at("position_ids").values() == std::vector<float>{-1, 0, 70000});
+    checkpoint.erase("position_ids");
+  }
+};
+
 }  // namespace
+
+TEST_CASE("A tensor of integers reaches the family, and fails a load only if nothing deals with it") {
+  const TemporaryFolder folder;
+  fs::copy(data_path("hf/llama"), folder.path());
+  const std::string weights = read_file(folder / "model.safetensors");
+  write_file(folder / "model.safetensors", with_integers(weights));
+  CHECK(Reference("models/llama").error(tfx::load<tfx::Extend<tfx::Llama, ReadsPositionIds>>(folder.path())) < 1e-2);
+  check_fails(bad_model, {"no policy", "position_ids"}, [&] { tfx::load(folder.path()); });
+
+  write_file(folder / "model.safetensors", tfx::detail::replace_all(weights, R"("BF16")", R"("I16" )"));
+  check_fails(unsupported, {"blk.0.", "I16", "matrix"}, [&] { tfx::load(folder.path()); });
+}
+
+TEST_CASE("A tokenizer of another kind fails only what needs it") {
+  const TemporaryFolder folder, out;
+  fs::copy(data_path("hf/qwen3moe"), folder.path());
+  write_file(folder / "tokenizer.json", R"({"model": {"type": "WordPiece", "vocab": {"a": 0}}})");
+  const tfx::Model model = tfx::load(folder.path());
+  CHECK(Reference("models/qwen3moe").error(model) < 1e-2);
+  check_fails(unsupported, {"tokenizer.json", "WordPiece"}, [&] { model.tokenizer(); });
+  check_fails(unsupported, {"tokenizer.json", "WordPiece"}, [&] { tfx::convert(folder.path(), out / "model.gguf"); });
+}
 
 TEST_CASE("A broken folder names the cause") {
   check_fails(io, {"config.json"}, [] { tfx::load(data_path("quants")); });

@@ -4,6 +4,7 @@
 
 #include "gpt2/gpt2.hpp"
 #include "support/edited_model.hpp"
+#include "support/own_layouts.hpp"
 
 using namespace test;
 
@@ -72,7 +73,7 @@ TEST_CASE("A table of several huge pages outlives its file, and so does an adapt
 }
 
 TEST_CASE("A tied table takes no memory, and its rows are those of the file in every format") {
-  const tfx::Checkpoint blocks = tfx::open_checkpoint(data_path("quants/blocks.gguf"));
+  const tfx::Checkpoint blocks = reference_blocks();
   for (const tfx::Format format : tfx::Format::all()) {
     const tfx::Tensor rows = blocks.tensors.at(std::string(format.name()));
     const tfx::Tensor table = rows.select_rows(37, [](size_t row) { return row * 3 % 4; });

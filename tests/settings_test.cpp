@@ -113,6 +113,9 @@ TEST_CASE("RoPE settings by layer type reach their layers") {
   const auto by_type = nlohmann::json::parse(R"({"rope_parameters": {"full_attention": {"rope_theta": 9}}})");
   check_fails(unsupported, {"rope_parameters", "layer_types"},
               [&] { tfx::load(Reconfigured("odd/llama").with(by_type)); });
+  const auto scaled = nlohmann::json::parse(R"({"rope_scaling": {"rope_type": "linear", "factor": 2}})");
+  check_fails(unsupported, {"rope_parameters", "by layer type", "rope_scaling"},
+              [&] { tfx::load<Gemma3>(Reconfigured("layer_types/gemma3").with(scaled)); });
 }
 
 TEST_CASE("Dynamic RoPE scaling is refused where it would begin") {

@@ -131,6 +131,8 @@ TEST_CASE("A step of tokenizer.json that tfx lacks is refused by name") {
       {"nfc", R"({"normalizer": {"type": "Prepend", "prepend": "▁"}})", "Prepend"},
       {"nfc", R"({"model": {"end_of_word_suffix": "</w>"}})", "end_of_word_suffix"},
       {"nfc", R"({"post_processor": {"type": "RobertaProcessing"}})", "RobertaProcessing"},
+      {"nfc", R"({"model": {"type": "WordPiece"}})", "WordPiece"},
+      {"nfc", R"({"model": {"type": null, "vocab": [["a", -1.5]]}})", "Unigram"},
       {"prepend", R"({"pre_tokenizer": {"type": "Digits"}})", "Digits"},
       {"metaspace", R"({"pre_tokenizer": {"replacement": "_"}})", "Metaspace"},
   }));
@@ -138,7 +140,7 @@ TEST_CASE("A step of tokenizer.json that tfx lacks is refused by name") {
   auto json = nlohmann::json::parse(read_file(data_path("text") / base / "tokenizer.json"));
   json.merge_patch(nlohmann::json::parse(patch));
   write_file(folder / "tokenizer.json", json.dump());
-  check_fails(unsupported, {name}, [&] { folder_keys(folder.path()); });
+  check_fails(unsupported, {name}, [&] { return Tokenizer(folder_keys(folder.path())); });
 }
 
 TEST_CASE("The files beside tokenizer.json add tokens as in transformers") {

@@ -4,7 +4,7 @@
 #include <span>
 #include <string>
 
-#include "tfx/core/config.hpp"
+#include "tfx/core/format.hpp"
 #include "tfx/core/non_copyable.hpp"
 
 namespace tfx {
@@ -26,6 +26,8 @@ class Accelerator : public NonCopyable {
   virtual size_t free_bytes() const = 0;
   /// The rows in a panel of the matrices that it holds.
   virtual size_t lanes() const = 0;
+  /// Whether its kernels can read matrices in this format. The others stay on the host, and their layers do not stream.
+  virtual bool reads(Format format) const { return !format.has_own_layout(); }
 
   /// Zeroed. Throws `ErrorCode::out_of_memory`.
   virtual std::byte* allocate(size_t bytes) = 0;

@@ -15,6 +15,12 @@ TFX_INLINE Vector WeightStore::add(std::vector<float> values) {
 TFX_INLINE Matrix WeightStore::add(std::vector<Tensor> stack, Format format, size_t on_device,
                                    std::optional<size_t> layer) {
   Matrix matrix{format, stack.at(0).columns(), stack[0].rows(), stack.size()};
+  const bool device_reads = device_.is_cpu() || device_.accelerator()->reads(format);
+  if (!device_reads && on_device > 0) {
+    throw Error(ErrorCode::unsupported, "the matrix '{}' is in {}, which {} cannot read", stack[0].name(),
+                format.name(), device_.name());
+  }
+  if (!device_reads && layer) unstreamed_layers_.push_back(*layer);
   const size_t host_bytes = (stack.size() - on_device) * packed_bytes(kernels_->lanes, matrix);
   std::byte* packed = repack_ && host_bytes > 0 ? memory_.take<std::byte>(host_bytes).data() : nullptr;
   matrix.host = {packed, kernels_->lanes, on_device, stack.size() - on_device};
@@ -114,6 +120,9 @@ TFX_INLINE void WeightStore::pack(ThreadPool& pool, const Checkpoint& source, co
   if (repack_) let_go_of(source, pool);
   if (device_.is_cpu()) return;
   copy_vectors();
+  for (const size_t layer : unstreamed_layers_) {
+    if (layer < host_layers_.size()) host_layers_[layer].clear();
+  }
   pin_host_layers();
 }
 

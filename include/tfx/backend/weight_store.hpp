@@ -89,6 +89,7 @@ class WeightStore {
   Buffer device_vectors_;
   std::vector<Twin> twins_;  // by address
   std::vector<std::vector<std::span<std::byte>>> host_layers_;
+  std::vector<size_t> unstreamed_layers_;    // Each has a matrix that the device cannot read.
   std::vector<std::shared_ptr<void>> pins_;  // after `memory_`, so that they end first
 };
 

@@ -6,7 +6,8 @@
 
 #include "tfx/core/error.hpp"
 #include "tfx/core/format.hpp"
-#include "tfx/core/formats/blocks.hpp"
+#include "tfx/core/formats/all_formats.hpp"
+#include "tfx/core/formats/element_types.hpp"
 #include "tfx/core/formats/quantize.hpp"
 
 namespace tfx {
@@ -21,6 +22,8 @@ void decode_blocks(const std::byte* stored, std::span<float> values) {
       Codes<Block::coding> codes;
       block.unpack(codes);
       codes.dequantize(&values[i]);
+    } else if constexpr (OwnLayoutBlock<Block>) {
+      Block::dequantize(block.repack(), &values[i]);
     } else {
       values[i] = static_cast<float>(block.value);
     }
@@ -42,49 +45,92 @@ void encode_blocks(std::span<const float> values, std::byte* stored) {
   }
 }
 
+enum class FormatKind : uint8_t { floats, coded, own_layout, elements };
+
 struct FormatEntry {
   uint32_t id;
   std::string_view name;
+  FormatKind kind;
   size_t block_size, block_bytes;
-  void (*decode)(const std::byte*, std::span<float>);
+  void (*decode)(const std::byte*, std::span<float>) = nullptr;
   void (*encode)(std::span<const float>, std::byte*) = nullptr;
 };
 
 template <class Block>
 constexpr FormatEntry format_entry() {
-  FormatEntry entry{Block::id, Block::name, block_weights<Block>, sizeof(Block), decode_blocks<Block>};
-  if constexpr (!CodedBlock<Block> || requires { &Block::pack; }) entry.encode = encode_blocks<Block>;
+  static_assert(FloatBlock<Block> || CodedBlock<Block> || OwnLayoutBlock<Block>,
+                "a format needs a Coding and unpack(), or else Fields, repack() and dequantize()");
+  constexpr FormatKind kind = FloatBlock<Block>   ? FormatKind::floats
+                              : CodedBlock<Block> ? FormatKind::coded
+                                                  : FormatKind::own_layout;
+  FormatEntry entry{Block::id, Block::name, kind, block_weights<Block>, sizeof(Block), decode_blocks<Block>};
+  if constexpr (FloatBlock<Block> || requires { &Block::pack; }) entry.encode = encode_blocks<Block>;
   return entry;
 }
 
+template <class T>
+constexpr FormatEntry element_entry(std::string_view name, uint32_t id = no_gguf_id) {
+  return {id, name, FormatKind::elements, 1, sizeof(T), decode_blocks<Element<T>>};
+}
+
+inline constexpr size_t weight_format_count = boost::mp11::mp_size<AllBlocks>::value;
+
+/// The weight formats come first, so that the tables of the kernels need no entry for the others.
 inline constexpr auto format_table = []<class... Block>(boost::mp11::mp_list<Block...>) {
-  return std::array{format_entry<Block>()...};
-}(Blocks{});
+  return std::array{format_entry<Block>()...,
+                    element_entry<int8_t>("I8", 24),
+                    element_entry<int16_t>("I16", 25),
+                    element_entry<int32_t>("I32", 26),
+                    element_entry<int64_t>("I64", 27),
+                    element_entry<double>("F64", 28),
+                    element_entry<uint8_t>("BOOL"),
+                    element_entry<uint8_t>("U8"),
+                    element_entry<uint16_t>("U16"),
+                    element_entry<uint32_t>("U32"),
+                    element_entry<uint64_t>("U64"),
+                    element_entry<FloatE5M2>("F8_E5M2"),
+                    element_entry<FloatE8M0>("F8_E8M0"),
+                    FormatEntry{no_gguf_id, "F4", FormatKind::elements, 2, 1},
+                    FormatEntry{no_gguf_id, "C64", FormatKind::elements, 1, 8}};
+}(AllBlocks{});
 
 }  // namespace detail
 
 TFX_INLINE std::vector<Format> Format::all() {
   std::vector<Format> formats;
-  formats.reserve(detail::format_table.size());
-  for (size_t i = 0; i < detail::format_table.size(); ++i) formats.push_back(Format(i));
+  formats.reserve(detail::weight_format_count);
+  for (size_t i = 0; i < detail::weight_format_count; ++i) formats.push_back(Format(i));
   return formats;
 }
 
-TFX_INLINE Format Format::named(std::string_view name) {
+TFX_INLINE std::optional<Format> Format::find(std::string_view name) {
   const auto same_letter = [](unsigned char given, unsigned char upper) { return std::toupper(given) == upper; };
-  std::string known;
-  for (const Format format : all()) {
-    if (std::ranges::equal(name, format.name(), same_letter)) return format;
-    known += fmt::format(" {}", format.name());
+  for (size_t i = 0; i < detail::format_table.size(); ++i) {
+    if (std::ranges::equal(name, detail::format_table[i].name, same_letter)) return Format(i);
   }
+  return std::nullopt;
+}
+
+TFX_INLINE Format Format::named(std::string_view name) {
+  if (const std::optional<Format> format = find(name)) return *format;
+  std::string known;
+  for (const Format format : all()) known += fmt::format(" {}", format.name());
   throw Error(ErrorCode::unsupported, "unknown weight format '{}'; the formats are{}", name, known);
 }
 
 TFX_INLINE std::optional<Format> Format::from_gguf_id(uint32_t id) {
-  for (size_t i = 0; i < detail::format_table.size(); ++i) {
+  for (size_t i = 0; id != detail::no_gguf_id && i < detail::format_table.size(); ++i) {
     if (detail::format_table[i].id == id) return Format(i);
   }
   return std::nullopt;
+}
+
+TFX_INLINE bool Format::holds_weights() const { return index_ < detail::weight_format_count; }
+TFX_INLINE bool Format::has_own_layout() const {
+  return detail::format_table[index_].kind == detail::FormatKind::own_layout;
+}
+TFX_INLINE bool Format::is_quantized() const {
+  return detail::format_table[index_].kind == detail::FormatKind::coded || has_own_layout();
 }
 
 TFX_INLINE std::string_view Format::name() const { return detail::format_table[index_].name; }
@@ -97,6 +143,9 @@ TFX_INLINE size_t Format::row_bytes(size_t columns) const {
 }
 
 TFX_INLINE void Format::decode(const std::byte* stored, std::span<float> values) const {
+  if (detail::format_table[index_].decode == nullptr) {
+    throw Error(ErrorCode::unsupported, "tfx cannot read {} values as floats", name());
+  }
   if (values.size() % block_size() != 0) {
     throw Error(ErrorCode::invalid_argument, "{} values do not fill whole {} blocks", values.size(), name());
   }

@@ -8,30 +8,38 @@
 
 namespace tfx {
 
-/// How a tensor's values are stored: F32, Q4_K and so on. A default `Format` is F32.
+/// The way in which a tensor's values are stored: F32, Q4_K and so on. A default `Format` is F32.
 class Format {
  public:
   Format() = default;
 
-  /// Ignores case. Throws if no format has this name.
+  /// Looks a name up, ignoring case. `named` throws if no format has it.
   static Format named(std::string_view name);
+  static std::optional<Format> find(std::string_view name);
   static std::optional<Format> from_gguf_id(uint32_t id);
+  /// Lists the formats that hold weights.
   static std::vector<Format> all();
 
   std::string_view name() const;
   uint32_t gguf_id() const;
-  /// The position in `all()`.
+  /// The position in `all()`, for a format that holds weights.
   size_t index() const { return index_; }
 
-  /// Weights per block. A row holds whole blocks.
-  size_t block_size() const;
-  size_t row_bytes(size_t columns) const;
-  bool is_quantized() const { return block_size() > 1; }
+  /// Whether a matrix can have this format. The others, such as I64 and U8, are for a family's mapping to read.
+  bool holds_weights() const;
+  /// Whether it holds weights in fewer bits than F16.
+  bool is_quantized() const;
+  /// Whether it brings its own layout and decoder, which only the CPU's kernels have.
+  bool has_own_layout() const;
   bool can_encode() const;
 
-  /// `stored` needs no alignment.
+  /// The number of values in a block. A row holds whole blocks.
+  size_t block_size() const;
+  size_t row_bytes(size_t columns) const;
+
+  /// Reads whole blocks from `stored`, which needs no alignment. Integers come out as the nearest floats.
   void decode(const std::byte* stored, std::span<float> values) const;
-  /// Throws unless `can_encode()`.
+  /// Writes whole blocks. It throws unless `can_encode()`.
   void encode(std::span<const float> values, std::byte* stored) const;
 
   bool operator==(const Format&) const = default;

@@ -59,7 +59,8 @@ TFX_INLINE Tensor Tensor::transposed() const {
   for (size_t r = 0; r < height; ++r) {
     for (size_t c = 0; c < width; ++c) flipped[c * height + r] = stored[r * width + c];
   }
-  const Format format = format_.is_quantized() ? Format::named(height % 32 == 0 ? "Q8_0" : "F16") : format_;
+  Format format = format_.holds_weights() ? format_ : Format{};
+  if (format.is_quantized()) format = Format::named(height % 32 == 0 ? "Q8_0" : "F16");
   return from(flipped, {height, width}, format).named(name_);
 }
 

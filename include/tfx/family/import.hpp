@@ -41,15 +41,6 @@ void forbid_unless(const Checkpoint& checkpoint, std::string_view flag, std::str
 /// The same, and also if the flag is on and none does.
 void require_if(const Checkpoint& checkpoint, std::string_view flag, std::string_view pattern);
 
-/// A RoPE setting that all layers share, wherever the config keeps it. A `rope_scaling` outranks `rope_parameters`.
-template <class T>
-std::optional<T> rope_setting(const Checkpoint& checkpoint, std::string_view name) {
-  for (const std::string_view place : {"rope_scaling.", "rope_parameters.", ""}) {
-    if (auto value = checkpoint.config<T>(fmt::format("{}{}", place, name))) return value;
-  }
-  return std::nullopt;
-}
-
 /// Sets the `rope.` keys and factor tensors. The defaults are the family's, for a config that states none. Where the
 /// settings are listed by layer type, so that layers differ, a key gets an entry for each layer.
 void import_rope(Checkpoint& checkpoint, double default_base = 10000, double default_rotated_share = 1);

@@ -133,10 +133,16 @@ inline std::vector<std::string> rope_objects(const Checkpoint& checkpoint) {
   const Metadata& keys = checkpoint.metadata;
   const std::string outer = keys.contains_prefix("config.rope_scaling.") ? "rope_scaling" : "rope_parameters";
   const std::string prefix = fmt::format("config.{}.", outer);
-  const auto is_nested = [&](const auto& entry) {
-    return entry.first.starts_with(prefix) && entry.first.find('.', prefix.size()) != std::string::npos;
+  const auto is_by_type = [&](std::string_view object) {
+    return std::ranges::any_of(keys.entries(), [&](const auto& entry) {
+      return entry.first.starts_with(object) && entry.first.find('.', object.size()) != std::string::npos;
+    });
   };
-  if (std::ranges::none_of(keys.entries(), is_nested)) return {outer};
+  if (!is_by_type(prefix) && is_by_type("config.rope_parameters.")) {
+    throw Error(ErrorCode::unsupported,
+                "'rope_parameters' in config.json is by layer type, and a 'rope_scaling' beside it would replace that");
+  }
+  if (!is_by_type(prefix)) return {outer};
 
   std::vector<std::string> objects;
   for (size_t layer = 0, layers = hf::size(checkpoint, "num_hidden_layers"); layer < layers; ++layer) {

@@ -4,73 +4,11 @@
 
 #include "tfx/core/paths.hpp"
 #include "tfx/io/gguf/reader.hpp"
-#include "tfx/io/hugging_face/generation_config.hpp"
-#include "tfx/io/hugging_face/safetensors.hpp"
-#include "tfx/io/hugging_face/tokenizer_files.hpp"
+#include "tfx/io/hugging_face/folder.hpp"
 #include "tfx/io/open.hpp"
 
 namespace tfx {
 namespace detail {
-
-/// Stores `value` under `key`, and an object's members under `key.member`. A null sets `key=null`, because it does not
-/// mean the same as an absent key. Mixed arrays are left out, and so are long keys, which no model reads and each
-/// member would repeat.
-inline void flatten_json(const std::string& key, const nlohmann::json& value, Metadata& metadata) {
-  constexpr size_t max_key = 128;
-  if (key.size() > max_key) return;
-  const auto all = [&](auto is_kind) { return std::all_of(value.begin(), value.end(), std::mem_fn(is_kind)); };
-  if (value.is_object()) {
-    for (const auto& [name, child] : value.items()) flatten_json(fmt::format("{}.{}", key, name), child, metadata);
-  } else if (value.is_array()) {
-    if (all(&nlohmann::json::is_number_integer)) {
-      metadata.set(key, value.get<std::vector<int64_t>>());
-    } else if (all(&nlohmann::json::is_number)) {
-      metadata.set(key, value.get<std::vector<double>>());
-    } else if (all(&nlohmann::json::is_string)) {
-      metadata.set(key, value.get<std::vector<std::string>>());
-    }
-  } else if (value.is_null()) {
-    metadata.set(key + "=null", true);
-  } else if (value.is_boolean()) {
-    metadata.set(key, value.get<bool>());
-  } else if (value.is_number_integer()) {
-    metadata.set(key, value.get<int64_t>());
-  } else if (value.is_number()) {
-    metadata.set(key, value.get<double>());
-  } else if (value.is_string()) {
-    metadata.set(key, value.get<std::string>());
-  }
-}
-
-inline Checkpoint open_hf_folder(const std::filesystem::path& folder) {
-  if (!file_exists(inside(folder, "config.json"))) {
-    throw Error(ErrorCode::io, "the folder has no config.json; give a Hugging Face model folder or a GGUF file");
-  }
-  Checkpoint checkpoint;
-  with_json_file(inside(folder, "config.json"),
-                 [&](const nlohmann::json& json) { flatten_json("config", json, checkpoint.metadata); });
-  if (const auto method = checkpoint.config<std::string>("quantization_config.quant_method")) {
-    throw Error(ErrorCode::unsupported, "weights quantised by '{}' are not supported; use the unquantised model",
-                *method);
-  }
-  // transformers 4 and 5 keep an image processor's settings in different files.
-  for (const char* name : {"preprocessor_config.json", "processor_config.json"}) {
-    if (!file_exists(inside(folder, name))) continue;
-    with_json_file(inside(folder, name), [&](const nlohmann::json& json) {
-      const nlohmann::json& nested = member(json, "image_processor");
-      flatten_json("config.image_processor", nested.is_null() ? json : nested, checkpoint.metadata);
-    });
-  }
-  read_generation_config(folder, checkpoint.metadata);
-  try {
-    add_safetensors(folder, checkpoint);
-    HfTokenizerReader(folder, checkpoint.metadata).read();
-  } catch (const Error& error) {
-    if (error.code() == ErrorCode::unsupported) reject_encoder(checkpoint.metadata);
-    throw;
-  }
-  return checkpoint;
-}
 
 TFX_INLINE Checkpoint open_safetensors(const std::filesystem::path& path) {
   Checkpoint checkpoint;
@@ -89,7 +27,9 @@ TFX_INLINE bool is_model_file(const std::filesystem::path& path) try {
   };
   for (const std::filesystem::path& name : {path, std::filesystem::canonical(path, ignored)}) {
     const std::filesystem::path extension = name.extension(), folder = name.parent_path();
-    if ((extension == ".json" || extension == ".model") && has_weights(folder)) return true;
+    const bool is_vocabulary =
+        extension == ".model" || name.filename() == "merges.txt" || name.filename() == "vocab.txt";
+    if ((extension == ".json" || is_vocabulary) && has_weights(folder)) return true;
     if (extension == ".jinja" && (has_weights(folder) || has_weights(folder.parent_path()))) return true;
   }
   std::array<char, 10> start{};
@@ -97,6 +37,19 @@ TFX_INLINE bool is_model_file(const std::filesystem::path& path) try {
   const std::string_view head(start.data(), start.size());
   // A safetensors file starts with the length of a JSON object, which is below 2^32.
   return head.starts_with("GGUF") || head.ends_with(std::string_view("\0\0\0\0{\"", 6));
+}
+TFX_CATCH_OUT_OF_MEMORY
+
+TFX_INLINE bool is_part_of(const std::filesystem::path& file, const std::filesystem::path& input) try {
+  namespace fs = std::filesystem;
+  std::error_code ignored;
+  if (!fs::is_regular_file(file, ignored)) return false;
+  if (fs::equivalent(input, file, ignored)) return true;
+  // A folder's file may have a second name outside it. A GGUF file that lies in the folder is a model of its own.
+  for (const fs::path& member : fs::directory_iterator(input, ignored)) {
+    if (member.extension() != ".gguf" && fs::equivalent(member, file, ignored) && is_model_file(member)) return true;
+  }
+  return false;
 }
 TFX_CATCH_OUT_OF_MEMORY
 

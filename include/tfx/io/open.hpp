@@ -11,9 +11,12 @@ Checkpoint open_checkpoint(const std::filesystem::path& path);
 /// weights. For programs that must not write over one.
 bool is_model_file(const std::filesystem::path& path);
 
+/// Whether `file` is `input` under any name, or is one of the files that the model in the folder `input` consists of.
+bool is_part_of(const std::filesystem::path& file, const std::filesystem::path& input);
+
 namespace detail {
 
-/// Tensors without a config.
+/// Maps one safetensors file, which has tensors but no config.
 Checkpoint open_safetensors(const std::filesystem::path& path);
 
 }  // namespace detail

@@ -10,6 +10,9 @@ namespace tfx::detail {
 /// `tokenizer.ggml.token_type`. SentencePiece numbers its types the same way.
 enum class TokenType : uint8_t { normal = 1, unknown, control, user_defined, unused, byte };
 
+/// The key that says why a folder's tokenizer was not read. Making a `Tokenizer` throws its text.
+inline constexpr std::string_view unsupported_tokenizer_key = "tokenizer.tfx.unsupported";
+
 /// GPT-2's splitting rule, which `tokenizer.json` implies without spelling it.
 inline constexpr std::string_view gpt2_split_pattern =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";

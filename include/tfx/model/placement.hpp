@@ -67,6 +67,8 @@ struct Plan {
   size_t stream_threshold = SIZE_MAX;
   /// The patterns that match nothing which they could place.
   std::vector<std::string> unmatched_rules;
+  /// The model's formats that the device cannot read. Their matrices stay on the CPU, whatever the placement says.
+  std::vector<std::string> host_only_formats;
 };
 
 namespace detail {

@@ -77,6 +77,12 @@ class Planner {
       host_experts |= item.is_experts() && added.host_bytes > 0;
       placed.assignment.matrices.push_back(resident);
     }
+    for (const Inventory::Item& item : inventory_->matrices) {
+      if (!extent || device_reads(item)) continue;
+      if (item.layer) streamed[*item.layer] = 0;
+      const std::string_view format = item.matrix.format.name();
+      if (std::ranges::count(plan.host_only_formats, format) == 0) plan.host_only_formats.emplace_back(format);
+    }
     for (size_t layer = 0; layer < layers_; ++layer) {
       const size_t part = inventory_->matrices.size() + layer, bytes = inventory_->state_bytes[layer];
       const bool resident = extent && ruled_[part].value_or(among_last(layer, extent->layers, with_head_));
@@ -113,8 +119,13 @@ class Planner {
                            : fmt::format("blk.{}.state", inventory_->first_layer + part - matrices);
   }
 
+  bool device_reads(const Inventory::Item& item) const {
+    return placement_->device.accelerator()->reads(item.matrix.format);
+  }
+
   size_t resident_count(size_t part, const Extent& extent) const {
     const Inventory::Item& item = inventory_->matrices[part];
+    if (!device_reads(item)) return 0;
     const size_t layer = item.layer.value_or(with_head_ - 1);
     const bool layer_resident = among_last(layer, extent.layers, with_head_);
     if (ruled_[part].value_or(layer_resident &&

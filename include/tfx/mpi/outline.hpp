@@ -55,7 +55,7 @@ inline Bytes pack_outline(const Metadata& keys, const Checkpoint& file, bool (*i
   out.value(file.tensors.size());
   for (const auto& [name, tensor] : file.tensors) {
     out.field(name);
-    out.value(tensor.format().gguf_id());
+    out.field(tensor.format().name());
     out.field(tensor.shape());
     out.field(samples_of(tensor));
     out.field(std::span(tensor.row(0), in_full(tensor) ? tensor.bytes() : 0));
@@ -76,7 +76,7 @@ inline Outline unpack_outline(std::span<const std::byte> message) {
   auto zeros = std::make_shared<Pages>();
   for (auto left = in.value<size_t>(); left > 0; --left) {
     const std::string name = in.text();
-    const Format format = Format::from_gguf_id(in.value<uint32_t>()).value();
+    const Format format = Format::named(in.text());
     const Tensor form(format, unpack_value<Shape>(in), nullptr);
     outline.samples[name] = unpack_value<Bytes>(in);
     const auto sent = std::make_shared<Bytes>(unpack_value<Bytes>(in));

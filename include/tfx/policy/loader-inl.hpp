@@ -205,6 +205,11 @@ TFX_INLINE Matrix Loader::matrix(std::vector<Tensor> stack, Precision precision)
   Format format =
       context_->quantize ? detail::quantized_format(stack[0], *context_->quantize, precision) : stack[0].format();
   for (const Tensor& tensor : stack) {
+    if (!tensor.format().holds_weights()) {
+      throw Error(ErrorCode::unsupported,
+                  "the tensor '{}' is needed as a matrix, but has the format {}, which holds no weights", tensor.name(),
+                  tensor.format().name());
+    }
     if (tensor.columns() != stack[0].columns() || tensor.rows() != stack[0].rows()) {
       throw Error(ErrorCode::invalid_argument, "the matrices of a stack differ in shape");
     }

@@ -33,6 +33,10 @@ inline void translate_model(Exporter& out, const ExportRule& rule) {
 
 inline void translate_tokenizer(Exporter& out, size_t vocabulary) {
   Metadata& metadata = out.checkpoint.metadata;
+  if (const auto reason = metadata.find<std::string>(unsupported_tokenizer_key)) {
+    if (!metadata.contains("tokenizer.ggml.tokens")) throw Error(ErrorCode::unsupported, "{}", *reason);
+    metadata.erase(std::string(unsupported_tokenizer_key));  // The family's mapping has brought a vocabulary.
+  }
   out.set("vocab_size", vocabulary);
   TokenizerExport(metadata, out.warnings).run(vocabulary);
   try {
@@ -123,10 +127,7 @@ inline bool was_made_of(const std::filesystem::path& file, const std::string& so
 
 inline void check_destination(const std::filesystem::path& input, const Checkpoint& opened, const std::string& source,
                               const std::filesystem::path& output, const ConvertOptions& options) {
-  std::error_code ignored;
-  if (opened.files.contains(output) ||
-      (output.extension() != ".gguf" &&
-       std::filesystem::equivalent(inside(input, output.filename()), output, ignored))) {
+  if (opened.files.contains(output) || is_part_of(output, input)) {
     throw Error(ErrorCode::invalid_argument, "{} is part of the model that is being converted", output.string());
   }
   if (!options.force && is_model_file(output) && !was_made_of(output, source)) {

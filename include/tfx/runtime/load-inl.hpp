@@ -189,6 +189,10 @@ inline void log_outcome(const ModelData& model, const LoadOptions& options) {
   for (const std::string& rule : info.plan.unmatched_rules) {
     note(options.log, LogLevel::warning, "the placement rule '{}' matches nothing", rule);
   }
+  for (const std::string& format : info.plan.host_only_formats) {
+    note(options.log, LogLevel::warning, "{} cannot read {}, so those matrices stay on the CPU", info.plan.device,
+         format);
+  }
   if (model.tokenizer.find() == nullptr) {
     note(options.log, LogLevel::warning, "the model runs on token ids only: {}", model.tokenizer.error().what());
   }

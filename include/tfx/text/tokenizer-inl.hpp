@@ -5,7 +5,11 @@
 namespace tfx {
 
 TFX_INLINE Tokenizer::Tokenizer(const Metadata& metadata) try {
-  if (!metadata.contains("tokenizer.ggml.tokens")) throw Error(ErrorCode::bad_model, "the model has no tokenizer");
+  if (!metadata.contains("tokenizer.ggml.tokens")) {
+    const auto reason = metadata.find<std::string>(detail::unsupported_tokenizer_key);
+    if (reason) throw Error(ErrorCode::unsupported, "{}", *reason);
+    throw Error(ErrorCode::bad_model, "the model has no tokenizer");
+  }
   impl_ = std::make_shared<Impl>(metadata);
   if (size() == 0) throw Error(ErrorCode::bad_model, "the key 'tokenizer.ggml.tokens' is empty");
 }

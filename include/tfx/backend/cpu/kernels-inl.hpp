@@ -7,6 +7,7 @@
 
 #include "tfx/backend/cpu/kernels.hpp"
 #include "tfx/backend/cpu/panel_layout.hpp"
+#include "tfx/core/formats/all_formats.hpp"
 
 // Every target costs compile time, so only those that change the kernels are kept: SSE2, AVX2, AVX-512 without and with
 // VNNI, and NEON. Tiles are arrays of vectors, so SVE needs a build that fixes their size, and is then its only target.

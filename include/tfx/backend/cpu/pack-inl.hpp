@@ -4,6 +4,7 @@
 
 #include "tfx/backend/cpu/pack.hpp"
 #include "tfx/backend/cpu/panel_layout.hpp"
+#include "tfx/core/formats/all_formats.hpp"
 
 namespace tfx::detail {
 
@@ -14,7 +15,7 @@ using Quads = uint32_t __attribute__((vector_size(16)));
 using RunQuads = std::array<Quads, PanelLayout::run_quads>;
 using StoredRows = std::array<const std::byte*, packed_together>;
 
-/// From four rows' codes to their quads, by two transpositions of 4 x 4.
+/// Turns four rows' codes into their quads, by two transpositions of 4 x 4.
 template <Coding coding>
 RunQuads transposed_run(const std::array<Codes<coding>, packed_together>& rows, size_t run) {
   RunQuads quads;
@@ -98,9 +99,36 @@ void pack_rows(StoredRows rows, size_t columns, std::byte* panel, size_t lane, s
   }
 }
 
+/// Calls `visit(field, offset)` for each of a lane's fields, with its offset in a block of a panel.
+template <class Fields, class Visit>
+void for_each_field(Fields& fields, size_t lane, size_t lanes, const Visit& visit) {
+  const auto visit_all = [&](auto& array, size_t start) {
+    for (size_t i = 0; i < array.size(); ++i) visit(array[i], start * lanes + (i * lanes + lane) * sizeof(array[i]));
+  };
+  visit_all(fields.words, 0);
+  visit_all(fields.halves, Fields::halves_at);
+  visit_all(fields.bytes, Fields::bytes_at);
+}
+
+/// The same for a format with its own layout.
+template <OwnLayoutBlock Block>
+void pack_rows(StoredRows rows, size_t columns, std::byte* panel, size_t lane, size_t lanes) {
+  static_assert(10 * packed_block_bytes<Block> <= 11 * sizeof(Block),
+                "a format's Fields must take at most 1.1 times the bytes of its stored block");
+  for (size_t b = 0; b < columns / block_weights<Block>; ++b, panel += packed_block_bytes<Block> * lanes) {
+#pragma GCC unroll 4
+    for (size_t r = 0; r < packed_together; ++r) {
+      Block block{};
+      std::memcpy(&block, rows[r] + b * sizeof block, sizeof block);
+      const typename Block::Fields fields = block.repack();
+      for_each_field(fields, lane + r, lanes,
+                     [&](auto field, size_t at) { std::memcpy(panel + at, &field, sizeof field); });
+    }
+  }
+}
+
 /// The same for floats. Those of 16 bits are transposed eight columns at a time.
-template <class Block>
-  requires(!CodedBlock<Block>)
+template <FloatBlock Block>
 void pack_rows(StoredRows rows, size_t columns, std::byte* panel, size_t lane, size_t lanes) {
   using Floats16 = uint16_t __attribute__((vector_size(16)));
   const auto place = [&](size_t column) { return panel + (column * lanes + lane) * sizeof(Block); };
@@ -179,6 +207,11 @@ void decode_lane(const std::byte* panel, size_t lane, size_t lanes, std::span<fl
   for (size_t i = 0; i < values.size(); i += block_weights<Block>, panel += packed_block_bytes<Block> * lanes) {
     if constexpr (CodedBlock<Block>) {
       unpack_codes<Block::coding>(panel, lane, lanes).dequantize(&values[i]);
+    } else if constexpr (OwnLayoutBlock<Block>) {
+      typename Block::Fields fields{};
+      for_each_field(fields, lane, lanes,
+                     [&](auto& field, size_t at) { std::memcpy(&field, panel + at, sizeof field); });
+      Block::dequantize(fields, &values[i]);
     } else {
       Block block{};
       std::memcpy(&block, panel + lane * sizeof block, sizeof block);
@@ -195,7 +228,7 @@ struct PanelFormat {
 
 inline constexpr auto panel_formats = []<class... Block>(boost::mp11::mp_list<Block...>) {
   return std::array{PanelFormat{packed_block_bytes<Block>, pack_rows<Block>, decode_lane<Block>}...};
-}(Blocks{});
+}(AllBlocks{});
 
 TFX_INLINE size_t strip_bytes(size_t lanes, Format format, size_t columns) {
   return columns / format.block_size() * panel_formats[format.index()].block_bytes * strip_panels * lanes;

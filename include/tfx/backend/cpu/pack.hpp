@@ -15,7 +15,7 @@ void decode_packed_row(const Matrix& matrix, size_t row, std::span<float> values
 
 inline size_t strip_count(size_t lanes, size_t rows) { return ceil_div(rows, strip_panels * lanes); }
 
-/// Of one matrix of a stack.
+/// The bytes that one matrix of a stack takes in panels.
 inline size_t packed_bytes(size_t lanes, const Matrix& matrix) {
   return strip_count(lanes, matrix.rows) * strip_bytes(lanes, matrix.format, matrix.columns);
 }

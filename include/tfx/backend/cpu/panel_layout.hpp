@@ -1,10 +1,11 @@
 #pragma once
 
-#include "tfx/core/formats/blocks.hpp"
+#include "tfx/core/formats/own_layout.hpp"
 
 namespace tfx::detail {
 
-/// Where a panel keeps the parts of one block. Offsets are bytes per row: multiply them by the panel's rows.
+/// The places where a panel keeps the parts of one coded block. Offsets are bytes per row: multiply them by the panel's
+/// rows.
 ///
 /// Codes go in runs of 32, as 8 quads. A vector holds one quad from each row, so that a lane's dot product with a
 /// broadcast quad of inputs belongs to one output. Codes narrower than a byte share it with those of the next quads,
@@ -31,10 +32,12 @@ struct PanelLayout {
   size_t bytes;
 };
 
-/// Float formats are stored [column][row].
+/// The bytes that a block takes in each row of a panel. Float formats are stored [column][row].
 template <class Block>
 inline constexpr size_t packed_block_bytes = sizeof(Block);
 template <CodedBlock Block>
 inline constexpr size_t packed_block_bytes<Block> = PanelLayout(Block::coding).bytes;
+template <OwnLayoutBlock Block>
+inline constexpr size_t packed_block_bytes<Block> = Block::Fields::size;
 
 }  // namespace tfx::detail

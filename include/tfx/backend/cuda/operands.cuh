@@ -17,6 +17,8 @@ struct Weights {
   uint32_t row_bytes = 0;  ///< a panel has `lanes` times as many
 
   static Weights of(const Matrix& matrix) {
+    if (matrix.format.has_own_layout())
+      throw Error(ErrorCode::unsupported, "the GPU cannot read {}", matrix.format.name());
     const size_t lanes = matrix.device.lanes;
     return {matrix.device.data,
             packed_bytes(lanes, matrix),

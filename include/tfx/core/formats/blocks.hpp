@@ -1,7 +1,8 @@
 #pragma once
 
-// Every weight format, as GGUF stores it. A new format is one struct here and its entry in `Blocks`:
-// a GGUF id, a name, a `Coding`, the stored fields, `unpack`, and `pack` if tfx is to write it.
+// The formats with a standard layout, as GGUF stores them: plain floats, and blocks of scalar codes. Such a format is
+// one struct here and its entry in `Blocks`. It has a GGUF id, a name, a `Coding`, the stored fields and `unpack`, and
+// also `pack` if tfx is to write it.
 
 #include <boost/mp11/list.hpp>
 
@@ -12,9 +13,8 @@ namespace tfx::detail {
 template <size_t size>
 using Bytes = std::array<uint8_t, size>;
 
-/// How block formats store a `width`-bit field of each value: `span` consecutive values take the low bits of `span`
-/// bytes, the next `span` values the bits above them, and so on until those bytes are full.
-/// The field is bits `shift` and up of the value.
+/// A `width`-bit field of each value, from bit `shift` up, as block formats store it: `span` consecutive values take
+/// the low bits of `span` bytes, the next `span` values the bits above them, and so on until those bytes are full.
 template <size_t width, size_t span, size_t shift = 0>
 struct Field {
   static constexpr size_t per_byte = 8 / width;
@@ -338,11 +338,15 @@ struct MXFP4 {
   }
 };
 
+/// The formats that the kernels of every backend derive from a `Coding`. Their order is that of `Format::index`.
 using Blocks = boost::mp11::mp_list<F32, F16, BF16, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, IQ4_NL,
                                     IQ4_XS, MXFP4>;
 
 template <class Block>
 concept CodedBlock = requires { Block::coding; };
+
+template <class Block>
+concept FloatBlock = requires(Block block) { block.value; };
 
 template <class Block>
 inline constexpr size_t block_weights = 1;

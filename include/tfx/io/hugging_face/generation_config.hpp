@@ -1,6 +1,6 @@
 #pragma once
 
-// Gathers the sampling that a Hugging Face folder recommends under the GGUF keys.
+// Reads `generation_config.json`: the sampling that a Hugging Face folder recommends, and its end tokens.
 
 #include "tfx/core/paths.hpp"
 #include "tfx/io/parsing/json_file.hpp"
@@ -30,9 +30,18 @@ inline void import_sampling(const nlohmann::json& config, Metadata& metadata) {
   if (metadata.find<double>("general.sampling.penalty_repeat").value_or(1) != 1) set("penalty_last_n", 1 << 20);
 }
 
-inline void read_generation_config(const std::filesystem::path& folder, Metadata& metadata) {
+/// Sets the `general.sampling` keys, and returns the ids that end a text.
+inline std::vector<int64_t> read_generation_config(const std::filesystem::path& folder, Metadata& metadata) {
+  std::vector<int64_t> end_tokens;
   const std::filesystem::path path = inside(folder, "generation_config.json");
-  if (file_exists(path)) with_json_file(path, [&](const nlohmann::json& config) { import_sampling(config, metadata); });
+  if (!file_exists(path)) return end_tokens;
+  with_json_file(path, [&](const nlohmann::json& config) {
+    import_sampling(config, metadata);
+    for (const nlohmann::json& id : member(config, "eos_token_id")) {
+      end_tokens.push_back(integer_of<Token>(id, "'eos_token_id'"));
+    }
+  });
+  return end_tokens;
 }
 
 }  // namespace tfx::detail

@@ -29,10 +29,11 @@ inline void add_safetensors_file(const std::filesystem::path& path, Checkpoint& 
     for (const auto& [name, entry] : entries.get_ref<const nlohmann::json::object_t&>()) {
       if (name == "__metadata__" || is_saved_buffer(name)) continue;
       const auto type = entry.at("dtype").get<std::string>();
-      if (type != "F32" && type != "F16" && type != "BF16") {
-        throw Error(ErrorCode::unsupported, "the tensor '{}' has the unsupported format {}", name, type);
+      const std::optional<Format> known = Format::find(type);
+      if (!known || (known->is_quantized() && known->block_size() > 1)) {  // GGUF's blocks are no types of safetensors.
+        throw Error(ErrorCode::unsupported, "the tensor '{}' has the unknown type {}", name, type);
       }
-      const Format format = Format::named(type);
+      const Format format = *known;
       const std::string size_name = fmt::format("a size of the tensor '{}'", name);
       const auto size = [&](const nlohmann::json& value) { return integer_of<size_t>(value, size_name); };
       Shape shape;

@@ -10,14 +10,34 @@
 
 namespace tfx::detail {
 
+/// A reader of the several files over which a folder spreads its tokenizer.
 class HfTokenizerReader {
  public:
   /// `metadata` already holds the folder's `config.json`.
   HfTokenizerReader(std::filesystem::path folder, Metadata& metadata)
       : folder_(std::move(folder)), metadata_(&metadata) {}
 
-  /// A folder without a tokenizer sets nothing: its model runs on token ids alone.
-  void read() {
+  /// A folder without a tokenizer sets nothing, and one with a kind that tfx does not run sets only the reason and the
+  /// chat template. Either way, the model runs on token ids. `end_tokens` are those of `generation_config.json`.
+  void read(std::span<const int64_t> end_tokens = {}) {
+    const Metadata before = *metadata_;
+    try {
+      read_all(end_tokens);
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::unsupported) throw;
+      *metadata_ = before;
+      // The message starts with the path of the folder, which whoever reports it will name again.
+      const std::string_view message = error.what();
+      const size_t path =
+          message.starts_with(folder_.native()) ? message.find_first_not_of('/', folder_.native().size()) : 0;
+      metadata_->set(std::string(unsupported_tokenizer_key), std::string(message.substr(path)));
+      if_json("tokenizer_config.json", [&](const nlohmann::json& json) { read_templates(json); });
+      read_template_files();
+    }
+  }
+
+ private:
+  void read_all(std::span<const int64_t> end_tokens) {
     AddedTokens added(tokens_, metadata_->find<size_t>("config.vocab_size"));
     const bool has_json = if_json("tokenizer.json", [&](const nlohmann::json& json) {
       TokenizerJson(tokens_, *metadata_).read(json);
@@ -48,7 +68,7 @@ class HfTokenizerReader {
         read_roles(json);
       });
     }
-    read_end_tokens();
+    set_end_tokens(end_tokens);
     read_template_files();
 
     added.write_flags(*metadata_);
@@ -56,7 +76,6 @@ class HfTokenizerReader {
     tokens_.move_to(*metadata_);
   }
 
- private:
   template <class Use>
   bool if_json(const char* name, const Use& use) {
     if (!file_exists(inside(folder_, name))) return false;
@@ -108,13 +127,9 @@ class HfTokenizerReader {
     if_json("chat_template.json", [&](const nlohmann::json& json) { read_templates(json); });
   }
 
-  void read_end_tokens() {
+  void set_end_tokens(std::span<const int64_t> further) {
     auto ends = metadata_->find<std::vector<int64_t>>("config.eos_token_id").value_or(std::vector<int64_t>{});
-    if_json("generation_config.json", [&](const nlohmann::json& json) {
-      for (const nlohmann::json& id : member(json, "eos_token_id")) {
-        ends.push_back(integer_of<Token>(id, "'eos_token_id'"));
-      }
-    });
+    ends.insert(ends.end(), further.begin(), further.end());
     metadata_->set("tokenizer.tfx.end_token_ids", std::move(ends));
   }
 

@@ -7,13 +7,20 @@
 
 namespace tfx::detail {
 
+/// A reader of one `tokenizer.json`. A step that tfx does not implement is refused by name.
 class TokenizerJson {
  public:
   TokenizerJson(TokenList& tokens, Metadata& metadata) : tokens_(&tokens), metadata_(&metadata) {}
 
   void read(const nlohmann::json& json) {
     const nlohmann::json& model = json.at("model");
-    if (model.value("type", "BPE") != "BPE") refuse("model", model);
+    // Early files state no type. Unigram lists its vocabulary, and WordPiece limits the length of a word.
+    const char* implied = member(model, "vocab").is_array()            ? "Unigram"
+                          : model.contains("max_input_chars_per_word") ? "WordPiece"
+                                                                       : "BPE";
+    if (const std::string type = model.value("type", implied); type != "BPE") {
+      throw Error(ErrorCode::unsupported, "the tokenizer's model '{}' is not supported, only BPE", type);
+    }
     const auto splitters = steps(member(json, "pre_tokenizer"), "pretokenizers");
     for (const nlohmann::json* step : splitters) byte_level_ |= text_of(step->at("type")) == "ByteLevel";
     for (const nlohmann::json* step : steps(member(json, "normalizer"), "normalizers")) read_normalizer(*step);

@@ -9,11 +9,12 @@
 
 #include "tfx/backend/cpu/panel_layout.hpp"
 #include "tfx/backend/cpu/simd/dots.hpp"
+#include "tfx/backend/cpu/simd/format_decoders.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace tfx::detail::HWY_NAMESPACE {
 
-/// What is left of a `Coding` once its codes are bytes. Formats that agree on it share their inputs and GEMM tiles.
+/// The arithmetic of a format once its levels are bytes. Formats that agree on it share their inputs and GEMM tiles.
 struct Arithmetic {
   size_t block, group;
   bool minima;
@@ -24,11 +25,18 @@ struct Arithmetic {
   constexpr size_t groups() const { return block / group; }
 };
 
-constexpr Arithmetic arithmetic_of(const Coding& coding) {
-  const bool is_signed = coding.highest() - coding.lowest() > 127 && !Dot::takes_unsigned_bytes;
+constexpr Arithmetic arithmetic_of(size_t block, const IntegerLevels& levels, bool minima = false) {
   // A partial sum starts at -bias * (the sum of its inputs) and may wrap on the way, so only the levels bound it.
-  const size_t chain = std::min(coding.group / 4, Dot::chain(std::max(coding.highest(), -coding.lowest())));
-  return {coding.block, coding.group, coding.minima, is_signed, is_signed ? 0 : -coding.lowest(), chain};
+  const size_t chain = std::min(levels.group / 4, Dot::chain(std::max(levels.highest, -levels.lowest)));
+  // Inputs carry one such starting value for each group, so a bias needs a chain that spans the group.
+  const bool bias_fits = levels.lowest == 0 || 4 * chain == levels.group;
+  const bool is_signed = !bias_fits || (levels.highest - levels.lowest > 127 && !Dot::takes_unsigned_bytes);
+  return {block, levels.group, minima, is_signed, is_signed ? 0 : -levels.lowest, chain};
+}
+
+constexpr Arithmetic arithmetic_of(const Coding& coding) {
+  return arithmetic_of(coding.block, {coding.group, coding.lowest(), coding.highest(), coding.scale_limit},
+                       coding.minima);
 }
 
 /// One block of one token's inputs.
@@ -69,7 +77,7 @@ struct InputBlock {
   }
 };
 
-/// Reads one block of a packed panel, as `PanelLayout` describes it.
+/// A reader of one block of a packed panel, as `PanelLayout` describes it.
 template <class Block>
 struct PackedCodes {
   static constexpr Coding coding = Block::coding;
@@ -117,6 +125,50 @@ struct PackedCodes {
   }
 };
 
+/// A reader of one block of a packed panel, through a format's own decoder.
+template <class Block>
+struct PackedLevels {
+  static constexpr IntegerLevels bounds = Block::levels;
+  static_assert(Block::weights % PanelLayout::run == 0 && (bounds.group == 16 || bounds.group == 32),
+                "an integer format needs blocks of whole runs of 32, and groups of 16 or 32");
+  static_assert(bounds.lowest >= -127 && bounds.highest <= 127 && bounds.scale_limit <= INT16_MAX &&
+                    int64_t{127} * std::max(bounds.highest, -bounds.lowest) * bounds.scale_limit * Block::weights <=
+                        INT32_MAX,
+                "an integer format's levels must fit 8 bits, its scales 16 and a block's dot product 32");
+  static constexpr Arithmetic math = arithmetic_of(Block::weights, bounds);
+
+  const std::byte* block;
+
+  /// One run of 32 columns, decoded at once so that its quads can share the work. It reads like `PackedCodes`.
+  struct Run {
+    RunLevels quads;
+    const std::byte* block;
+
+    HWY_INLINE Octets weights(size_t /*run*/, size_t quad) const {
+      return math.bias == 0 ? Octets(quads[quad])
+                            : hn::Add(Octets(quads[quad]), hn::Set(u8, static_cast<uint8_t>(math.bias)));
+    }
+    HWY_INLINE Ints scales(size_t group) const { return PackedLevels{block}.scales(group); }
+  };
+
+  HWY_INLINE void decode(size_t run, Run& decoded) const {
+    decoded.block = block;
+    Decoder<Block>::levels({block}, run, decoded.quads);
+  }
+  HWY_INLINE Ints scales([[maybe_unused]] size_t group) const {
+    if constexpr (math.groups() > 1) {
+      return Dot::spread(Decoder<Block>::scales({block}, group));
+    } else {
+      return hn::Set(i32, 1);
+    }
+  }
+  HWY_INLINE Floats d() const { return Decoder<Block>::d({block}); }
+};
+
+template <class Source>
+concept DecodesRuns = requires { typename Source::Run; };
+
+/// The inner loop of integer products.
 template <Arithmetic math>
 struct IntegerTile {
   static_assert(math.bias == 0 || math.chain * 4 == math.group, "one starting value serves a whole group");
@@ -137,11 +189,18 @@ struct IntegerTile {
     template <class Packed>
     HWY_INLINE void assign(const Packed& packed) {
       for (size_t run = 0; run < runs; ++run) {
-        TFX_UNROLL
-        for (size_t quad = 0; quad < run_quads; ++quad) weight[run][quad] = packed.weights(run, quad);
+        if constexpr (DecodesRuns<Packed>) {
+          typename Packed::Run decoded;
+          packed.decode(run, decoded);
+          assign_run(decoded, run);
+        } else {
+          assign_run(packed, run);
+        }
       }
       for (size_t g = 0; groups > 1 && g < groups; ++g) scale[g] = packed.scales(g);
-      for (size_t pair = 0; math.minima && pair < groups / 2; ++pair) minimum[pair] = packed.minima(pair);
+      if constexpr (math.minima) {
+        for (size_t pair = 0; pair < groups / 2; ++pair) minimum[pair] = packed.minima(pair);
+      }
       step = packed.d();
       if constexpr (math.minima) floor = packed.dmin();
     }
@@ -151,6 +210,13 @@ struct IntegerTile {
     HWY_INLINE Shorts minima(size_t pair) const { return minimum[pair]; }
     HWY_INLINE Floats d() const { return step; }
     HWY_INLINE Floats dmin() const { return floor; }
+
+   private:
+    template <class Source>
+    HWY_INLINE void assign_run(const Source& source, size_t run) {
+      TFX_UNROLL
+      for (size_t quad = 0; quad < run_quads; ++quad) weight[run][quad] = source.weights(run, quad);
+    }
   };
 
   /// sums[token][panel] += one block's dot products. The order of its float operations does not depend on the tile's
@@ -163,8 +229,14 @@ struct IntegerTile {
     for (size_t i = 0; i < tokens * panels; ++i) whole[i / panels][i % panels] = hn::Zero(i32);
     for (size_t run = 0; run < runs; ++run) {
       ahead.template fetch<runs>(run);
-      TFX_UNROLL
-      for (size_t quad = 0; quad < run_quads; quad += math.chain) add_chain(source, inputs, block, run, quad, whole);
+      if constexpr (DecodesRuns<Source>) {
+        typename Source::Run decoded[panels];
+        TFX_UNROLL
+        for (size_t p = 0; p < panels; ++p) source[p].decode(run, decoded[p]);
+        add_run(decoded, inputs, block, run, whole);
+      } else {
+        add_run(source, inputs, block, run, whole);
+      }
     }
 
     TFX_UNROLL
@@ -183,6 +255,13 @@ struct IntegerTile {
   }
 
  private:
+  template <size_t tokens, size_t panels, class Source>
+  static HWY_INLINE void add_run(const Source* source, const Input* const* inputs, size_t block, size_t run,
+                                 Sized<Ints> (&whole)[tokens][panels]) {
+    TFX_UNROLL
+    for (size_t quad = 0; quad < run_quads; quad += math.chain) add_chain(source, inputs, block, run, quad, whole);
+  }
+
   template <size_t tokens, size_t panels, class Source>
   static HWY_INLINE void add_chain(const Source* source, const Input* const* inputs, size_t block, size_t run,
                                    size_t first_quad, Sized<Ints> (&whole)[tokens][panels]) {

@@ -74,6 +74,7 @@ struct ChunkAhead {
 template <class Tile>
 struct Chunk {
   static constexpr size_t capacity = (size_t{22} << 10) / (gemm_panels * sizeof(typename Tile::Expanded));
+  static_assert(capacity > 0, "a format's block is too large: two decoded panels of it must fit in L1");
 
   typename Tile::Expanded expanded[capacity][gemm_panels];
   size_t first, blocks;
@@ -144,9 +145,10 @@ void gemm(const StripProduct& product, size_t blocks) {
   }
 }
 
+/// The inner loop of a format's products, and the reader of its panels.
 template <class Block>
 struct Scheme {
-  using Tile = FloatTile;
+  using Tile = FloatTile<block_weights<Block>>;
   using Packed = PackedFloats<Block>;
 };
 
@@ -154,6 +156,12 @@ template <CodedBlock Block>
 struct Scheme<Block> {
   using Tile = IntegerTile<arithmetic_of(Block::coding)>;
   using Packed = PackedCodes<Block>;
+};
+
+template <OwnIntegerBlock Block>
+struct Scheme<Block> {
+  using Tile = IntegerTile<PackedLevels<Block>::math>;
+  using Packed = PackedLevels<Block>;
 };
 
 template <class Block>

@@ -14,7 +14,7 @@
 
 namespace tfx::detail::HWY_NAMESPACE {
 
-inline constexpr auto products = product_kernels(Blocks{});
+inline constexpr auto products = product_kernels(AllBlocks{});
 
 inline constexpr Kernels kernels{
     .target = std::string_view(HWY_STR(HWY_NAMESPACE)).substr(2),  // "N_AVX2"
