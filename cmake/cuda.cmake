@@ -12,9 +12,11 @@ set_target_properties(tfx_cuda PROPERTIES EXPORT_NAME cuda CUDA_STANDARD 20 POSI
 target_compile_definitions(tfx_cuda INTERFACE TFX_HAVE_CUDA)
 target_link_libraries(tfx_cuda PUBLIC tfx::compiled PRIVATE CUDA::cudart_static CUDA::cublas)
 # Diagnostic 1675 is for the `GCC unroll` pragmas in host code, which nvcc passes on.
-target_compile_options(tfx_cuda PRIVATE --expt-relaxed-constexpr --threads=0 --diag-suppress=1675
-                       -Xcompiler=-Wall,-Wextra,-Wconversion
-                       $<$<BOOL:${TFX_WARNINGS_AS_ERRORS}>:-Werror=all-warnings -Xcompiler=-Werror>)
+target_compile_options(tfx_cuda PUBLIC "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;--diag-suppress=1675>")
+target_compile_options(tfx_cuda PRIVATE --threads=0)
+tfx_add_warnings(tfx_cuda)
 if(CMAKE_VERSION VERSION_LESS 3.25.2)  # It does not know that nvcc has C++20.
-  target_compile_options(tfx_cuda PRIVATE -std=c++20)
+  target_compile_options(tfx_cuda PUBLIC $<$<COMPILE_LANGUAGE:CUDA>:-std=c++20>)
+else()
+  target_compile_features(tfx_cuda PUBLIC cuda_std_20)
 endif()

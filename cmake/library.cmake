@@ -2,7 +2,13 @@
 
 # Warnings for tfx's own targets. They never reach a user's.
 function(tfx_add_warnings target)
-  target_compile_options(${target} PRIVATE -Wall -Wextra -Wconversion $<$<BOOL:${TFX_WARNINGS_AS_ERRORS}>:-Werror>)
+  set(flags -Wall -Wextra -Wconversion)
+  set(nvcc_flags -Xcompiler=-Wall,-Wextra,-Wconversion)
+  if(TFX_WARNINGS_AS_ERRORS)
+    list(APPEND flags -Werror)
+    list(APPEND nvcc_flags -Werror=all-warnings -Xcompiler=-Werror)
+  endif()
+  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${flags}>" "$<$<COMPILE_LANGUAGE:CUDA>:${nvcc_flags}>")
 endfunction()
 
 # Adds sources to a target as one translation unit, so that the headers are compiled and linted once for them all.
@@ -19,7 +25,7 @@ add_library(tfx_headers INTERFACE)
 set_target_properties(tfx_headers PROPERTIES EXPORT_NAME headers)
 target_include_directories(tfx_headers INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(tfx_headers INTERFACE cxx_std_20)
-target_link_libraries(tfx_headers INTERFACE "$<BUILD_INTERFACE:Boost::mp11;fmt::fmt>" Threads::Threads)
+target_link_libraries(tfx_headers INTERFACE "$<BUILD_INTERFACE:Boost::mp11;fmt::fmt;hwy::hwy>" Threads::Threads)
 if(TFX_FAMILIES)
   list(JOIN TFX_FAMILIES "," families)
   target_compile_definitions(tfx_headers INTERFACE "TFX_FAMILIES=${families}")
@@ -29,7 +35,7 @@ add_library(tfx_header_only INTERFACE)
 add_library(tfx::tfx ALIAS tfx_header_only)
 set_target_properties(tfx_header_only PROPERTIES EXPORT_NAME tfx)
 target_link_libraries(tfx_header_only INTERFACE tfx_headers
-                      "$<BUILD_INTERFACE:hwy::hwy;PCRE2::8BIT;nlohmann_json::nlohmann_json;utf8proc::utf8proc>")
+                      "$<BUILD_INTERFACE:PCRE2::8BIT;nlohmann_json::nlohmann_json;utf8proc::utf8proc>")
 
 # One translation unit per folder, and one for the kernels.
 file(GLOB_RECURSE definitions CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/include/*-inl.hpp)

@@ -39,7 +39,13 @@ target_link_libraries(tfx-gpt2 PRIVATE tfx_cli)
 tfx_add_example(tfx-custom-mixer custom/conformance.cpp)
 target_link_libraries(tfx-custom-mixer PRIVATE tfx::compiled)
 
+tfx_add_example(tfx-own-kernels own_kernels/conformance.cpp)
+target_link_libraries(tfx-own-kernels PRIVATE tfx_own_kernels)
+
 if(TFX_BUILD_BENCHMARKS)
+  tfx_add_example(tfx-bench-own-kernels own_kernels/benchmark.cpp)
+  target_link_libraries(tfx-bench-own-kernels PRIVATE tfx_own_kernels benchmark::benchmark)
+
   tfx_add_example(tfx-custom-benchmark custom/benchmark.cpp)
   target_link_libraries(tfx-custom-benchmark PRIVATE tfx::compiled benchmark::benchmark)
 endif()

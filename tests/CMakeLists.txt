@@ -59,7 +59,8 @@ tfx_add_tests(tfx-audio-tests audio audio_test.cpp)
 target_link_libraries(tfx-audio-tests PRIVATE tfx_media_files)
 tfx_add_tests(tfx-device-tests device)
 tfx_add_unified_sources(tfx-device-tests devices device_test.cpp placement_test.cpp wide_step_test.cpp)
-target_link_libraries(tfx-device-tests PRIVATE $<TARGET_NAME_IF_EXISTS:tfx::cuda>)
+tfx_add_unified_sources(tfx-device-tests kernels own_kernel_test.cpp router_test.cpp)
+target_link_libraries(tfx-device-tests PRIVATE tfx_own_kernels $<TARGET_NAME_IF_EXISTS:tfx::cuda>)
 
 add_subdirectory(compatibility)
 

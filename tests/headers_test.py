@@ -18,6 +18,8 @@ class Headers(unittest.TestCase):
         self.assertEqual({folder.name for folder in LIBRARY.iterdir() if folder.is_dir()}, set(ORDER))
         for rank, folder in enumerate(ORDER):
             for source in (LIBRARY / folder).rglob("*.*"):
+                if source.suffix == ".cu":  # Nothing includes it, and it compiles the built-in modifiers.
+                    continue
                 for header in includes(source):
                     self.assertNotIn("..", header, source)
                     if header.startswith("tfx/"):
@@ -28,7 +30,7 @@ class Headers(unittest.TestCase):
             self.assertNotRegex(header, "^tfx/(modality|mpi|backend/cuda)/")
 
     def test_the_examples_use_only_the_public_api(self):
-        for source in (ROOT / "examples").rglob("*.?pp"):
+        for source in (ROOT / "examples").rglob("*.*"):
             self.assertNotIn("tfx::detail", source.read_text(), source)
 
 

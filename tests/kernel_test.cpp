@@ -1,5 +1,4 @@
 #include <catch2/catch_test_macros.hpp>
-#include <set>
 
 #include "support/kernel_checks.hpp"
 
@@ -14,9 +13,7 @@ TEST_CASE("A windowed cache stays within its window, and knows how far back it c
   const tfx::AttentionShape shape{.heads = 1, .kv_heads = 1, .key_size = 16, .value_size = 16, .window = 100};
   tfx::KvCache cache(shape);
   for (size_t position = 0; position < 10'000; ++position) tfx::detail::KvTiles::extend(cache, position, 1);
-  std::set<const std::byte*> tiles;
-  for (size_t position = 0; position < 10'000; ++position) tiles.insert(tfx::detail::KvTiles::at(cache, position, 0));
-  CHECK(tiles.size() <= 5);
+  CHECK(tfx::detail::KvTiles::slots(cache) <= 5);
   CHECK_FALSE(cache.rewind(5'000));
   CHECK(cache.rewind(9'990));
   CHECK(cache.rewind(0));

@@ -253,7 +253,7 @@ void add_bench(CLI::App& command, BenchArguments& arguments) {
   add_list("--parallel", arguments.sequences, 1, "Sequences that decode together");
   command.add_option("-r,--repetitions", arguments.repetitions)->check(at_least(1))->capture_default_str();
   command.add_option("-o,--output", arguments.output)->check(CLI::IsMember({"md", "json"}))->capture_default_str();
-  command.add_flag("--profile", arguments.profile, "Show where the time goes, by policy");
+  command.add_flag("--profile", arguments.profile, "Show where the time goes, by policy and by kernel");
   command.add_flag("--ceilings", arguments.ceilings, "Measure this machine's bandwidth and int8 rate; needs no model");
   command.get_option("-m")->required(false);
 }

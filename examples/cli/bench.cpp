@@ -135,6 +135,8 @@ void print_profile(const Result& result) {
     rest -= time.count();
   }
   row("other", rest);
+  fmt::print("\n| ms/token | share | kernel, within those |\n|---:|---:|---|\n");
+  for (const auto& [kernel, time] : result.profile.kernels) row(kernel, time.count());
   fmt::print("\n{:.1f} GB/s read, {:.0f} GMAC/s\n",
              static_cast<double>(result.profile.workload.bytes) / result.seconds / 1e9,
              static_cast<double>(result.profile.workload.products) / result.seconds / 1e9);
@@ -150,6 +152,7 @@ nlohmann::ordered_json to_json(const Result& result, const ModelArguments& model
                              {"avg_ts", result.mean()},        {"stddev_ts", result.deviation()},
                              {"samples_ts", result.rates}};
   for (const auto& [policy, time] : result.profile.times) row["profile"][policy] = time.count() / result.seconds;
+  for (const auto& [kernel, time] : result.profile.kernels) row["kernels"][kernel] = time.count() / result.seconds;
   return row;
 }
 

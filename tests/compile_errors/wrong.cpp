@@ -38,6 +38,62 @@ using Wrong = Replace<Qwen3, Relu, Silu>;
 using Wrong = Replace<Qwen3, GatedFfn<Silu>, OneOf<Mlp<Gelu>, GatedFfn<Silu> > >;
 #elif CASE == 10  // GatedFfn: a mixer needs a copyable type `State`
 using Wrong = Family<"swapped", Block<RmsNorm, GatedFfn<Silu>, Attention<NoPosition>, Sequential> >;
+#elif CASE == 30  // Unlisting: a kernel needs `void operands
+struct Unlisting {
+  void run(Cpu&) const {}
+};
+void use(Ops& ops) { ops.run(Unlisting{}); }
+using Wrong = Qwen3;
+#elif CASE == 31  // Mutating: a kernel needs `void run
+struct Mutating {
+  void operands(Operands&) {}
+  void run(Cpu&) {}
+};
+using Wrong = Replace<Qwen3Next, GatedDeltaNet<RmsNorm>, GatedDeltaNet<RmsNorm, Mutating> >;
+#elif CASE == 32  // Owning: a kernel must be trivially copyable
+struct Owning {
+  std::vector<float> state;
+};
+void use(Ops& ops) { ops.run(Owning{}); }
+using Wrong = Qwen3;
+#elif CASE == 33  // Counting: a kernel's workload must be
+struct Counting {
+  void operands(Operands&) {}
+  void run(Cpu&) const {}
+  size_t workload() const { return 0; }
+};
+void use(Ops& ops) { ops.run(Counting{}); }
+using Wrong = Qwen3;
+#elif CASE == 34  // Pointer: an operand is a member of type
+struct Pointer {
+  float* values;
+} member;
+void use(Operands& operands) { operands.read(member); }
+using Wrong = Qwen3;
+#elif CASE == 35  // NotConst: a modifier's score must be
+struct NotConst {
+  float score(float score, Query, int32_t) { return score; }
+  float sink(Query) const { return 0; }
+};
+using Wrong = Replace<Qwen3, QkNorm<RmsNorm>, NotConst>;
+#elif CASE == 36  // Hidden: a modifier's mask must be a public
+class Hidden {
+  bool sees(Query, int32_t) const { return true; }
+};
+using Wrong = Replace<Qwen3, QkNorm<RmsNorm>, Hidden>;
+#elif CASE == 37  // Unlisted: a modifier with members needs `void operands
+struct Unlisted {
+  Vector sinks;
+  float sink(Query query) const { return sinks[query.head]; }
+};
+using Wrong = Replace<Qwen3, QkNorm<RmsNorm>, Unlisted>;
+#elif CASE == 38  // SelectedKeys: a modifier needs a constructor
+using Wrong = Replace<Qwen3, QkNorm<RmsNorm>, SelectedKeys>;
+#elif CASE == 39  // Empty: a modifier needs at least one of
+void use(Ops& ops, const AttentionPass& pass) { ops.attend(pass, Modifiers<Sinks, Empty>{}); }
+using Wrong = Qwen3;
+#elif CASE == 40  // ClampedSwiglu: needs a gated FFN
+using Wrong = Replace<Qwen3, GatedFfn<Silu>, Mlp<ClampedSwiglu> >;
 #elif CASE == 41  // None: a Block needs a mixer and an FFN
 using Wrong = Replace<Qwen3, GatedFfn<Silu>, None>;
 #elif CASE == 42  // Loads: a part needs `void forward

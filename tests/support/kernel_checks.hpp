@@ -2,7 +2,7 @@
 
 #include <numbers>
 
-#include "support/mixer_checks.hpp"
+#include "support/attention_checks.hpp"
 #include "support/product_checks.hpp"
 
 namespace test {
@@ -85,18 +85,104 @@ inline void check_rotation(Rig& rig) {
   }
 }
 
+/// Of seven pairs, Qwen2-VL gives each axis a run, and Qwen3-VL deals them out in turn.
+inline void check_axes(Rig& rig) {
+  const std::array<std::array<int32_t, tfx::max_axes>, 2> places{{{3, 20, -7, 0}, {4, 1, 90, 0}}};
+  const std::array segments{tfx::Segment{0, 1, 11}, tfx::Segment{1, 2, 50, false, places}};
+  for (const bool interleaved : {false, true}) {
+    const std::string_view axes = interleaved ? "0120100" : "0000112";
+    const tfx::Rotation rotation{
+        .head_size = 14, .frequencies = rig.vector(7), .sections = {4, 2, 1}, .interleaved = interleaved};
+    const Rows in = rig.rows(3, 14), alone = rig.copy(in), fused = rig.copy(in);
+    rig.ops().rotate(rotation, segments, alone);
+    const tfx::AttentionShape shape{.heads = 1, .kv_heads = 1, .key_size = 14, .value_size = 14};
+    std::array owners{tfx::KvCache(shape), tfx::KvCache(shape)};
+    const std::array caches{&owners[0], &owners[1]};
+    rig.ops().attend({.shape = shape,
+                      .segments = segments,
+                      .caches = caches,
+                      .q = {},
+                      .k = fused,
+                      .v = in,
+                      .out = {},
+                      .rotation = &rotation});
+    for (size_t i = 0; i < 21; ++i) {
+      const size_t row = i / 7, pair = i % 7;
+      const float angle =
+          static_cast<float>(row == 0 ? 11 : places[row - 1][axes[pair] - '0']) * rotation.frequencies[pair];
+      for (const Rows out : {alone, fused}) {
+        rig.expect(out[row][pair], in[row][pair] * std::cos(angle) - in[row][pair + 7] * std::sin(angle), 1e-5);
+        rig.expect(out[row][pair + 7], in[row][pair] * std::sin(angle) + in[row][pair + 7] * std::cos(angle), 1e-5);
+      }
+    }
+  }
+}
+
+/// Experts with biases, under activations that see the gate and the up value, fused and apart.
+inline void check_gates(Rig& rig) {
+  using tfx::Elementwise;
+  constexpr size_t count = 3, width = 19, hidden = 70, tokens = 5;
+  const auto difference = [](const float* gates, std::span<float> ups) {
+    for (size_t i = 0; i < ups.size(); ++i) ups[i] -= 2 * gates[i];
+  };
+  const std::vector<std::pair<Elementwise, double (*)(double, double)>> functions{
+      {{.kind = Elementwise::clamped_swiglu, .cap = 1.5F, .slope = 1.7F, .offset = 1},
+       [](double g, double u) {
+         return std::min(g, 1.5) * sigmoid(1.7 * std::min(g, 1.5)) * (std::clamp(u, -1.5, 1.5) + 1);
+       }},
+      {{.kind = Elementwise::gated_callback, .gated_function = difference},
+       [](double g, double u) { return u - 2 * g; }}};
+  for (const auto& [function, scalar] : functions) {
+    std::array<std::vector<tfx::Tensor>, 3> stacks;
+    std::array<tfx::Linear, 3> layers;
+    for (size_t i = 0; i < 3; ++i) {
+      for (size_t e = 0; e < count; ++e)
+        stacks[i].push_back(i < 2 ? rig.float_tensor(width, hidden) : rig.float_tensor(hidden, width));
+      layers[i] = {rig.matrix(stacks[i]), rig.vector(count * stacks[i][0].rows())};
+    }
+    const auto apply = [&](size_t layer, size_t expert, std::span<const float> x) {
+      std::vector<float> y = times(stacks[layer][expert], x);
+      for (size_t i = 0; i < y.size(); ++i) y[i] += layers[layer].bias[expert * y.size() + i];
+      return y;
+    };
+    std::vector<tfx::Choice> choices(tokens);
+    for (uint32_t t = 0; t < tokens; ++t) choices[t] = {(t + 1) % uint32_t{count}, 0.5F};
+    const tfx::Routing routing{choices, 1};
+    const Rows x = rig.rows(tokens, width), mixed = rig.rows(tokens, width);
+    const Rows gates = rig.rows(tokens, hidden), ups = rig.rows(tokens, hidden);
+    rig.ops().mix_experts(x, routing, {layers[0], layers[1], layers[2], function}, mixed);
+    rig.ops().project_experts(x, routing, layers[0], gates);
+    rig.ops().project_experts(x, routing, layers[1], ups);
+    rig.ops().gate(function, gates, ups);
+    for (size_t t = 0; t < tokens; ++t) {
+      std::vector<float> values = apply(0, choices[t].expert, x[t]);
+      const std::vector<float> up = apply(1, choices[t].expert, x[t]);
+      for (size_t i = 0; i < hidden; ++i)
+        rig.expect(ups[t][i], values[i] = static_cast<float>(scalar(values[i], up[i])), 1e-4);
+      const std::vector<float> result = apply(2, choices[t].expert, values);
+      for (size_t i = 0; i < width; ++i) rig.expect(mixed[t][i], 0.5 * result[i], 2e-4);
+    }
+  }
+}
+
 /// Each passes if the rig's `worst()` is then at most 1.
 inline auto kernel_checks() {
-  std::vector<std::pair<std::string_view, std::function<void(Rig&)>>> checks{{"input rounding", check_input_rounding},
-                                                                             {"stacks", check_stacks},
-                                                                             {"routed products", check_routed_products},
-                                                                             {"attention", check_attention_shapes},
-                                                                             {"convolution", check_convolution},
-                                                                             {"delta rule", check_delta_rule},
-                                                                             {"activations", check_activations},
-                                                                             {"arithmetic", check_arithmetic},
-                                                                             {"norms", check_norms},
-                                                                             {"rotation", check_rotation}};
+  std::vector<std::pair<std::string_view, std::function<void(Rig&)>>> checks{
+      {"input rounding", check_input_rounding},
+      {"stacks", check_stacks},
+      {"routed products", check_routed_products},
+      {"attention", check_attention_shapes},
+      {"modifiers", check_modifiers},
+      {"skipped tiles", check_skipped_tiles},
+      {"bidirectional attention", check_bidirectional},
+      {"position axes", check_axes},
+      {"gates", check_gates},
+      {"convolution", check_convolution},
+      {"delta rule", check_delta_rule<tfx::op::DeltaRule>},
+      {"activations", check_activations},
+      {"arithmetic", check_arithmetic},
+      {"norms", check_norms},
+      {"rotation", check_rotation}};
   for (const tfx::Format format : tfx::Format::all()) {
     checks.emplace_back(format.name(), [format](Rig& rig) { check_products(rig, format); });
   }

@@ -4,7 +4,7 @@
 
 #include <random>
 #include <tfx/backend/cpu/cpu_ops.hpp>
-#include <tfx/backend/placed_ops.hpp>
+#include <tfx/backend/offload/offload.hpp>
 #include <tfx/backend/weight_store.hpp>
 
 namespace test {
@@ -21,7 +21,8 @@ class Rig {
         ops_(tfx::detail::make_cpu_ops(kernels, pool_)),
         rounding_(rounding) {
     if (device.is_cpu()) return;
-    auto placed = device.accelerator()->make_ops(std::move(ops_), no_weights_);
+    auto placed =
+        tfx::detail::make_placed_ops(std::move(ops_), std::array<const tfx::detail::WeightStore*, 1>{&no_weights_});
     placed->begin_step(1, 0);  // Over the threshold, so that every operation runs on the device.
     ops_ = std::move(placed);
   }

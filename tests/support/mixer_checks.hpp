@@ -95,7 +95,7 @@ inline void check_convolution(Rig& rig) {
   const Rows in = rig.rows(tokens, width), out = rig.rows(tokens, width);
   std::vector<float> history((length - 1) * width);
   for (const tfx::Segment& part : {tfx::Segment{0, 2}, {2, 1}, {3, 5}, {8, 1}}) {
-    rig.ops().convolve(taps, history, in.slice(part), out.slice(part));
+    rig.ops().run(tfx::op::Convolve{taps, history, in.slice(part), out.slice(part)});
   }
   for (size_t t = 0; t < tokens; ++t) {
     for (size_t i = 0; i < width; ++i) {
@@ -108,20 +108,23 @@ inline void check_convolution(Rig& rig) {
   }
 }
 
-inline void check_delta_rule(Rig& rig) {
+/// `Rule` has the members of `op::DeltaRule`.
+template <class Rule>
+void check_delta_rule(Rig& rig) {
   constexpr size_t tokens = 6, key_size = 7, value_size = 77, heads = 4;
   const std::vector<float> decay{-0.1F, -0.5F, -1, -2};
-  const tfx::DeltaRule rule{2,
-                            heads,
-                            decay,
-                            rig.vector(heads),
-                            rig.rows(tokens, 2 * key_size),
-                            rig.rows(tokens, 2 * key_size, 0.3F),
-                            rig.rows(tokens, heads * value_size),
-                            rig.rows(tokens, 2 * heads),
-                            rig.rows(tokens, heads * value_size)};
   std::vector<float> state(heads * key_size * value_size);
-  rig.ops().delta_rule(rule, state);
+  const Rule rule{2,
+                  heads,
+                  decay,
+                  rig.vector(heads),
+                  rig.rows(tokens, 2 * key_size),
+                  rig.rows(tokens, 2 * key_size, 0.3F),
+                  rig.rows(tokens, heads * value_size),
+                  rig.rows(tokens, 2 * heads),
+                  rig.rows(tokens, heads * value_size),
+                  state};
+  rig.ops().run(rule);
   for (size_t column = 0; column < heads * value_size; ++column) {
     const size_t head = column / value_size, gate = head / 2 * 4 + head % 2;
     std::vector<float> memory(key_size);

@@ -4,10 +4,10 @@
 // and as late as it may. So a transfer or a wait that is missing shows as a wrong result.
 
 #include <deque>
+#include <set>
 #include <tfx/backend/cpu/cpu_ops.hpp>
 #include <tfx/backend/cpu/pack.hpp>
-#include <tfx/backend/offload/mirror.hpp>
-#include <tfx/backend/offload/offload.hpp>
+#include <tfx/backend/offload/queue.hpp>
 
 #include "support/mock_memory.hpp"
 
@@ -18,7 +18,8 @@ using tfx::Rows;
 /// What the engines of a mock device have asked of it.
 struct Traffic {
   size_t uploads = 0, downloads = 0, waits = 0, streamed_bytes = 0;
-  size_t overlapped_products = 0;  ///< under way when a wait for downloads ended
+  size_t overlapped_products = 0;           ///< under way when a wait for downloads ended
+  std::map<std::string, size_t> kernels{};  ///< launches, by name
 };
 
 class MockQueue final : public tfx::detail::DeviceQueue {
@@ -71,29 +72,30 @@ class MockQueue final : public tfx::detail::DeviceQueue {
     }
   }
 
-  void copy(Rows in, tfx::Output out, float scale) override {
-    defer({in, out.rows}, [=, this] { ops().copy(in, out, scale); });
+  std::byte* table(std::span<const std::byte> values) override {
+    return tables_.emplace_back(std::make_shared<Bytes>(values.begin(), values.end()))->data();
   }
-  void multiply(Rows x, Rows factors) override {
-    defer({x, factors}, [=, this] { ops().multiply(x, factors); });
-  }
-  void activate(const tfx::Elementwise& function, Rows x) override {
-    require(function.kind != tfx::Elementwise::callback);
-    defer({x}, [=, this] { ops().activate(function, x); });
-  }
-  void normalize(const tfx::Normalization& norm, Rows in, Rows out) override {
-    defer({norm.weight, norm.bias, in, out}, [=, this] { ops().normalize(norm, in, out); });
-  }
-  void rotate(const tfx::Rotation& rotation, std::span<const tfx::Segment> segments, Rows x) override {
-    const std::vector kept(segments.begin(), segments.end());
-    defer({rotation.frequencies, rotation.long_frequencies, x}, [=, this] { ops().rotate(rotation, kept, x); });
+
+  /// Runs the kernel's CPU form, on the device's memory.
+  void launch(tfx::detail::KernelRef kernel) override {
+    const auto* first = static_cast<const std::byte*>(kernel.object);
+    const auto copy = std::make_shared<Bytes>(first, first + kernel.type->size);
+    tfx::detail::OperandList list;
+    tfx::Operands operands(list);
+    kernel.type->operands(copy->data(), operands);
+    require(!list.host_only);
+    for (const tfx::detail::Operand& operand : list.operands) {
+      if (operand.kind != tfx::detail::Operand::table) require_on_device(operand.region);
+    }
+    defer({}, [this, kernel, copy, tables = std::exchange(tables_, {})] { ops().submit({kernel.type, copy->data()}); });
+    memory_->open([&] { ++traffic_->kernels[kernel.type->name()]; });
   }
 
   void project(tfx::Input in, std::span<const tfx::detail::DeviceProduct> products,
                const std::optional<tfx::detail::Selection>& selection) override {
     const auto norm = keep(in.norm);
     for (const tfx::detail::DeviceProduct& product : products) {
-      require(product.activation.kind != tfx::Elementwise::callback);
+      require(!product.activation.needs_host());
       ++products_;
       defer({in.rows, product.out.rows, product.linear.bias, norm ? norm->weight : tfx::Vector{}}, [=, this] {
         --products_;
@@ -109,50 +111,8 @@ class MockQueue final : public tfx::detail::DeviceQueue {
     }
   }
 
-  void attend(const tfx::AttentionPass& pass) override {
-    const std::vector segments(pass.segments.begin(), pass.segments.end());
-    const std::vector caches(pass.caches.begin(), pass.caches.end());
-    const auto query_norm = keep(pass.query_norm), key_norm = keep(pass.key_norm);
-    const auto rotation = keep(pass.rotation);
-    using tfx::detail::KvTiles;
-    for (const tfx::KvCache* cache : caches) {
-      require(KvTiles::slots(*cache) == 0 || memory_->holds(KvTiles::data(*cache), 1));
-    }
-    defer({pass.q, pass.k, pass.v, pass.out, rotation ? rotation->frequencies : tfx::Vector{},
-           rotation ? rotation->long_frequencies : tfx::Vector{}},
-          [=, this] {
-            ops().attend({pass.shape, segments, caches, pass.q, pass.k, pass.v, pass.out, query_norm.get(),
-                          key_norm.get(), rotation.get()});
-          });
-  }
-
-  void route(const tfx::RoutingRule& rule, Rows logits, tfx::Routing out) override {
-    defer({rule.bias, logits, out.choices}, [=, this] { ops().route(rule, logits, out); });
-  }
-  void weigh(Rows by_choice, const tfx::Routing& routing, const tfx::detail::Panels& held, tfx::Output out) override {
-    defer({by_choice, routing.choices, out.rows}, [=, this] {
-      for (size_t row = 0; !out.add && row < out.rows.count; ++row) std::ranges::fill(out.rows[row], 0.0F);
-      for (size_t i = 0; i < by_choice.count; ++i) {
-        if (!held.holds(routing.choices[i].expert)) continue;
-        ops().copy(by_choice.slice(i, 1), {out.rows.slice(i / routing.per_row, 1), true}, routing.choices[i].weight);
-      }
-    });
-  }
-  void convolve(tfx::Vector taps, std::span<float> history, Rows in, Rows out) override {
-    defer({taps, history, in, out}, [=, this] { ops().convolve(taps, history, in, out); });
-  }
-  void delta_rule(const tfx::DeltaRule& rule, std::span<float> state) override {
-    defer({rule.decay, rule.step_bias, rule.q, rule.k, rule.v, rule.gates, rule.out, state},
-          [=, this] { ops().delta_rule(rule, state); });
-  }
-
  private:
-  struct Operand {
-    Operand(Rows rows) : bytes(tfx::detail::extent(rows)) {}
-    template <class T>
-    Operand(std::span<T> values) : bytes(std::as_bytes(values)) {}
-    std::span<const std::byte> bytes;
-  };
+  using Bytes = std::vector<std::byte>;
 
   static void require(bool holds) {
     if (!holds) throw std::logic_error("the device was given something that only the host can use");
@@ -165,8 +125,12 @@ class MockQueue final : public tfx::detail::DeviceQueue {
 
   tfx::Ops& ops() { return *by_lanes_.begin()->second; }
 
-  void defer(std::initializer_list<Operand> operands, std::function<void()> task) {
-    for (const auto& [bytes] : operands) require(bytes.empty() || memory_->holds(bytes.data(), bytes.size()));
+  void require_on_device(tfx::detail::Region region) const {
+    require(region.extent().empty() || memory_->holds(region.data, region.extent().size()));
+  }
+
+  void defer(std::initializer_list<tfx::detail::Region> operands, std::function<void()> task) {
+    for (const tfx::detail::Region& region : operands) require_on_device(region);
     tasks_.push_back(std::move(task));
   }
 
@@ -181,20 +145,20 @@ class MockQueue final : public tfx::detail::DeviceQueue {
   void project_row(tfx::Input x, const tfx::detail::DeviceProduct& product, size_t matrix, tfx::Output out) {
     std::vector<float> values(2 * out.rows.width);
     const Rows both{values.data(), 2, out.rows.width, out.rows.width};
-    const auto apply = [&](tfx::Linear linear, Rows result, const tfx::Elementwise& activation) {
+    const auto apply = [&](tfx::Linear linear, Rows result) {
       const tfx::detail::Panels panels = linear.weight.device;
       const size_t bytes = tfx::detail::packed_bytes(panels.lanes, linear.weight);
       linear.weight.count = 1;
+      if (!linear.bias.empty()) linear.bias = linear.bias.subspan(matrix * result.width, result.width);
       linear.weight.host = {panels.data + (matrix - panels.first) * bytes, panels.lanes, 0, 1};
       require(memory_->holds(linear.weight.host.data, bytes));
-      by_lanes_.at(panels.lanes)->project(x, {{&linear, result, activation}});
+      by_lanes_.at(panels.lanes)->project(x, linear, result);
     };
-    apply(product.linear, both.slice(0, 1), product.activation);
-    if (product.up) {
-      apply(*product.up, both.slice(1, 1), {});
-      ops().multiply(both.slice(0, 1), both.slice(1, 1));
-    }
-    ops().copy(both.slice(0, 1), out);
+    const Rows first = both.slice(0, 1), second = both.slice(1, 1);
+    apply(product.linear, first);
+    if (product.up) apply(*product.up, second);
+    product.up ? ops().gate(product.activation, first, second) : ops().activate(product.activation, first);
+    ops().copy(product.up ? second : first, out);
   }
 
   MockMemory* memory_;
@@ -202,8 +166,9 @@ class MockQueue final : public tfx::detail::DeviceQueue {
   std::map<size_t, std::unique_ptr<tfx::Ops>> by_lanes_;
   std::deque<std::function<void()>> tasks_;
   std::vector<tfx::detail::Transfer> transfers_;
-  size_t through_downloads_ = 0;  // the tasks up to the last download
-  size_t products_ = 0;           // among the tasks
+  std::vector<std::shared_ptr<Bytes>> tables_;  // of the kernel that is launched next
+  size_t through_downloads_ = 0;                // the tasks up to the last download
+  size_t products_ = 0;                         // among the tasks
 };
 
 class MockAccelerator final : public tfx::detail::Accelerator {
@@ -223,13 +188,14 @@ class MockAccelerator final : public tfx::detail::Accelerator {
   }
   std::shared_ptr<void> pin(std::span<std::byte> /*memory*/) override { return nullptr; }
 
-  std::unique_ptr<tfx::detail::PlacedOps> make_ops(std::unique_ptr<tfx::Ops> host,
-                                                   const tfx::detail::WeightStore& weights) override {
-    return tfx::detail::make_placed_ops(std::make_unique<MockQueue>(memory, traffic), std::move(host), weights);
+  bool runs(const tfx::detail::KernelType& kernel) const override { return !missing_forms.contains(kernel.name()); }
+  std::unique_ptr<tfx::detail::DeviceQueue> make_queue(const tfx::Device& /*self*/) override {
+    return std::make_unique<MockQueue>(memory, traffic);
   }
 
   MockMemory memory;
   Traffic traffic;
+  std::set<std::string> missing_forms;  ///< the names of the kernels that it cannot run
 };
 
 }  // namespace test

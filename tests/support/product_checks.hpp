@@ -105,7 +105,7 @@ inline void check_routed_products(Rig& rig) {
     std::vector<tfx::Choice> choices;
     for (size_t t = 0; t < tokens; ++t) choices.insert(choices.end(), {{3, 0}, {t % 20 == 0 ? 0U : 1U, 0}});
     const Rows x = exact_inputs(rig, tokens, columns), out = rig.rows(choices.size(), rows);
-    rig.ops().project_experts(x, {choices, per_row}, packed, out);
+    rig.ops().project_experts(x, {choices, per_row}, {packed}, out);
     for (size_t e = 0; e < count; ++e) {
       const std::vector<float> values = stack[e].values();
       for (size_t i = 0; i < choices.size() * rows; ++i) {
@@ -137,11 +137,11 @@ inline void check_stacks(Rig& rig) {
     choices.insert(choices.end(), {{t == 5 ? 1U : 3U, 0.25F}, {0, 1.5F}});  // Expert 2 is idle.
   }
 
-  const tfx::Experts experts{rig.matrix(gates), rig.matrix(ups), rig.matrix(downs), {tfx::Elementwise::silu}};
+  const tfx::Experts experts{{rig.matrix(gates)}, {rig.matrix(ups)}, {rig.matrix(downs)}, {tfx::Elementwise::silu}};
   const Rows x = rig.rows(tokens, width), mixed = rig.rows(tokens, width), by_head = rig.rows(tokens, hidden),
              pair = rig.rows(tokens, hidden);
   rig.ops().mix_experts(x, {choices, 2}, experts, mixed);
-  rig.ops().project_heads(x, experts.up, by_head);
+  rig.ops().project_heads(x, experts.up.weight, by_head);
   rig.ops().project_gated(x, {rig.matrix({gates[0]})}, {rig.matrix({ups[0]})}, experts.activation, pair);
   for (size_t t = 0; t < tokens; ++t) {
     const auto expert = [&](size_t e) { return times(downs[e], gated(e, x[t])); };

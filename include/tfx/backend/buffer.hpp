@@ -53,7 +53,7 @@ class Buffer {
   size_t size() const { return bytes_.size(); }
   /// An address on `device()`.
   std::byte* data() const { return bytes_.data(); }
-  StateView floats() { return {{reinterpret_cast<float*>(data()), size() / sizeof(float)}, !device_.is_cpu()}; }
+  StateView floats() { return {{reinterpret_cast<float*>(data()), size() / sizeof(float)}, device_}; }
 
   /// Keeps the contents; the address may change.
   void grow(size_t size) {

@@ -9,12 +9,12 @@
 
 namespace tfx {
 
-class Ops;
+class Device;
 
 namespace detail {
 
-class PlacedOps;
-class WeightStore;
+class DeviceQueue;
+struct KernelType;
 
 /// The most of one matrix that a device may hold in F16 while it multiplies.
 inline constexpr size_t widened_slice_bytes = size_t{128} << 20;
@@ -39,8 +39,10 @@ class Accelerator : public NonCopyable {
   /// Makes host memory quick to copy from, for as long as the result lives.
   virtual std::shared_ptr<void> pin(std::span<std::byte> memory) = 0;
 
-  /// The operations for one engine of a model that has weights here.
-  virtual std::unique_ptr<PlacedOps> make_ops(std::unique_ptr<Ops> host, const WeightStore& weights) = 0;
+  /// Whether it has a form of the kernel.
+  virtual bool runs(const KernelType& kernel) const = 0;
+  /// Makes the queue for one engine. `self` names this accelerator.
+  virtual std::unique_ptr<DeviceQueue> make_queue(const Device& self) = 0;
 };
 
 }  // namespace detail

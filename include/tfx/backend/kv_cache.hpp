@@ -15,7 +15,7 @@ struct AttentionShape {
   size_t window = 0;       ///< position i sees j when 0 <= i - j < window; 0 for all
   bool latent = false;     ///< a value is the first `value_size` elements of its key, and is stored once
   bool quantized = false;  ///< the cache holds Q8_0, not F16
-  bool causal = true;      ///< otherwise a position also sees the later ones of its step; on the CPU only
+  bool causal = true;      ///< otherwise a position also sees all the later ones that are in the cache
 
   constexpr size_t first_visible(size_t position) const {
     return window == 0 || position < window ? 0 : position + 1 - window;
@@ -59,6 +59,8 @@ struct KvLayout {
     return key_scales + i / block * tile + position % tile;
   }
 
+  bool operator==(const KvLayout&) const = default;
+
   size_t key_depth, value_depth, key_elements, head_elements, key_scales, head_bytes, tile_bytes;
 };
 
@@ -84,6 +86,8 @@ class KvCache {
   ~KvCache() = default;
 
   const Device& device() const { return memory_.device(); }
+  /// The number of positions that it has been given.
+  size_t size() const { return size_; }
 
   /// The memory that a sequence of `tokens` keeps in use.
   static size_t bytes(const AttentionShape& shape, size_t tokens) {
@@ -157,18 +161,21 @@ class KvCache {
   size_t size_ = 0;        // positions
 };
 
-/// A cache as backends see it. Tile t is in slot t % `slots`, and the slots start at `data`.
+/// A cache as backends see it. Tile t is in slot t % `slots` of `memory`.
 struct detail::KvTiles {
   /// Makes room for positions [position, position + rows), and keeps all that they can see.
   static void extend(KvCache& cache, size_t position, size_t rows) { cache.extend(position, rows); }
 
-  /// One head's part of the tile that holds `position`.
-  static std::byte* at(const KvCache& cache, size_t position, size_t head) {
-    return cache.slot(position / KvLayout::tile) + head * cache.layout_.head_bytes;
-  }
-
+  /// Whether it still has the position, and all after it.
+  static bool holds(const KvCache& cache, size_t position) { return position / KvLayout::tile >= cache.first_tile_; }
+  static const KvLayout& layout(const KvCache& cache) { return cache.layout_; }
   static size_t slots(const KvCache& cache) { return cache.slots(); }
-  static std::byte* data(const KvCache& cache) { return cache.memory_.data(); }
+
+  /// The slots that have been used.
+  static StateView memory(const KvCache& cache) {
+    const size_t bytes = std::min(cache.slots(), cache.end_tile()) * cache.layout_.tile_bytes;
+    return {{reinterpret_cast<float*>(cache.memory_.data()), bytes / sizeof(float)}, cache.device()};
+  }
 };
 
 }  // namespace tfx

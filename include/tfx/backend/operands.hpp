@@ -5,6 +5,7 @@
 #include <array>
 #include <span>
 
+#include "tfx/backend/device.hpp"
 #include "tfx/core/tensor.hpp"
 
 namespace tfx {
@@ -27,20 +28,22 @@ struct Rows {
   float* data = nullptr;
   size_t count = 0, width = 0, stride = 0;
 
-  std::span<float> operator[](size_t row) const { return {data + row * stride, width}; }
-  Rows slice(size_t first, size_t rows) const { return {data + first * stride, rows, width, stride}; }
-  Rows slice(const Segment& segment) const { return slice(segment.first_row, segment.rows); }
-  Rows columns(size_t first, size_t columns) const { return {data + first, count, columns, stride}; }
+  constexpr std::span<float> operator[](size_t row) const { return {data + row * stride, width}; }
+  constexpr Rows slice(size_t first, size_t rows) const { return {data + first * stride, rows, width, stride}; }
+  constexpr Rows slice(const Segment& segment) const { return slice(segment.first_row, segment.rows); }
+  constexpr Rows columns(size_t first, size_t columns) const { return {data + first, count, columns, stride}; }
   /// Every run of `part` columns as a row of its own, such as one row per head. The rows must have no gaps.
-  Rows split(size_t part) const { return {data, count * (width / part), part, part}; }
+  constexpr Rows split(size_t part) const { return {data, count * (width / part), part, part}; }
 };
 
 /// Floats that last from step to step: a `Buffer`'s, or any in host memory.
 struct StateView {
-  StateView(std::span<float> floats, bool device_address = false) : values(floats), on_device(device_address) {}
+  StateView() = default;
+  StateView(std::span<float> floats, const Device& owner = {}) : values(floats), device(owner.accelerator()) {}
   StateView(std::vector<float>& floats) : StateView(std::span(floats)) {}
+
   std::span<float> values;
-  bool on_device;
+  detail::Accelerator* device = nullptr;  ///< null if the values are on the host
 };
 
 /// A small weight in floats. Empty means absent.
@@ -48,10 +51,11 @@ using Vector = std::span<const float>;
 
 namespace detail {
 
-/// Matrices [first, first + count) of a stack, one after another, in panels of `lanes` rows.
+/// A shard of a stack: matrices [first, first + count), one after another, in panels of `lanes` rows.
 struct Panels {
   const std::byte* data = nullptr;
   size_t lanes = 0, first = 0, count = 0;
+  const Accelerator* owner = nullptr;  ///< the device that holds them, or null for the host
 
   bool holds(size_t matrix) const { return matrix - first < count; }
 };
@@ -73,9 +77,10 @@ struct Matrix {
   detail::MatrixSource source{};
 };
 
+/// y = weight x + bias
 struct Linear {
   Matrix weight;
-  Vector bias{};
+  Vector bias{};  ///< [matrix of the stack][output]
 };
 
 /// y = weight * x / sqrt(mean(x²) + epsilon) + bias, on every run of `width` values in a row.
@@ -102,11 +107,32 @@ struct Output {
 };
 
 /// A function of each value: one that the backend knows, or a callback on a tile that is still in cache.
+///
+/// In a gated product the result is f(gate) * up, except for the kinds that see both:
+/// - `clamped_swiglu`: g * sigmoid(slope * g) * (u + offset), where g = min(gate, cap) and u = clamp(up, -cap, cap).
+/// - `gated_callback`: whatever `gated_function` leaves in `ups`.
 struct Elementwise {
-  enum Kind : uint8_t { identity, silu, gelu, gelu_tanh, relu, sigmoid, soft_cap, callback };
+  enum Kind : uint8_t {
+    identity,
+    silu,
+    gelu,
+    gelu_tanh,
+    relu,
+    sigmoid,
+    soft_cap,
+    callback,
+    clamped_swiglu,
+    gated_callback
+  };
   Kind kind = identity;
-  float cap = 0;                                 ///< soft_cap: cap * tanh(x / cap)
-  void (*function)(std::span<float>) = nullptr;  ///< callback: called from several threads at once
+  float cap = 0;  ///< soft_cap: cap * tanh(x / cap)
+  /// The callbacks are called from several threads at once.
+  void (*function)(std::span<float>) = nullptr;
+  void (*gated_function)(const float* gates, std::span<float> ups) = nullptr;
+  float slope = 1, offset = 0;
+
+  constexpr bool sees_up() const { return kind == clamped_swiglu || kind == gated_callback; }
+  constexpr bool needs_host() const { return kind == callback || kind == gated_callback; }
 };
 
 /// out = activation(linear(x))
@@ -125,6 +151,21 @@ struct Rotation {
   Vector frequencies{};
   /// LongRoPE's: as many again, for the segments that are long. If there are none, all segments have the first.
   Vector long_frequencies{};
+  /// How many pairs turn by each of a row's coordinates, in place of its position. The sections follow one another or,
+  /// if `interleaved`, take turns. Pairs that are left over follow axis 0.
+  std::array<uint32_t, max_axes> sections{};
+  bool interleaved = false;
+
+  constexpr bool has_axes() const { return sections[0] != 0; }
+
+  constexpr uint32_t axis_of(uint32_t pair) const {
+    uint32_t axes = 0, end = 0;
+    for (; axes < max_axes && sections[axes] != 0; ++axes) {
+      end += sections[axes];
+      if (!interleaved && pair < end) return axes;
+    }
+    return interleaved && axes > 0 && pair / axes < sections[pair % axes] ? pair % axes : 0;
+  }
 
   constexpr Vector frequencies_for(bool is_long) const {
     return is_long && !long_frequencies.empty() ? long_frequencies : frequencies;
@@ -142,7 +183,7 @@ struct Routing {
   std::span<Choice> choices;
   size_t per_row = 0;
 
-  std::span<Choice> operator[](size_t row) const { return choices.subspan(row * per_row, per_row); }
+  constexpr std::span<Choice> operator[](size_t row) const { return choices.subspan(row * per_row, per_row); }
 };
 
 /// How router logits become a `Routing`.
@@ -157,18 +198,16 @@ struct RoutingRule {
 
 /// Stacks of gated feed-forward networks.
 struct Experts {
-  Matrix gate, up, down;
+  Linear gate, up, down;
   Elementwise activation{};
 };
 
-/// One sequence's rows of the gated delta rule. Per value head, with S of key_size x value_size:
-/// S *= exp(decay * softplus(a + step_bias)); S += k (sigmoid(b) (v - Sᵀk))ᵀ; out = Sᵀq.
-struct DeltaRule {
-  size_t key_heads = 0, value_heads = 0;
-  Vector decay, step_bias;  ///< [value_heads]
-  Rows q, k, v;
-  Rows gates;  ///< per key head, the b of its value heads and then their a
-  Rows out;
+/// What some operations have had to do, whatever it took them.
+struct Workload {
+  size_t bytes = 0;     ///< of weights and state read
+  size_t products = 0;  ///< multiply-adds
+
+  Workload& operator+=(const Workload& more) { return *this = {bytes + more.bytes, products + more.products}; }
 };
 
 }  // namespace tfx

@@ -29,7 +29,7 @@ TFX_INLINE Matrix WeightStore::add(std::vector<Tensor> stack, Format format, siz
   if (on_device > 0) {
     const size_t lanes = device_.accelerator()->lanes();
     resident = Buffer(on_device * packed_bytes(lanes, matrix), device_);
-    matrix.device = {resident.data(), lanes, 0, on_device};
+    matrix.device = {resident.data(), lanes, 0, on_device, device_.accelerator()};
   }
   if (packed != nullptr && layer && stream_threshold_ != SIZE_MAX) {
     host_layers_.resize(std::max(host_layers_.size(), *layer + 1));

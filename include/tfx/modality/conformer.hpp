@@ -104,7 +104,7 @@ class ConformerConvolution {
     std::ranges::fill(history, 0.0F);
     std::fill_n(gated.slice(count, lag).data, lag * width, 0.0F);
     step.ops().project_gated(in, halves_[1], halves_[0], {Elementwise::sigmoid}, gated.slice(0, count));
-    step.ops().convolve(taps_, history, gated, mixed);
+    step.ops().run(op::Convolve{taps_, history, gated, mixed});
 
     const Rows centred = mixed.slice(lag, count);
     add_to_rows(step, bias_, centred);

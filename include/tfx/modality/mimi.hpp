@@ -33,7 +33,7 @@ class Mimi {
     step.ops().project(table_.sums(step, frames, 0, 1), semantic_, codes);
     step.ops().project(table_.sums(step, frames, 1), acoustic_, onto(codes));
     for (size_t i = 0; i < 2; ++i) {
-      step.ops().convolve(doubling_[i], state.last_rows[i], codes, pairs.columns(i * width, width));
+      step.ops().run(op::Convolve{doubling_[i], state.last_rows[i], codes, pairs.columns(i * width, width)});
     }
     Rows x = pairs.split(width);
     step.observe("embedding", x);

@@ -3,7 +3,7 @@
 // Loads and runs a network that is no language model, on the language models' weight store, operations and layer loop.
 
 #include "tfx/backend/cpu/cpu_ops.hpp"
-#include "tfx/backend/cpu/workspace.hpp"
+#include "tfx/backend/cpu/turn_table.hpp"
 #include "tfx/modality/options.hpp"
 #include "tfx/model/stages.hpp"
 #include "tfx/policy/policies.hpp"
@@ -14,7 +14,9 @@ namespace tfx::detail {
 class Runner : NonCopyable {
  public:
   Runner(const Kernels& kernels, const ModalityOptions& options)
-      : ops_(make_cpu_ops(kernels, options.pool)), workspace_(kernels, options.pool), observer_(options.observer) {}
+      : ops_(make_cpu_ops(kernels, options.pool)),
+        workspace_(kernels, kernels.target_number, turns_, options.pool),
+        observer_(options.observer) {}
 
   /// Gives back all scratch memory, and starts a step.
   Step begin(size_t rows, size_t position = 0) {
@@ -31,11 +33,12 @@ class Runner : NonCopyable {
 
   StepFrame& frame() { return frame_; }
   /// For loops that no operation covers.
-  Workspace& workspace() { return workspace_; }
+  Cpu& workspace() { return workspace_; }
 
  private:
   std::unique_ptr<Ops> ops_;
-  Workspace workspace_;
+  TurnTable turns_;
+  Cpu workspace_;
   const Observer* observer_;
   Segment segment_;
   StepFrame frame_{};

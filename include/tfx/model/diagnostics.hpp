@@ -1,22 +1,12 @@
 #pragma once
 
-// Turns a wrong composition into one sentence. A static_assert cannot name a type in C++20, but the error for calling
-// an unavailable function template prints both its argument and its message:
-//
-//   error: 'void policy() [with P = MyNorm]' is unavailable: a norm needs `void forward(...) const`
-//
-// Checking is therefore a search for the first fault, as a type; `load` reports that one and compiles nothing else.
+// Finds the first fault in a composition, which `load` reports as one sentence.
 
+#include "tfx/core/fault.hpp"
 #include "tfx/model/dispatch.hpp"
 #include "tfx/policy/policies.hpp"
 
 namespace tfx::detail {
-
-#define TFX_FAULT(Kind, sentence)                                \
-  struct Kind {                                                  \
-    template <class P>                                           \
-    __attribute__((unavailable(sentence))) static void policy(); \
-  }
 
 TFX_FAULT(NotAFamily, "this is not a tfx::Family<\"name\", tfx::Block<...>, options...>");
 TFX_FAULT(NotABlock, "a family needs a tfx::Block<Norm, Mixer, Ffn, Residual> or tfx::Branches<parts...> here");
@@ -29,11 +19,16 @@ TFX_FAULT(BadNormConstructor, "a norm needs a constructor from `(const tfx::Load
 TFX_FAULT(BadNorm, "a norm needs `void forward(tfx::Step&, tfx::Rows in, tfx::Rows out) const`");
 TFX_FAULT(BadPositionConstructor, "a position needs a constructor from `(const tfx::Loader&, size_t size)`");
 TFX_FAULT(BadPosition, "a position needs `void forward(tfx::Step&, tfx::Rows x) const`");
-TFX_FAULT(BadActivation, "an activation needs `static float apply(float)`");
+TFX_FAULT(BadActivation,
+          "an activation needs `static float apply(float)`, or `static float apply(float gate, float up)`");
+TFX_FAULT(NoGate, "an activation that sees a gate and an up value needs a gated FFN");
 TFX_FAULT(BadState, "a mixer needs a copyable type `State` and `State make_state() const`");
 TFX_FAULT(BadMixer, "a mixer needs `void forward(tfx::Step&, tfx::Rows in, tfx::Rows out, tfx::States<State>) const`");
 TFX_FAULT(BadAttentionOption,
-          "an option of attention needs `static void configure(const tfx::Loader&, tfx::AttentionShape&)`");
+          "an option of attention needs `static void configure(const tfx::Loader&, tfx::AttentionShape&)`, "
+          "or a modifier's `score`, `sees` or `sink`");
+TFX_FAULT(BadModifierConstructor,
+          "a modifier needs a constructor from `(const tfx::Loader&, const tfx::AttentionShape&)`");
 TFX_FAULT(BadFfn, "an FFN needs `void forward(tfx::Step&, tfx::Rows in, tfx::Rows out) const`");
 TFX_FAULT(BadRouter, "a router needs `void forward(tfx::Step&, tfx::Rows in, tfx::Routing out) const`");
 TFX_FAULT(BadRouterOption, "an option of TopK needs `static void configure(const tfx::Loader&, tfx::RoutingRule&)`");
@@ -55,24 +50,6 @@ TFX_FAULT(BadEmbedding,
           "`size_t features() const` and `void forward(tfx::Step&, tfx::Rows features, tfx::Rows out) const`");
 TFX_FAULT(BadHead, "a head needs `void forward(tfx::Step&, tfx::Rows in, tfx::Rows logits) const`");
 
-#undef TFX_FAULT
-
-template <class K, class P>
-struct Fault {
-  using Kind = K;
-  using Policy = P;
-};
-
-/// A check is a class whose `type` is a `Fault`, or void.
-template <bool holds, class Kind, class P>
-struct Need : std::conditional<holds, void, Fault<Kind, P>> {};
-
-/// The first fault. Later checks are not instantiated, so they may rely on the earlier ones.
-template <class... Checks>
-struct All : std::type_identity<void> {};
-template <class First, class... Rest>
-struct All<First, Rest...> : std::conditional_t<std::is_void_v<typename First::type>, All<Rest...>, First> {};
-
 template <class P>
 struct CheckConstructor : Need<std::constructible_from<P, const Loader&>, BadConstructor, P> {};
 
@@ -90,6 +67,8 @@ struct CheckActivation : Need<ActivationPolicy<P>, BadActivation, P> {};
 template <class P>
 struct CheckAttentionOption
     : Need<AttentionOption<P> || std::same_as<P, OutputGate> || std::same_as<P, None>, BadAttentionOption, P> {};
+template <MeantAsModifier P>
+struct CheckAttentionOption<P> : All<CheckModifier<P>, Need<LoadsModifier<P>, BadModifierConstructor, P>> {};
 template <class Norm>
 struct CheckAttentionOption<QkNorm<Norm>> : CheckNorm<Norm> {};
 
@@ -104,8 +83,8 @@ template <class Position, class... Options>
 struct CheckMixer<Attention<Position, Options...>> : All<CheckPosition<Position>, CheckAttentionOption<Options>...> {};
 template <class Position, class Norm>
 struct CheckMixer<LatentAttention<Position, Norm>> : All<CheckPosition<Position>, CheckNorm<Norm>> {};
-template <class Norm>
-struct CheckMixer<GatedDeltaNet<Norm>> : CheckNorm<Norm> {};
+template <class Norm, class Rule>
+struct CheckMixer<GatedDeltaNet<Norm, Rule>> : All<CheckNorm<Norm>, CheckKernel<Rule>> {};
 
 template <class P>
 struct CheckRouter : All<CheckConstructor<P>, Need<RouterPolicy<P>, BadRouter, P>> {};
@@ -116,7 +95,8 @@ struct CheckRouter<TopK<Options...>>
 template <class P>
 struct CheckFfn : All<CheckConstructor<P>, Need<FfnPolicy<P>, BadFfn, P>> {};
 template <class Activation>
-struct CheckFfn<Mlp<Activation>> : CheckActivation<Activation> {};
+struct CheckFfn<Mlp<Activation>>
+    : All<CheckActivation<Activation>, Need<!GatedActivation<Activation>, NoGate, Activation>> {};
 template <class Activation>
 struct CheckFfn<GatedFfn<Activation>> : CheckActivation<Activation> {};
 template <class Activation>

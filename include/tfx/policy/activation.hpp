@@ -7,12 +7,34 @@
 
 namespace tfx {
 
-/// Either `static float apply(float)`, which may be called from several threads at once, or a `fused` description that
-/// the backend has a kernel for.
+namespace detail {
+
 template <class P>
-concept ActivationPolicy = std::same_as<decltype(P::fused), const Elementwise> || requires(float x) {
+concept FusedActivation = std::same_as<decltype(P::fused), const Elementwise>;
+template <class P>
+concept AppliesToOne = requires(float x) {
   { P::apply(x) } -> std::convertible_to<float>;
 };
+template <class P>
+concept AppliesToTwo = requires(float gate, float up) {
+  { P::apply(gate, up) } -> std::convertible_to<float>;
+};
+
+}  // namespace detail
+
+/// An activation has one of three members. Each `apply` may be called from several threads at once.
+/// - `static float apply(float x)`. In a gated FFN, its result multiplies the up value.
+/// - `static float apply(float gate, float up)`, for gated FFNs, gives the whole hidden value.
+/// - `static constexpr Elementwise fused` names a function that the backend has a kernel for.
+///
+/// An optional `static void configure(const Loader&, Elementwise&)` takes a fused function's constants from the file.
+template <class P>
+concept ActivationPolicy = detail::FusedActivation<P> || detail::AppliesToOne<P> || detail::AppliesToTwo<P>;
+
+/// An activation that sees both the gate and the up value.
+template <class P>
+concept GatedActivation = (detail::FusedActivation<P> && P::fused.sees_up()) ||
+                          (!detail::FusedActivation<P> && !detail::AppliesToOne<P> && detail::AppliesToTwo<P>);
 
 struct Silu {
   static constexpr Elementwise fused{Elementwise::silu};
@@ -31,11 +53,20 @@ struct Relu {
   static constexpr Elementwise fused{Elementwise::relu};
 };
 
+/// gpt-oss's activation: g * sigmoid(1.702 g) * (u + 1), where g = min(gate, 7) and u = clamp(up, -7, 7).
+struct ClampedSwiglu {
+  static constexpr Elementwise fused{.kind = Elementwise::clamped_swiglu, .cap = 7, .slope = 1.702F, .offset = 1};
+};
+
 /// An activation policy in the form that `Ops` takes.
 template <class Activation>
 constexpr Elementwise elementwise() {
   if constexpr (requires { Activation::fused; }) {
     return Activation::fused;
+  } else if constexpr (GatedActivation<Activation>) {
+    return {.kind = Elementwise::gated_callback, .gated_function = [](const float* gates, std::span<float> ups) {
+              for (size_t i = 0; i < ups.size(); ++i) ups[i] = static_cast<float>(Activation::apply(gates[i], ups[i]));
+            }};
   } else {
     return {.kind = Elementwise::callback, .function = [](std::span<float> tile) {
               for (float& x : tile) x = static_cast<float>(Activation::apply(x));
@@ -47,7 +78,7 @@ namespace detail {
 
 constexpr bool is_gelu(Elementwise::Kind kind) { return kind == Elementwise::gelu || kind == Elementwise::gelu_tanh; }
 
-/// By its name in transformers.
+/// Finds an activation by its name in transformers.
 constexpr std::optional<Elementwise::Kind> activation_named(std::string_view name) {
   if (name == "silu" || name == "swish") return Elementwise::silu;
   if (name == "relu") return Elementwise::relu;
@@ -59,14 +90,18 @@ constexpr std::optional<Elementwise::Kind> activation_named(std::string_view nam
   return std::nullopt;
 }
 
-/// As `elementwise`, but a GELU takes the form that the key `gelu_tanh` names.
+}  // namespace detail
+
+/// The same as `elementwise`, but as the file configures it. A GELU takes the form that the key `gelu_tanh` names.
 template <class Activation>
 Elementwise load_activation(const Loader& loader) {
-  constexpr Elementwise own = elementwise<Activation>();
-  if (!is_gelu(own.kind)) return own;
-  return {loader.get<bool>("gelu_tanh", own.kind == Elementwise::gelu_tanh) ? Elementwise::gelu_tanh
-                                                                            : Elementwise::gelu};
+  Elementwise function = elementwise<Activation>();
+  if (detail::is_gelu(function.kind)) {
+    const bool with_tanh = loader.get<bool>("gelu_tanh", function.kind == Elementwise::gelu_tanh);
+    function.kind = with_tanh ? Elementwise::gelu_tanh : Elementwise::gelu;
+  }
+  if constexpr (requires { &Activation::configure; }) Activation::configure(loader, function);
+  return function;
 }
 
-}  // namespace detail
 }  // namespace tfx

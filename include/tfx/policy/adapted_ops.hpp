@@ -31,17 +31,6 @@ class AdaptedOps final : public Ops {
   AdaptedOps(Ops& inner, StepFrame& frame, const Deltas& deltas, float scale)
       : inner_(&inner), frame_(&frame), deltas_(&deltas), scale_(scale) {}
 
-  void look_up(const Tensor& table, std::span<const Token> indices, Rows out) override {
-    inner_->look_up(table, indices, out);
-    const auto found = deltas_->tables.find(table.name());
-    if (found == deltas_->tables.end()) return;
-    const auto& [a, b, scale] = found->second;
-    const Rows low = scratch(out.count, a.columns());
-    inner_->look_up(a, indices, low);
-    inner_->copy(low, low, scale * scale_);
-    inner_->project(low, Linear{b}, {out, true});
-  }
-
   void project(Input in, std::span<const Projection> projections) override {
     if (std::ranges::none_of(projections, [&](const Projection& p) { return changes(p.linear->weight); })) {
       return inner_->project(in, projections);
@@ -61,8 +50,8 @@ class AdaptedOps final : public Ops {
   void project_gated(Input in, const Linear& gate, const Linear& up, const Elementwise& activation, Rows out) override {
     if (!changes(gate.weight) && !changes(up.weight)) return inner_->project_gated(in, gate, up, activation, out);
     const Rows gates = scratch(out.count, out.width);
-    project(in, std::array{Projection{&gate, gates, activation}, Projection{&up, out}});
-    inner_->multiply(out, gates);
+    project(in, std::array{Projection{&gate, gates}, Projection{&up, out}});
+    inner_->gate(activation, gates, out);
   }
 
   void project_heads(Rows in, const Matrix& stack, Rows out) override {
@@ -71,52 +60,51 @@ class AdaptedOps final : public Ops {
     add_delta(stack, in, out, product);
   }
 
-  void project_experts(Rows in, const Routing& routing, const Matrix& stack, Rows out) override {
-    const auto product = [&](Rows from, const Matrix& by, Rows to) { inner_->project_experts(from, routing, by, to); };
-    product(in, stack, out);
-    add_delta(stack, in, out, product);
+  void project_experts(Rows in, const Routing& routing, const Linear& stack, Rows out) override {
+    inner_->project_experts(in, routing, stack, out);
+    add_delta(stack.weight, in, out,
+              [&](Rows from, const Matrix& by, Rows to) { inner_->project_experts(from, routing, {by}, to); });
+  }
+
+  void announce_experts(Rows in, const Routing& routing, const Experts& experts) override {
+    inner_->announce_experts(in, routing, experts);
   }
 
   void mix_experts(Input in, const Routing& routing, const Experts& experts, Output out) override {
     const auto& [gate, up, down, activation] = experts;
-    if (!changes(gate) && !changes(up) && !changes(down)) return inner_->mix_experts(in, routing, experts, out);
-    const size_t uses = routing.choices.size();
-    if (uses == 0) return;
-    const Rows x = Step(*frame_).resolve(in);
-    const Rows gates = scratch(uses, gate.rows), hidden = scratch(uses, up.rows), results = scratch(uses, down.rows);
-    project_experts(x, routing, gate, gates);
-    project_experts(x, routing, up, hidden);
-    inner_->activate(activation, gates);
-    inner_->multiply(hidden, gates);
-    project_experts(hidden, routing, down, results);
-    inner_->multiply(results, {&routing.choices[0].weight, uses, 1, sizeof(Choice) / sizeof(float)});
-    for (size_t k = 0; k < routing.per_row; ++k) {
-      inner_->copy({results[k].data(), x.count, down.rows, routing.per_row * down.rows}, {out.rows, out.add || k > 0});
+    if (!changes(gate.weight) && !changes(up.weight) && !changes(down.weight)) {
+      return inner_->mix_experts(in, routing, experts, out);
     }
+    if (routing.choices.empty()) return;
+    const auto product = [&](Rows from, const Linear& stack) {
+      const Rows to = scratch(routing.choices.size(), stack.weight.rows);
+      project_experts(from, routing, stack, to);
+      return to;
+    };
+    const Rows x = Step(*frame_).resolve(in), gates = product(x, gate), hidden = product(x, up);
+    inner_->gate(experts.activation, gates, hidden);
+    inner_->run(op::Weigh{product(hidden, down), routing, out});
   }
 
+  void finish() override { inner_->finish(); }
   Workload take_workload() override { return inner_->take_workload(); }
-  void copy(Rows in, Output out, float scale) override { inner_->copy(in, out, scale); }
-  void multiply(Rows x, Rows factors) override { inner_->multiply(x, factors); }
-  void activate(const Elementwise& function, Rows x) override { inner_->activate(function, x); }
-  void normalize(const Normalization& norm, Rows in, Rows out) override { inner_->normalize(norm, in, out); }
-  void rotate(const Rotation& rotation, std::span<const Segment> segments, Rows x) override {
-    inner_->rotate(rotation, segments, x);
-  }
-  void attend(const AttentionPass& pass) override { inner_->attend(pass); }
-  void attention_weights(const AttentionPass& pass, size_t row, Rows out) override {
-    inner_->attention_weights(pass, row, out);
-  }
-  void route(const RoutingRule& rule, Rows logits, Routing out) override { inner_->route(rule, logits, out); }
-  void announce_experts(Rows in, const Routing& routing, const Experts& experts) override {
-    inner_->announce_experts(in, routing, experts);
-  }
-  void convolve(Vector taps, StateView history, Rows in, Rows out) override {
-    inner_->convolve(taps, history, in, out);
-  }
-  void delta_rule(const DeltaRule& rule, StateView state) override { inner_->delta_rule(rule, state); }
 
  private:
+  void execute(KernelRef kernel) override {
+    inner_->submit(kernel);
+    if (const auto* looked_up = kernel.as<op::LookUp>()) add_table_delta(*looked_up);
+  }
+
+  void add_table_delta(const op::LookUp& looked_up) {
+    const auto found = deltas_->tables.find(looked_up.table->name());
+    if (found == deltas_->tables.end()) return;
+    const auto& [a, b, scale] = found->second;
+    const Rows low = scratch(looked_up.out.count, a.columns());
+    inner_->look_up(a, looked_up.indices, low);
+    inner_->copy(low, low, scale * scale_);
+    inner_->project(low, Linear{b}, {looked_up.out, true});
+  }
+
   bool changes(const Matrix& matrix) const { return deltas_->matrices.contains(matrix.source.id); }
   Rows scratch(size_t count, size_t width) const { return Step(*frame_).scratch(count, width); }
 

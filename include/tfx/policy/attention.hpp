@@ -3,6 +3,7 @@
 #include <boost/mp11/algorithm.hpp>
 
 #include "tfx/policy/mixer.hpp"
+#include "tfx/policy/modifiers.hpp"
 #include "tfx/policy/norm.hpp"
 #include "tfx/policy/position.hpp"
 
@@ -15,7 +16,8 @@ struct QkNorm {};
 /// Option: `attn_q` gives each head a query and then a gate, whose sigmoid multiplies that head's output.
 struct OutputGate {};
 
-/// Any other option of attention adjusts its shape: the scale, the cap or the window.
+/// Any other option of attention adjusts its shape (the scale, the cap or the window), or is a `Modifier` with a
+/// constructor from `(const Loader&, const AttentionShape&)`, or both.
 template <class P>
 concept AttentionOption = requires(const Loader& loader, AttentionShape& shape) { P::configure(loader, shape); };
 
@@ -33,7 +35,7 @@ struct ScoreCap {
   }
 };
 
-/// Option, for encoders on the CPU: a position also sees the later ones of its step.
+/// Option, for encoders: a position also sees the later ones of its step.
 struct Bidirectional {
   static void configure(const Loader& /*loader*/, AttentionShape& shape) { shape.causal = false; }
 };
@@ -53,7 +55,34 @@ struct HeadNorms<None> {
   HeadNorms(const Loader& /*loader*/, const AttentionShape& /*shape*/) {}
 };
 
-/// What the mixers that keep a `KvCache` share.
+template <class Option>
+using IsModifier = std::bool_constant<MeantAsModifier<Option>>;
+
+/// A modifier without members needs no constructor.
+template <class M>
+concept LoadsModifier = std::constructible_from<M, const Loader&, const AttentionShape&> ||
+                        (std::is_empty_v<M> && std::default_initializable<M>);
+
+template <class M>
+M load_modifier(std::type_identity<M>, [[maybe_unused]] const Loader& loader,
+                [[maybe_unused]] const AttentionShape& shape) {
+  if constexpr (std::constructible_from<M, const Loader&, const AttentionShape&>) {
+    return M(loader, shape);
+  } else {
+    return {};
+  }
+}
+
+template <class First, class... Rest>
+Modifiers<First, Rest...> load_modifier(std::type_identity<Modifiers<First, Rest...>>, const Loader& loader,
+                                        const AttentionShape& shape) {
+  return Modifiers<First, Rest...>{load_modifier(std::type_identity<First>{}, loader, shape),
+                                   load_modifier(std::type_identity<Rest>{}, loader, shape)...};
+}
+
+}  // namespace detail
+
+/// A base for mixers whose state is a `KvCache`. It has all the members of a mixer but `forward`.
 class CachedAttention {
  public:
   using State = KvCache;
@@ -64,23 +93,28 @@ class CachedAttention {
   size_t state_bytes(size_t tokens) const { return KvCache::bytes(shape_, tokens); }
 
  protected:
-  CachedAttention(const Loader& loader, const AttentionShape& shape)
-      : shape_(shape), device_(loader.state_device()), context_(loader.context()) {
+  /// The third argument names the modifier that `attend` will be given, as the cache must live where that can run.
+  template <class M = Modifiers<>>
+  CachedAttention(const Loader& loader, const AttentionShape& shape, std::type_identity<M> /*modifier*/ = {})
+      : shape_(shape), device_(loader.state_device<op::Attend<M>>()), context_(loader.context()) {
     shape_.quantized = loader.quantized_cache();
     shape_.causal ? loader.announce_cache(shape_) : loader.depend_on_later_rows();
   }
 
   const AttentionShape& shape() const { return shape_; }
 
-  static void attend(Step& step, const AttentionPass& pass) {
-    step.ops().attend(pass);
-    if (step.observer() == nullptr || !step.observer()->attention_weights) return;
-    for (const Segment& segment : step.segments()) {
-      const Rows room = step.scratch(pass.shape.heads, segment.position + segment.rows);
+  /// Runs the pass, and shows its weights to an observer that asks for them.
+  template <class M = Modifiers<>>
+  static void attend(Step& step, const AttentionPass& pass, const M& modifier = {}) {
+    step.ops().attend(pass, modifier);
+    if (step.observer() == nullptr || !step.observer()->attention_weights || pass.caches.empty()) return;
+    for (size_t s = 0; s < pass.segments.size(); ++s) {
+      const Segment& segment = pass.segments[s];
+      const Rows room = step.scratch(pass.shape.heads, pass.caches[s]->size());
       for (size_t i = 0; i < segment.rows; ++i) {
-        const Segment token = part_of(segment, i, 1);
-        const Rows weights = room.columns(0, token.position + 1);
-        step.ops().attention_weights(pass, token.first_row, weights);
+        const Segment token = detail::part_of(segment, i, 1);
+        const Rows weights = pass.shape.causal ? room.columns(0, token.position + 1) : room;
+        if constexpr (Modifier<M>) step.ops().attention_weights(pass, token.first_row, weights, modifier);
         step.observe("attention_weights", weights, {&token, 1});
       }
     }
@@ -92,6 +126,7 @@ class CachedAttention {
   size_t context_;
 };
 
+/// The numbers and sizes of heads that the file states, with the usual scale.
 inline AttentionShape load_attention_shape(const Loader& loader) {
   AttentionShape shape;
   shape.heads = loader.size("attention.head_count");
@@ -102,6 +137,8 @@ inline AttentionShape load_attention_shape(const Loader& loader) {
   shape.scale = 1 / std::sqrt(static_cast<float>(shape.key_size));
   return shape;
 }
+
+namespace detail {
 
 /// The q, k and v projections, from three tensors or from `attn_qkv`.
 inline std::vector<Linear> load_qkv(const Loader& loader, const AttentionShape& shape, bool gated) {
@@ -126,16 +163,19 @@ inline Vector rotated_part(const Loader& loader, Vector key_bias, const Rotation
 
 /// Causal attention with any number of key heads: MHA, GQA or MQA. Biases are used where the file has them.
 template <class Position, class... Options>
-class Attention : public detail::CachedAttention {
+class Attention : public CachedAttention {
  public:
   explicit Attention(const Loader& loader)
-      : CachedAttention(loader, load_shape(loader)),
+      : CachedAttention(loader, load_shape(loader), std::type_identity<Modified>{}),
         qkv_(detail::load_qkv(loader, shape(), gated)),
         output_(loader.linear("attn_output", shape().heads * shape().value_size, loader.width())),
         norms_(loader, shape()),
-        position_(loader, shape().key_size) {
+        position_(loader, shape().key_size),
+        modifier_(detail::load_modifier(std::type_identity<Modified>{}, loader, shape())) {
     loader.require(!gated || shape().key_size == shape().value_size, "attention.value_length", "equal the key length");
-    if (!std::same_as<HeadNorm, None> || shape().cap > 0) return;
+    if (!std::same_as<HeadNorm, None> || shape().cap > 0 || detail::ChangesScores<Modified> ||
+        detail::HasSink<Modified>)
+      return;
     if constexpr (FusedPosition<Position>) qkv_[1].bias = detail::rotated_part(loader, qkv_[1].bias, position_.fused());
     if constexpr (std::same_as<Position, NoPosition>) qkv_[1].bias = {};
   }
@@ -158,7 +198,7 @@ class Attention : public detail::CachedAttention {
       step.ops().copy(projected.split(2 * size).columns(0, size), pass.q.split(size));
     }
     norm_and_place(step, pass);
-    attend(step, pass);
+    attend(step, pass, modifier_);
     if constexpr (gated) {
       const Rows gates = projected.split(2 * size).columns(size, size);
       step.ops().activate({Elementwise::sigmoid}, gates);
@@ -169,10 +209,12 @@ class Attention : public detail::CachedAttention {
 
  private:
   using HeadNorm = typename detail::SlotOf<QkNorm, None, Options...>::type;
+  using Modified =
+      boost::mp11::mp_rename<boost::mp11::mp_filter<detail::IsModifier, boost::mp11::mp_list<Options...>>, Combined>;
   static constexpr bool gated = (std::same_as<Options, OutputGate> || ...);
 
   static AttentionShape load_shape(const Loader& loader) {
-    AttentionShape shape = detail::load_attention_shape(loader);
+    AttentionShape shape = load_attention_shape(loader);
     boost::mp11::mp_for_each<boost::mp11::mp_list<std::type_identity<Options>...>>(
         [&]<class Option>(std::type_identity<Option>) {
           if constexpr (AttentionOption<Option>) Option::configure(loader, shape);
@@ -201,6 +243,7 @@ class Attention : public detail::CachedAttention {
   Linear output_;
   [[no_unique_address]] detail::HeadNorms<HeadNorm> norms_;
   [[no_unique_address]] Position position_;
+  [[no_unique_address]] Modified modifier_;
 };
 
 template <class Position, class... Options>

@@ -7,7 +7,7 @@
 #include <type_traits>
 
 #include "tfx/core/config.hpp"
-#include "tfx/core/strings.hpp"
+#include "tfx/core/type_name.hpp"
 
 namespace tfx {
 
@@ -40,22 +40,6 @@ template <template <class> class Slot, class Default, class First, class... Rest
 struct SlotOf<Slot, Default, First, Rest...> : SlotOf<Slot, Default, Rest...> {};
 template <template <class> class Slot, class Default, class Chosen, class... Rest>
 struct SlotOf<Slot, Default, Slot<Chosen>, Rest...> : SlotOf<Slot, Chosen, Rest...> {};
-
-/// Cuts the type out of the signature of `type_name`, and drops what a reader would not have written.
-inline std::string tidy_type_name(std::string_view signature) {
-  signature.remove_prefix(signature.find("T = ") + 4);
-  std::string name(signature.substr(0, std::min(signature.find(';'), signature.size() - 1)));
-  for (const auto& [noise, plain] : std::initializer_list<std::pair<std::string_view, std::string_view>>{
-           {"tfx::", ""}, {"{anonymous}::", ""}, {"(anonymous namespace)::", ""}, {" >", ">"}, {", None", ""}}) {
-    name = replace_all(name, noise, plain);
-  }
-  return name;
-}
-
-template <class T>
-std::string type_name() {
-  return tidy_type_name(__PRETTY_FUNCTION__);
-}
 
 }  // namespace detail
 }  // namespace tfx

@@ -3,15 +3,12 @@
 #include "tfx/policy/mixer.hpp"
 
 namespace tfx {
-namespace detail {
 
-/// [channel][tap], as files store a depthwise kernel, to the [tap][channel] that `Ops::convolve` reads.
+/// Loads a depthwise convolution, from the [channel][tap] that files store to the [tap][channel] of `op::Convolve`.
 inline Vector load_taps(const Loader& loader, std::string_view name, size_t length, size_t channels) {
   return loader.keep(
       Tensor::from(loader.tensor(name, {length, channels}).values(), {length, channels}).transposed().values());
 }
-
-}  // namespace detail
 
 /// LFM2's gated short convolution: [B | C | X] = in_proj(x); out_proj(C * convolve(B * X)).
 class ShortConv {
@@ -24,7 +21,7 @@ class ShortConv {
   explicit ShortConv(const Loader& loader)
       : width_(loader.width()),
         in_(loader.linear("shortconv.in_proj", width_, 3 * width_)),
-        taps_(detail::load_taps(loader, "shortconv.conv", loader.size("shortconv.l_cache"), width_)),
+        taps_(load_taps(loader, "shortconv.conv", loader.size("shortconv.l_cache"), width_)),
         out_(loader.linear("shortconv.out_proj", width_, width_)),
         device_(loader.state_device()) {}
 
@@ -39,7 +36,7 @@ class ShortConv {
     step.ops().multiply(gated, parts.columns(2 * width_, width_));
     for (size_t s = 0; s < histories.size(); ++s) {
       const Segment& segment = step.segments()[s];
-      step.ops().convolve(taps_, histories[s]->floats(), gated.slice(segment), mixed.slice(segment));
+      step.ops().run(op::Convolve{taps_, histories[s]->floats(), gated.slice(segment), mixed.slice(segment)});
     }
     step.ops().multiply(mixed, parts.columns(width_, width_));
     step.ops().project(mixed, out_, out);

@@ -53,7 +53,8 @@ inline Normalization l2_norm(const Loader& loader, size_t size, float length) {
 }  // namespace detail
 
 /// Qwen3-Next's linear attention: a short convolution, the gated delta rule, then `Norm` on each head and a SiLU gate.
-template <class Norm>
+/// `Rule` is the kernel of the recurrence, with the members of `op::DeltaRule`.
+template <class Norm, class Rule = op::DeltaRule>
 class GatedDeltaNet {
  public:
   struct State {
@@ -70,14 +71,14 @@ class GatedDeltaNet {
       : shape_(loader),
         in_(detail::load_delta_inputs(loader, shape_)),
         gates_(loader.linear("ssm_ba", loader.width(), 2 * shape_.value_heads, Loader::Precision::stored)),
-        taps_(detail::load_taps(loader, "ssm_conv1d", loader.size("ssm.conv_kernel"), shape_.channels())),
+        taps_(load_taps(loader, "ssm_conv1d", loader.size("ssm.conv_kernel"), shape_.channels())),
         decay_(loader.vector("ssm_a", {shape_.value_heads})),
         step_bias_(loader.vector("ssm_dt.bias", {shape_.value_heads})),
         query_norm_(detail::l2_norm(loader, shape_.key_size, 1 / std::sqrt(static_cast<float>(shape_.key_size)))),
         key_norm_(detail::l2_norm(loader, shape_.key_size, 1)),
         norm_(loader, NormSite{"ssm_norm", shape_.values / shape_.value_heads, shape_.value_heads}),
         out_(loader.linear("ssm_out", shape_.values, loader.width())),
-        device_(loader.state_device()) {}
+        device_(loader.state_device<Rule>()) {}
 
   State make_state() const { return {{history_bytes(), device_}, {memory_bytes(), device_}}; }
   void archive(State& state, Archive& archive) const { archive(state.history, state.memory); }
@@ -93,16 +94,16 @@ class GatedDeltaNet {
     const Rows q = qkv.columns(0, shape_.keys), k = qkv.columns(shape_.keys, shape_.keys),
                v = qkv.columns(2 * shape_.keys, shape_.values);
     for (size_t s = 0; s < states.size(); ++s) {
-      ops.convolve(taps_, states[s]->history.floats(), raw.slice(step.segments()[s]), qkv.slice(step.segments()[s]));
+      const Segment& own = step.segments()[s];
+      ops.run(op::Convolve{taps_, states[s]->history.floats(), raw.slice(own), qkv.slice(own)});
     }
     ops.activate({Elementwise::silu}, qkv);
     ops.normalize(query_norm_, q, q);
     ops.normalize(key_norm_, k, k);
     for (size_t s = 0; s < states.size(); ++s) {
       const Segment& own = step.segments()[s];
-      ops.delta_rule({shape_.key_heads, shape_.value_heads, decay_, step_bias_, q.slice(own), k.slice(own),
-                      v.slice(own), gates.slice(own), mixed.slice(own)},
-                     states[s]->memory.floats());
+      ops.run(Rule{shape_.key_heads, shape_.value_heads, decay_, step_bias_, q.slice(own), k.slice(own), v.slice(own),
+                   gates.slice(own), mixed.slice(own), states[s]->memory.floats()});
     }
 
     norm_.forward(step, mixed, mixed);
@@ -124,7 +125,7 @@ class GatedDeltaNet {
   Device device_;
 };
 
-template <class Norm>
-inline constexpr bool portable<GatedDeltaNet<Norm>> = portable<Norm>;
+template <class Norm, class Rule>
+inline constexpr bool portable<GatedDeltaNet<Norm, Rule>> = portable<Norm>;
 
 }  // namespace tfx

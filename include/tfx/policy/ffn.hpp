@@ -21,7 +21,7 @@ class Mlp {
   Mlp(const Loader& loader, std::string_view suffix, size_t hidden)
       : up_(loader.linear(fmt::format("ffn_up{}", suffix), loader.width(), hidden)),
         down_(loader.linear(fmt::format("ffn_down{}", suffix), hidden, loader.width())),
-        activation_(detail::load_activation<Activation>(loader)) {}
+        activation_(load_activation<Activation>(loader)) {}
 
   void forward(Step& step, Input in, Output out) const {
     const Rows hidden = step.scratch(in.rows.count, up_.weight.rows);
@@ -43,7 +43,7 @@ class GatedFfn {
 
   /// From the tensors whose names end in `suffix`.
   GatedFfn(const Loader& loader, std::string_view suffix, size_t hidden)
-      : activation_(detail::load_activation<Activation>(loader)) {
+      : activation_(load_activation<Activation>(loader)) {
     const auto name = [&](std::string_view part) { return fmt::format("ffn_{}{}", part, suffix); };
     if (!loader.has(name("gate")) && loader.extent(name("up"), 1) == 2 * hidden) {
       const std::vector<Linear> parts = loader.split_linear(name("up"), loader.width(), {hidden, hidden});

@@ -79,7 +79,7 @@ struct LatentMaps {
 /// DeepSeek's multi-head latent attention, on a cache of `kv_lora_rank` + `rope.dimension_count` values per token.
 /// Queries pass through a normalised bottleneck if the file has `attention.q_lora_rank`.
 template <class Position, class Norm>
-class LatentAttention : public detail::CachedAttention {
+class LatentAttention : public CachedAttention {
  public:
   explicit LatentAttention(const Loader& loader) : LatentAttention(loader, detail::LatentSizes(loader)) {}
 

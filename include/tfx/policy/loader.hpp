@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "tfx/backend/operands.hpp"
+#include "tfx/backend/kernel.hpp"
 #include "tfx/backend/weight_store.hpp"
 #include "tfx/policy/declarations.hpp"
 #include "tfx/policy/inventory.hpp"
@@ -96,6 +96,12 @@ class Loader {
   bool quantized_cache() const { return context_->quantized_cache; }
   /// Where this layer's mixer is to keep a `Buffer` or a `KvCache`.
   Device state_device() const;
+  /// The same for state that the kernel `K` works on. It is the CPU if that device has no form of the kernel.
+  template <Kernel K>
+  Device state_device() const {
+    Device device = state_device();
+    return runs_on<K>(device) ? device : Device{};
+  }
 
   template <class T>
   std::optional<T> find(std::string_view key) const {

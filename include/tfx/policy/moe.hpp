@@ -4,35 +4,49 @@
 #include "tfx/policy/router.hpp"
 
 namespace tfx {
-namespace detail {
 
-/// From `NAME_exps`, or from the older `NAME.0`, `NAME.1` and so on.
-inline Matrix load_expert_stack(const Loader& loader, std::string_view name, size_t inputs, size_t outputs,
+/// Loads a matrix for each expert, from `NAME_exps` or from the older `NAME.0`, `NAME.1` and so on. Their biases come
+/// from `NAME_exps.bias`, if the file has it.
+inline Linear load_expert_stack(const Loader& loader, std::string_view name, size_t inputs, size_t outputs,
                                 size_t experts) {
-  if (!loader.has(fmt::format("{}.0", name))) {
-    return loader.matrix(
-        stripes(loader.tensor(fmt::format("{}_exps", name), {inputs, outputs, experts}), 0, outputs, outputs));
-  }
+  const std::string joined = fmt::format("{}_exps", name);
   std::vector<Tensor> stack;
-  // NOLINTNEXTLINE(performance-inefficient-vector-operation): the count is unchecked until its tensors are found
-  for (size_t e = 0; e < experts; ++e) stack.push_back(loader.tensor(fmt::format("{}.{}", name, e), {inputs, outputs}));
-  stack[0] = stack[0].named(fmt::format("blk.{}.{}_exps.weight", loader.layer().value_or(0), name));
-  return loader.matrix(std::move(stack));
+  if (loader.has(fmt::format("{}.0", name))) {
+    // NOLINTNEXTLINE(performance-inefficient-vector-operation): the count is unchecked until its tensors are found
+    for (size_t e = 0; e < experts; ++e)
+      stack.push_back(loader.tensor(fmt::format("{}.{}", name, e), {inputs, outputs}));
+    stack[0] = stack[0].named(fmt::format("blk.{}.{}.weight", loader.layer().value_or(0), joined));
+  } else {
+    stack = detail::stripes(loader.tensor(joined, {inputs, outputs, experts}), 0, outputs, outputs);
+  }
+  return {loader.matrix(std::move(stack)), loader.optional_vector(joined + ".bias", {outputs, experts})};
 }
 
-inline Experts load_experts(const Loader& loader, const Elementwise& activation) {
-  const size_t width = loader.width(), count = loader.size("expert_count");
+/// Loads `expert_count` gated experts whose rows are `width` wide. `ffn_gate_up_exps` may hold both their inputs.
+inline Experts load_experts(const Loader& loader, size_t width, const Elementwise& activation) {
+  const size_t count = loader.size("expert_count");
   const size_t hidden = loader.size("expert_feed_forward_length",
                                     loader.extent(loader.has("ffn_down.0") ? "ffn_down.0" : "ffn_down_exps", 0));
-  const Matrix down = load_expert_stack(loader, "ffn_down", hidden, width, count);
-  if (loader.has("ffn_gate_up_exps")) {
-    const Tensor both = loader.tensor("ffn_gate_up_exps", {width, 2 * hidden, count});
-    return {loader.matrix(stripes(both, 0, hidden, 2 * hidden)),
-            loader.matrix(stripes(both, hidden, hidden, 2 * hidden)), down, activation};
+  const Linear down = load_expert_stack(loader, "ffn_down", hidden, width, count);
+  if (!loader.has("ffn_gate_up_exps")) {
+    return {load_expert_stack(loader, "ffn_gate", width, hidden, count),
+            load_expert_stack(loader, "ffn_up", width, hidden, count), down, activation};
   }
-  return {load_expert_stack(loader, "ffn_gate", width, hidden, count),
-          load_expert_stack(loader, "ffn_up", width, hidden, count), down, activation};
+
+  const Tensor both = loader.tensor("ffn_gate_up_exps", {width, 2 * hidden, count});
+  const std::vector<float> biases = loader.has("ffn_gate_up_exps.bias")
+                                        ? loader.tensor("ffn_gate_up_exps.bias", {2 * hidden, count}).values()
+                                        : std::vector<float>{};
+  const auto half = [&](size_t first) {
+    std::vector<float> bias(biases.size() / 2);
+    for (size_t i = 0; i < bias.size(); ++i) bias[i] = biases[i / hidden * 2 * hidden + first + i % hidden];
+    return Linear{loader.matrix(detail::stripes(both, first, hidden, 2 * hidden)),
+                  bias.empty() ? Vector{} : loader.keep(std::move(bias))};
+  };
+  return {half(0), half(hidden), down, activation};
 }
+
+namespace detail {
 
 inline void observe_routing(Step& step, const Routing& routing) {
   const size_t rows = routing.choices.size() / routing.per_row;
@@ -74,7 +88,7 @@ class SigmoidScaled {
   Linear gate_;
 };
 
-/// A mixture of gated experts, plus the FFN `Shared`, which every row uses.
+/// A mixture of gated experts, plus the FFN `Shared`, which every row uses. Biases are used where the file has them.
 template <class Router, class Activation, class Shared = None>
 class Moe {
  public:
@@ -92,9 +106,9 @@ class Moe {
   explicit Moe(const Loader& loader)
       : used_(loader.size("expert_used_count")),
         router_(loader),
-        experts_(detail::load_experts(loader, detail::load_activation<Activation>(loader))),
+        experts_(load_experts(loader, loader.width(), load_activation<Activation>(loader))),
         shared_(load_shared(loader)) {
-    loader.require(used_ <= experts_.down.count, "expert_used_count", "not exceed the number of experts");
+    loader.require(used_ <= experts_.down.weight.count, "expert_used_count", "not exceed the number of experts");
   }
 
   void forward(Step& step, Input in, Output out) const {

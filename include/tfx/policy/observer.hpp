@@ -35,7 +35,9 @@ struct Observer {
 /// Accumulates over the steps that are given it.
 struct Profile {
   /// By the name of the policy. A branch's time includes its norm and its residual addition.
-  std::map<std::string, std::chrono::duration<double>, std::less<>> times;
+  Times times;
+  /// By the name of the kernel, for all operations but matrix products. These are part of the policies' times.
+  Times kernels;
   Workload workload;
 };
 

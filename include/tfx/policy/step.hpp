@@ -134,7 +134,7 @@ class Step {
   template <class Work>
   void run(bool portable, const Work& work) const {
     if (frame_->placed == nullptr) return work();
-    frame_->placed->run(portable && observer() == nullptr, work);
+    frame_->placed->run_policy(portable && observer() == nullptr, work);
   }
 
   /// Calls `work`, and books its time to `name()` if the step is being profiled.
@@ -143,7 +143,7 @@ class Step {
     if (frame_->profile == nullptr) return work();
     const auto start = std::chrono::steady_clock::now();
     work();
-    if (frame_->placed != nullptr) frame_->placed->finish();
+    ops().finish();
     const auto elapsed = std::chrono::steady_clock::now() - start;
     frame_->profile->times[name()] += elapsed;
   }

@@ -11,8 +11,11 @@ namespace tfx::detail {
 /// One position of one head in a `KvCache`.
 class CacheRow {
  public:
-  CacheRow(const AttentionShape& shape, const KvCache& cache, size_t position, size_t head)
-      : layout_(shape), quantized_(shape.quantized), position_(position), tile_(KvTiles::at(cache, position, head)) {}
+  CacheRow(const AttentionShape& shape, const CachedSegment& segment, size_t position, size_t head)
+      : layout_(shape),
+        quantized_(shape.quantized),
+        position_(position),
+        tile_(segment.tile(layout_, static_cast<uint32_t>(position / KvLayout::tile), head)) {}
 
   /// In a latent cache, the key is the value.
   void store(const Kernels& kernels, std::span<const float> key, std::span<const float> value, Arena& scratch) const {

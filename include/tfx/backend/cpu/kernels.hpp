@@ -7,8 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "tfx/backend/kv_cache.hpp"
-#include "tfx/backend/operands.hpp"
+#include "tfx/backend/operations/attention.hpp"
 
 namespace tfx::detail {
 
@@ -35,28 +34,24 @@ struct ProductKernels {
 /// Some queries of one key head against a span of the cache, with a running softmax.
 struct AttentionTask {
   const AttentionShape* shape;
-  const KvCache* cache;
+  const CachedSegment* segment;
+  const ErasedModifier* modifier;
   size_t kv_head;
-  size_t position;    ///< of the first query; it advances every heads / kv_heads rows
-  size_t begin, end;  ///< cached positions; `begin` starts a tile
-  Rows queries;       ///< already scaled
-  Rows sums;          ///< out: the values weighted by exp(score - peak), padded to whole panels
-  float* peaks;       ///< out, per query: the largest score
-  float* totals;      ///< out, per query: the sum of exp(score - peak)
-  float* scores;      ///< scratch, [queries.count][KvLayout::tile + 1]
-  Half* staging;      ///< scratch for a latent or quantised cache: 2 * KvLayout::head_elements
-};
-
-/// The delta rule for one value head.
-struct DeltaTask {
-  Rows q, k, v, out;
-  const float *decays, *strengths;  ///< per row: exp(g) and beta
-  float* state;                     ///< [k.width][v.width]
+  size_t first_token;  ///< of the first query, in its segment; the token advances every heads / kv_heads rows
+  size_t begin, end;   ///< cached positions; `begin` starts a tile
+  Rows queries;        ///< already scaled
+  Rows sums;           ///< out: the values weighted by exp(score - peak), padded to whole panels
+  float* peaks;        ///< out, per query: the largest score
+  float* totals;       ///< out, per query: the sum of exp(score - peak)
+  float* scores;       ///< scratch, [queries.count][KvLayout::tile + 1]
+  uint64_t* visible;   ///< scratch, [queries.count]
+  Half* staging;       ///< scratch for a latent or quantised cache: 2 * KvLayout::head_elements
 };
 
 struct Kernels {
   std::string_view target;
-  size_t lanes;  ///< floats in a vector
+  int64_t target_number;  ///< Highway's
+  size_t lanes;           ///< floats in a vector
   std::span<const ProductKernels> products;
 
   /// out = scale * in
@@ -68,6 +63,8 @@ struct Kernels {
   /// out += a * b
   void (*add_product)(const float* a, const float* b, std::span<float> out);
   void (*activate)(const Elementwise& function, std::span<float> x);
+  /// ups = function(gates, ups). It may overwrite the gates.
+  void (*gate)(const Elementwise& function, float* gates, std::span<float> ups);
   /// One run; `run` picks its weights.
   void (*normalize)(const Normalization& norm, size_t run, const float* in, float* out);
   /// One head. `turns` holds a cosine for each rotated dimension, then the signed sines.
@@ -75,7 +72,6 @@ struct Kernels {
   /// Saturates, so that one huge value does not turn a whole row to NaN.
   void (*to_half)(std::span<const float> in, Half* out);
   void (*attend)(const AttentionTask& task);
-  void (*delta_rule)(const DeltaTask& task);
 
   /// Reads `bytes` in several streams and does nothing else.
   void (*read_only)(std::span<const std::byte> bytes, size_t streams);
@@ -86,11 +82,18 @@ struct Kernels {
   const ProductKernels& product(Format format) const { return products[format.index()]; }
 };
 
+inline void normalize_row(const Kernels& kernels, const Normalization& norm, std::span<const float> in, float* out) {
+  for (size_t run = 0; run * norm.width < in.size(); ++run) {
+    kernels.normalize(norm, run, &in[run * norm.width], out + run * norm.width);
+  }
+}
+
 /// The targets that are compiled in and that this CPU runs, best first. Never empty.
 std::vector<const Kernels*> supported_kernels();
 
 }  // namespace tfx::detail
 
-#ifndef TFX_COMPILED
+// Highway can compile only one file per target in a translation unit, and in a user's kernel file that is the user's.
+#if !defined(TFX_COMPILED) && !defined(TFX_SIMD_SOURCE)
 #include "tfx/backend/cpu/kernels-inl.hpp"
 #endif

@@ -3,20 +3,20 @@
 // Spreads matrix products over threads: projections, gated pairs, per-head stacks and experts.
 // Each output is computed by one thread in a fixed order, so no result depends on the number of threads.
 
+#include "tfx/backend/checks.hpp"
+#include "tfx/backend/cpu/cpu.hpp"
 #include "tfx/backend/cpu/pack.hpp"
-#include "tfx/backend/cpu/workspace.hpp"
 
 namespace tfx::detail {
 
 class Products {
  public:
-  explicit Products(Workspace& workspace)
-      : workspace_(&workspace), kernels_(&workspace.kernels()), scope_(workspace.scratch()) {}
+  explicit Products(Cpu& cpu) : cpu_(&cpu), kernels_(&cpu.kernels()), scope_(cpu.scratch()) {}
 
   void project(Input in, std::span<const Projection> projections) {
     const auto matrices = take<const Matrix*>(projections.size());
     for (size_t i = 0; i < projections.size(); ++i) {
-      require_linear(in, *projections[i].linear, projections[i].out.rows);
+      require_projection(in, projections[i]);
       matrices[i] = &projections[i].linear->weight;
     }
     const auto inputs = prepare(in, matrices);
@@ -26,7 +26,8 @@ class Products {
     run_jobs([&](const Piece& piece, Arena& scratch) {
       const Projection& projection = projections[piece.item];
       const Rows tile = multiply(*matrices[piece.item], 0, inputs[piece.item], piece, scratch);
-      finish(tile, piece, projection.linear->bias, projection.activation);
+      add_bias(*projection.linear, 0, piece, tile);
+      kernels_->activate(projection.activation, {tile.data, tile.count * tile.stride});
       store(tile, piece, projection.out);
     });
   }
@@ -57,8 +58,9 @@ class Products {
   }
 
   /// Leaves the rows of the experts that are on a device as they are.
-  void project_experts(Rows in, const Routing& routing, const Matrix& stack, Rows out) {
-    require_routed(in, routing, stack, out);
+  void project_experts(Rows in, const Routing& routing, const Linear& linear, Rows out) {
+    require_routed(in, routing, linear, out);
+    const Matrix& stack = linear.weight;
     const Grouping groups = group_by_expert(routing, stack);
     const Inputs by_row = prepare(in, std::array{&stack})[0];
     const auto by_use = take<const std::byte*>(groups.uses.size());
@@ -68,6 +70,7 @@ class Products {
 
     run_jobs([&](const Piece& piece, Arena& scratch) {
       const Rows tile = multiply(stack, piece.item, by_use, piece, scratch);
+      add_bias(linear, piece.item, piece, tile);
       for (size_t t = 0; t < tile.count; ++t) {
         std::ranges::copy(tile[t], &out[groups.uses[piece.first_token + t].choice][first_column(piece)]);
       }
@@ -77,31 +80,33 @@ class Products {
   /// Leaves out the experts that are on a device.
   void mix_experts(Input in, const Routing& routing, const Experts& experts, Output out) {
     require_experts(in, routing, experts, out.rows);
-    const size_t count = experts.down.count;
-    const Grouping groups = group_by_expert(routing, experts.down);
-    const auto by_row = prepare(in, std::array{&experts.gate, &experts.up});
+    const Matrix &gate = experts.gate.weight, &up = experts.up.weight, &down = experts.down.weight;
+    const size_t count = down.count;
+    const Grouping groups = group_by_expert(routing, down);
+    const auto by_row = prepare(in, std::array{&gate, &up});
     const size_t uses = groups.uses.size();
     const auto gate_inputs = take<const std::byte*>(uses), up_inputs = take<const std::byte*>(uses);
     for (size_t i = 0; i < uses; ++i) {
       gate_inputs[i] = by_row[0][groups.uses[i].row];
       up_inputs[i] = by_row[1][groups.uses[i].row];
     }
-    const Rows hidden = take_rows(workspace_->scratch(), uses, experts.gate.rows);
+    const Rows hidden = take_rows(cpu_->scratch(), uses, gate.rows);
     start_jobs(count, uses);
     for (size_t e = 0; e < count; ++e) {
-      add_jobs(e, {&experts.gate, &experts.up, &experts.down}, groups.starts[e], groups.starts[e + 1]);
+      add_jobs(e, {&gate, &up, &down}, groups.starts[e], groups.starts[e + 1]);
     }
-    run_gated({experts.gate}, {experts.up}, gate_inputs, up_inputs, experts.activation, hidden);
+    run_gated(experts.gate, experts.up, gate_inputs, up_inputs, experts.activation, hidden);
 
     // A thread owns some output columns and adds every expert to them, which needs neither locks nor a buffer.
-    const Inputs down_inputs = prepare(hidden, std::array{&experts.down})[0];
-    workspace_->parallel(strip_count(kernels_->lanes, out.rows.width), [&](size_t begin, size_t end, Arena& scratch) {
+    const Inputs down_inputs = prepare(hidden, std::array{&down})[0];
+    cpu_->parallel(strip_count(kernels_->lanes, out.rows.width), [&](size_t begin, size_t end, Arena& scratch) {
       const size_t first = begin * kernels_->strip_rows();
       const Rows owned = out.rows.columns(first, std::min(out.rows.width, end * kernels_->strip_rows()) - first);
       for (size_t row = 0; !out.add && row < owned.count; ++row) std::ranges::fill(owned[row], 0.0F);
       for (const Job& job : jobs_) {
         for_pieces(job, begin, end, scratch, [&](const Piece& piece, Arena& /*scratch*/) {
-          const Rows tile = multiply(experts.down, piece.item, down_inputs, piece, scratch);
+          const Rows tile = multiply(down, piece.item, down_inputs, piece, scratch);
+          add_bias(experts.down, piece.item, piece, tile);
           for (size_t t = 0; t < tile.count; ++t) {
             const Use& use = groups.uses[piece.first_token + t];
             kernels_->add_scaled(tile[t].data(), use.weight,
@@ -142,7 +147,7 @@ class Products {
 
   template <class T>
   std::span<T> take(size_t count) {
-    return workspace_->scratch().take<T>(count);
+    return cpu_->scratch().take<T>(count);
   }
 
   /// Normalises and quantises each row, once for all the matrices that read it the same way.
@@ -169,7 +174,7 @@ class Products {
       inputs[i] = forms[form].rows;
     }
 
-    workspace_->for_rows(in.rows.count, in.rows.width, [&](size_t row, Arena& scratch) {
+    cpu_->for_rows(in.rows.count, in.rows.width, [&](size_t row, Arena& scratch) {
       std::span<float> values = in.rows[row];
       if (in.norm != nullptr) {
         values = scratch.take<float>(values.size());
@@ -203,8 +208,8 @@ class Products {
   void add_jobs(size_t item, std::initializer_list<const Matrix*> matrices, size_t first_token, size_t end_token) {
     if (first_token == end_token) return;
     for (const Matrix* matrix : matrices) {
-      workspace_->count(matrix->rows * matrix->format.row_bytes(matrix->columns),
-                        matrix->rows * matrix->columns * (end_token - first_token));
+      cpu_->count(matrix->rows * matrix->format.row_bytes(matrix->columns),
+                  matrix->rows * matrix->columns * (end_token - first_token));
     }
     const size_t rows = (*matrices.begin())->rows;
     while (first_token < end_token) {
@@ -228,7 +233,7 @@ class Products {
 
   template <class Body>
   void run_jobs(const Body& body) {
-    workspace_->parallel(units(), [&](size_t begin, size_t end, Arena& scratch) {
+    cpu_->parallel(units(), [&](size_t begin, size_t end, Arena& scratch) {
       for (auto job = std::ranges::upper_bound(jobs_, begin, {}, &Job::end_unit); begin < end; ++job) {
         const size_t stop = std::min(end, job->end_unit);
         for_pieces(*job, begin - job->first_unit, stop - job->first_unit, scratch, body);
@@ -242,9 +247,9 @@ class Products {
     run_jobs([&](const Piece& piece, Arena& scratch) {
       const Rows gates = multiply(gate.weight, piece.item, gate_inputs, piece, scratch);
       const Rows ups = multiply(up.weight, piece.item, up_inputs, piece, scratch);
-      finish(gates, piece, gate.bias, activation);
-      finish(ups, piece, up.bias, {});
-      kernels_->multiply(gates.data, {ups.data, ups.count * ups.stride});
+      add_bias(gate, piece.item, piece, gates);
+      add_bias(up, piece.item, piece, ups);
+      kernels_->gate(activation, gates.data, {ups.data, ups.count * ups.stride});
       store(ups, piece, out);
     });
   }
@@ -274,11 +279,11 @@ class Products {
     return tile.columns(0, std::min(tile.width, matrix.rows - first_column(piece)));
   }
 
-  void finish(Rows tile, const Piece& piece, Vector bias, const Elementwise& activation) const {
-    for (size_t t = 0; !bias.empty() && t < tile.count; ++t) {
-      kernels_->add_scaled(&bias[first_column(piece)], 1, tile[t]);
+  /// Adds the bias of matrix `part` of the stack.
+  void add_bias(const Linear& linear, size_t part, const Piece& piece, Rows tile) const {
+    for (size_t t = 0; !linear.bias.empty() && t < tile.count; ++t) {
+      kernels_->add_scaled(&linear.bias[part * linear.weight.rows + first_column(piece)], 1, tile[t]);
     }
-    kernels_->activate(activation, {tile.data, tile.count * tile.stride});
   }
 
   void store(Rows tile, const Piece& piece, Output out) const {
@@ -287,7 +292,7 @@ class Products {
     for (size_t t = 0; t < tile.count; ++t) kernel(tile[t].data(), 1, target[t]);
   }
 
-  Workspace* workspace_;
+  Cpu* cpu_;
   const Kernels* kernels_;
   Arena::Scope scope_;
   std::span<Job> jobs_;

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "tfx/backend/cpu/workspace.hpp"
+#include "tfx/backend/cpu/cpu.hpp"
 
 namespace tfx::detail {
 
@@ -56,12 +56,6 @@ inline void route_row(const RoutingRule& rule, std::span<float> logits, std::spa
   for (const uint32_t expert : best) total += logits[expert];
   const float scale = rule.renormalize ? rule.scale / total : rule.scale;
   for (size_t i = 0; i < out.size(); ++i) out[i] = {best[i], logits[best[i]] * scale};
-}
-
-inline void route(Workspace& workspace, const RoutingRule& rule, Rows logits, Routing out) {
-  require_rule(rule, logits, out);
-  workspace.for_rows(logits.count, 8 * logits.width,
-                     [&](size_t row, Arena& scratch) { route_row(rule, logits[row], out[row], scratch); });
 }
 
 }  // namespace tfx::detail

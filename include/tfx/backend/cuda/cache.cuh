@@ -1,92 +1,14 @@
 #pragma once
 
-// Writes and reads a `KvCache` in the CPU's layout, whose panels suit tensor cores as they are.
+// Brings the tiles of a `KvCache` to shared memory. They are in the CPU's layout, whose panels suit tensor cores as
+// they are.
 
-#include "tfx/backend/cuda/rowwise.cuh"
+#include "tfx/backend/cuda/primitives.cuh"
+#include "tfx/backend/kv_cache.hpp"
 
 namespace tfx::detail::gpu {
 
 inline constexpr uint32_t tile_positions = KvLayout::tile, panel_width = KvLayout::panel, scale_span = KvLayout::block;
-
-/// A segment and its cache. These change from step to step, so they reach kernels through a table.
-struct CachedSegment {
-  std::byte* tiles;
-  uint32_t slots, first_row, rows, position;
-  bool is_long;
-
-  __device__ std::byte* tile(const KvLayout& layout, uint32_t index, uint32_t head) const {
-    return tiles + index % slots * layout.tile_bytes + head * layout.head_bytes;
-  }
-};
-
-struct Store {
-  static constexpr uint32_t warps = 4;
-  AttentionShape shape;
-  KvLayout layout;
-  ByRow<CachedSegment> segments;
-  Rows q, k, v;
-  Normalization query_norm, key_norm;  ///< of width 0 if absent
-  Rotation rotation;
-};
-
-/// One warp stores one head's key or value.
-template <bool is_key>
-__device__ void store_head(const Store& task, std::byte* tile, uint32_t position, const float* values, uint32_t size) {
-  const KvLayout& layout = task.layout;
-  for (uint32_t first = 0; first < size; first += scale_span) {
-    const uint32_t i = first + lane();
-    const float value = i < size ? values[i] : 0;
-    const size_t index = is_key ? layout.key_index(position, i) : layout.value_index(position, i);
-    if (!task.shape.quantized) {
-      if (i < size) reinterpret_cast<__half*>(tile)[index] = __float2half_rn(within_half(value));
-      continue;
-    }
-    constexpr float largest = 65000;  // Tiles pass through F16 on their way to the kernel.
-    const __half scale = __float2half_rn(fminf(warp_max(fabsf(value)), largest) / 127);
-    const float inverse = __half2float(scale) > 0 ? 1 / __half2float(scale) : 0;
-    if (i < size)
-      reinterpret_cast<int8_t*>(tile)[index] =
-          static_cast<int8_t>(max(-127, min(127, __float2int_rn(value * inverse))));
-    if (lane() != 0) continue;
-    reinterpret_cast<__half*>(
-        tile +
-        layout.head_elements)[is_key ? layout.key_scale_index(position, i) : layout.value_scale_index(position, i)] =
-        scale;
-  }
-}
-
-/// A warp for each head of q, k and v in each row: norms and rotates the first two, and caches the last two.
-__global__ void __launch_bounds__(Store::warps* warp_size) store_heads(const __grid_constant__ Store task) {
-  begin_kernel();
-  const AttentionShape& shape = task.shape;
-  const uint32_t row = blockIdx.x, heads = low(shape.heads), kv_heads = low(shape.kv_heads), size = low(shape.key_size);
-  const uint32_t index = blockIdx.y * Store::warps + warp();
-  if (index >= heads + kv_heads * (shape.latent ? 1 : 2)) return;
-  const bool is_query = index < heads, is_value = index >= heads + kv_heads;
-  const uint32_t head = is_query ? index : (index - heads) % kv_heads;
-  const CachedSegment segment = task.segments.find(row);
-  const uint32_t position = segment.position + row - segment.first_row;
-  std::byte* tile = segment.tile(task.layout, position / tile_positions, head);
-  if (is_value) {
-    return store_head<false>(task, tile, position, row_of(task.v, row) + head * shape.value_size,
-                             low(shape.value_size));
-  }
-
-  float *source = row_of(is_query ? task.q : task.k, row) + head * size,
-        *values = shared_memory<float>() + warp() * size;
-#pragma unroll 4
-  for (uint32_t i = lane(); i < size; i += warp_size) values[i] = source[i];
-  if (const Normalization& norm = is_query ? task.query_norm : task.key_norm; norm.width != 0) {
-    normalize_run<WarpTeam>(norm, head, values, values);
-  }
-  __syncwarp();
-  rotate_head(task.rotation, position, segment.is_long, values);
-  __syncwarp();
-  for (uint32_t i = lane(); i < size; i += warp_size) source[i] = values[i];
-  if (is_query) return;
-  if (shape.latent) return store_head<false>(task, tile, position, values, size);
-  store_head<true>(task, tile, position, values, size);
-}
 
 /// Panels of F16 in shared memory, as lines of 16 values in two halves. Every other four lines swap their halves, so
 /// that the eight lines of a fragment meet no bank twice.

@@ -1,7 +1,6 @@
 #pragma once
 
 #include "tfx/backend/cuda/launcher.cuh"
-#include "tfx/backend/cuda/primitives.cuh"
 #include "tfx/backend/offload/device_arena.hpp"
 #include "tfx/backend/offload/queue.hpp"
 
@@ -24,7 +23,7 @@ __global__ void move_words(const Move move) {
 ///
 /// Small transfers are kernels that read or write pinned memory. They start sooner than the copy engine, and stay part
 /// of a graph. They move whole words, which `DeviceArena`'s alignment has room for.
-class Channel {
+class Channel final : public cuda::Queue {
  public:
   Channel(const Gpu& gpu, const Device& device)
       : gpu_(gpu),
@@ -35,21 +34,13 @@ class Channel {
         side_stream_(gpu.make_stream()),
         downloaded_(gpu.make_event()),
         handover_(gpu.make_event()) {}
-  Channel(const Channel&) = delete;
-  Channel& operator=(const Channel&) = delete;
-  ~Channel() { abandon(); }
+  ~Channel() override { abandon(); }
 
   const Gpu& gpu() const { return gpu_; }
-  DeviceArena& scratch() { return scratch_; }
-
-  template <class Arguments>
-  void launch(void (*kernel)(Arguments), const Grid& grid, const std::type_identity_t<Arguments>& arguments) {
-    if (grid.shared_bytes > gpu_.shared_bytes) {
-      throw Error(ErrorCode::unsupported, "these sizes need {} bytes of shared memory, and the GPU has {}",
-                  grid.shared_bytes, gpu_.shared_bytes);
-    }
-    launcher_.record(kernel, grid, arguments);
-  }
+  uint32_t processors() const override { return gpu_.processors; }
+  size_t shared_bytes() const override { return gpu_.shared_bytes; }
+  /// What `scratch` takes from.
+  DeviceArena& arena() { return scratch_; }
 
   /// For work that does not go through `launch`: submits, and returns the stream. Hold a `Gpu::Scope`.
   cudaStream_t stream() {
@@ -57,22 +48,16 @@ class Channel {
     return launcher_.stream();
   }
 
-  /// A device copy of values that change from step to step, such as positions, at an address that does not.
-  /// All the tables of a submission travel together.
-  template <class T>
-  const T* table(std::span<const T> values) {
-    const size_t bytes = round_up(values.size_bytes(), sizeof(uint4));
-    if (tables_used_ + bytes > table_bytes) {
-      T* copy = scratch_.take<T>(values.size());
-      upload(std::as_bytes(values), reinterpret_cast<std::byte*>(copy));
-      return copy;
-    }
+  /// All the tables of a submission travel together. Null if there is no room left.
+  std::byte* table(std::span<const std::byte> values) {
+    const size_t bytes = round_up(values.size(), sizeof(uint4));
+    if (tables_used_ + bytes > table_bytes) return nullptr;
     std::byte *staged = staging_.get() + staging_bytes + tables_used_, *copy = tables_.data() + tables_used_;
-    std::memcpy(staged, values.data(), values.size_bytes());
+    std::memcpy(staged, values.data(), values.size());
     if (!table_move_) table_move_ = move(staged, copy, 0);
     launcher_.edit<Move>(*table_move_).count += bytes / sizeof(uint4);
     tables_used_ += bytes;
-    return reinterpret_cast<const T*>(copy);
+    return copy;
   }
 
   void upload(std::span<const std::byte> from, std::byte* to) {
@@ -140,11 +125,22 @@ class Channel {
   static constexpr size_t largest_staged = size_t{1} << 20, staging_bytes = size_t{4} << 20;
   static constexpr size_t table_bytes = size_t{256} << 10;
 
+  void record(const void* function, const Grid& grid, std::span<const std::byte> argument, bool overlapped) override {
+    if (grid.shared_bytes > gpu_.shared_bytes) {
+      throw Error(ErrorCode::unsupported, "these sizes need {} bytes of shared memory, and the GPU has {}",
+                  grid.shared_bytes, gpu_.shared_bytes);
+    }
+    launcher_.record(function, grid, argument, overlapped);
+  }
+
+  std::byte* take_scratch(size_t bytes) override { return scratch_.take<std::byte>(bytes); }
+
   size_t move(const std::byte* from, std::byte* to, size_t bytes) {
     constexpr uint32_t threads = 256;
-    const size_t words = ceil_div(bytes, sizeof(uint4));
-    return launcher_.record(move_words, {std::max(1U, blocks_for(words, threads)), threads},
-                            {reinterpret_cast<const uint4*>(from), reinterpret_cast<uint4*>(to), words});
+    const Move move{reinterpret_cast<const uint4*>(from), reinterpret_cast<uint4*>(to), ceil_div(bytes, sizeof(uint4))};
+    return launcher_.record(reinterpret_cast<const void*>(move_words),
+                            {std::max(1U, blocks_for(move.count, threads)), threads},
+                            std::as_bytes(std::span(&move, 1)), true);
   }
 
   void copy_directly(const std::byte* from, std::byte* to, size_t bytes) {

@@ -6,6 +6,7 @@
 
 #include <memory>
 
+#include "tfx/backend/cuda/kernel.cuh"
 #include "tfx/core/error.hpp"
 
 namespace tfx::detail::gpu {
@@ -31,6 +32,8 @@ using PinnedBytes = Owned<std::byte*, cudaFreeHost>;
 
 /// What the host needs to know of one GPU.
 struct Gpu {
+  static constexpr size_t static_shared_bytes = 1024;  ///< kept free for `__shared__` variables
+
   int index = 0;
   uint32_t processors = 0;
   size_t shared_bytes = 0;         ///< the most that one block may have
@@ -75,13 +78,5 @@ struct Gpu {
     return PinnedBytes(static_cast<std::byte*>(memory));
   }
 };
-
-/// Kernels count in 32 bits, which is much faster.
-inline uint32_t narrow(size_t count) {
-  if (count > INT32_MAX) throw Error(ErrorCode::unsupported, "{} items are too many for one GPU operation", count);
-  return static_cast<uint32_t>(count);
-}
-
-inline uint32_t blocks_for(size_t items, size_t per_block) { return narrow(ceil_div(items, per_block)); }
 
 }  // namespace tfx::detail::gpu

@@ -231,9 +231,10 @@ __global__ void finish_sums(const __grid_constant__ Finishing task) {
   };
   Quad values = total(task.sums);
   const Quad ups = task.epilogue.gated ? total(task.up_sums) : Quad{};
+  const uint32_t first_bias = task.selector.first_bias(at.row, at.width);
 #pragma unroll
   for (uint32_t i = 0; i < 4; ++i)
-    values.at[i] = task.epilogue(values.at[i], ups.at[i], min(at.column + i, at.width - 1));
+    values.at[i] = task.epilogue(values.at[i], ups.at[i], first_bias + min(at.column + i, at.width - 1));
   at.store(values, task.epilogue.out);
 }
 

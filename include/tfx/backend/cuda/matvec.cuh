@@ -242,7 +242,8 @@ class MatVecBlock {
         if (epilogue.gated) up_sum += partials(1, row / resident_lanes, w, token)[row % resident_lanes];
       }
       const float scale = task_.in.scale(squares);
-      *out = before + epilogue(scale * sum, scale * up_sum, column);
+      *out = before +
+             epilogue(scale * sum, scale * up_sum, task_.selector.first_bias(blockIdx.y, job_.first.rows) + column);
     }
   }
 
@@ -303,8 +304,8 @@ class MatVecLaunch {
     const uint32_t blocks = assign_blocks();
     std::tie(task_.first, task_.second, task_.third) = std::tuple_cat(std::exchange(jobs_, {}));
     task_.shared = layout(tokens, task_.block_panels);
-    channel.launch(coded_ ? kernel<true>(tokens) : kernel<false>(tokens),
-                   {dim3(blocks, groups), MatVec::threads, task_.shared.end}, task_);
+    channel.launch_overlapped(coded_ ? kernel<true>(tokens) : kernel<false>(tokens),
+                              {dim3(blocks, groups), MatVec::threads, task_.shared.end}, task_);
   }
 
  private:

@@ -3,7 +3,7 @@
 // A product's operands, as kernels take them.
 
 #include "tfx/backend/cpu/pack.hpp"
-#include "tfx/backend/cuda/gpu.cuh"
+#include "tfx/backend/cuda/channel.cuh"
 #include "tfx/backend/cuda/patch.cuh"
 #include "tfx/backend/offload/queue.hpp"
 
@@ -57,6 +57,8 @@ struct Selector {
   __device__ uint32_t matrix(uint32_t row) const {
     return (choices != nullptr ? choices[row].expert : row % stack) - first;
   }
+  /// Where that matrix's biases start, if each matrix has `outputs`.
+  __device__ uint32_t first_bias(uint32_t row, uint32_t outputs) const { return (first + matrix(row)) * outputs; }
   __device__ uint32_t input(uint32_t row) const { return row / repeats; }
 };
 
@@ -96,9 +98,10 @@ struct Epilogue {
             product.activation, product.up.has_value()};
   }
 
-  __device__ float operator()(float sum, float up_sum, uint32_t column) const {
-    const float value = apply(activation, sum + (bias != nullptr ? bias[column] : 0));
-    return gated ? value * (up_sum + (up_bias != nullptr ? up_bias[column] : 0)) : value;
+  /// `index` counts among the biases of the whole stack.
+  __device__ float operator()(float sum, float up_sum, uint32_t index) const {
+    sum += bias != nullptr ? bias[index] : 0;
+    return gated ? apply(activation, sum, up_sum + (up_bias != nullptr ? up_bias[index] : 0)) : apply(activation, sum);
   }
 };
 

@@ -18,7 +18,7 @@ class Products {
   void project(Input in, std::span<const DeviceProduct> products, const std::optional<Selection>& selection) {
     if (in.norm != nullptr && !ScaledInput::can_take(*in.norm, in.rows.width)) {
       const Rows normed{take<float>(in.rows.count * in.rows.width), in.rows.count, in.rows.width, in.rows.width};
-      normalize(*channel_, *in.norm, in.rows, normed);
+      normalize({*in.norm, in.rows, normed}, *channel_);
       in = normed;
     }
     const ScaledInput input = ScaledInput::of(in);
@@ -42,7 +42,7 @@ class Products {
  private:
   template <class T>
   T* take(size_t count) {
-    return channel_->scratch().take<T>(count);
+    return channel_->arena().take<T>(count);
   }
 
   static bool suits_matvec(const DeviceProduct& product, const std::optional<Selection>& selection) {
@@ -67,28 +67,28 @@ class Products {
     const uint32_t steps = blocks_for(in.rows.width, step_columns);
     const HalfRows halves{take<uint4>(in.rows.count * steps * step_pieces), take<float>(in.rows.count), steps};
     const uint32_t threads = std::min(512U, warp_size * blocks_for(in.rows.width, 8 * warp_size));
-    channel_->launch(narrow_rows, {narrow(in.rows.count), threads}, {in, halves});
+    channel_->launch_overlapped(narrow_rows, {narrow(in.rows.count), threads}, {in, halves});
     return halves;
   }
 
   void multiply(const HalfRows& in, const DeviceProduct& product, const Selector& selector, bool selects) {
     // From here on, writing the weights out in F16 should cost less than cuBLAS's faster kernels save.
     constexpr size_t least_for_cublas = 384;
-    const DeviceArena::Scope scope(channel_->scratch());
+    const DeviceArena::Scope scope(channel_->arena());
     const uint32_t outputs = narrow(product.out.rows.count);
     Grouping grouping{selector, outputs, blocks_for(outputs, Tile::tokens), nullptr, nullptr};
     if (selects) {
       grouping.tile_count = std::min(outputs, outputs / Tile::tokens + selector.count);
       grouping.order = take<uint32_t>(outputs);
       grouping.tiles = take<Tile>(grouping.tile_count);
-      channel_->launch(group_rows, {1, 1024, narrow(2 * selector.count * sizeof(uint32_t))}, grouping);
+      channel_->launch_overlapped(group_rows, {1, 1024, narrow(2 * selector.count * sizeof(uint32_t))}, grouping);
     }
     const auto sums_of = [&](const Matrix& matrix) {
       return selects || outputs < least_for_cublas ? by_tiles(in, matrix, grouping) : by_cublas(in, matrix, outputs);
     };
     const Sums sums = sums_of(product.linear.weight), up_sums = product.up ? sums_of(product.up->weight) : Sums{};
-    channel_->launch(finish_sums, QuadIndex::grid(product.out.rows),
-                     {sums, up_sums, in.factors, selector, Epilogue::of(product)});
+    channel_->launch_overlapped(finish_sums, QuadIndex::grid(product.out.rows),
+                                {sums, up_sums, in.factors, selector, Epilogue::of(product)});
   }
 
   Sums make_sums(const Matrix& matrix, uint32_t outputs, uint32_t splits) {
@@ -113,13 +113,13 @@ class Products {
         grouping.tiles};
     const Grid grid{dim3(blocks, splits), TiledProduct::warps * warp_size,
                     2 * TiledProduct::stage_pieces * sizeof(uint4)};
-    with_format(matrix, [&]<class Block>(Block) { channel_->launch(multiply_tiles<Block>, grid, task); });
+    with_format(matrix, [&]<class Block>(Block) { channel_->launch_overlapped(multiply_tiles<Block>, grid, task); });
     return task.sums;
   }
 
   Sums by_cublas(const HalfRows& in, const Matrix& matrix, uint32_t outputs) {
     const Sums sums = make_sums(matrix, outputs, 1);
-    const DeviceArena::Scope scope(channel_->scratch());
+    const DeviceArena::Scope scope(channel_->arena());
     const size_t row_pieces = size_t{in.steps} * step_pieces;
     const size_t slice_rows =
         round_up(std::min(matrix.rows, ceil_div(widened_slice_bytes, row_pieces * sizeof(uint4))), 32);
@@ -129,7 +129,8 @@ class Products {
       const size_t rows = std::min(slice_rows, matrix.rows - first);
       const Grid grid{dim3(blocks_for(in.steps, Widening::warps), blocks_for(rows, 32)), Widening::warps * warp_size};
       with_format(matrix, [&]<class Block>(Block) {
-        channel_->launch(widen_weights<Block>, grid, {Weights::of(matrix), widened, narrow(first), in.steps});
+        channel_->launch_overlapped(widen_weights<Block>, grid,
+                                    {Weights::of(matrix), widened, narrow(first), in.steps});
       });
       const float one = 1, zero = 0;
       const int depth = static_cast<int>(in.steps * step_columns);

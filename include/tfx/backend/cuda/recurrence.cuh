@@ -1,8 +1,9 @@
 #pragma once
 
-// The operations whose state has a fixed size.
+// The CUDA forms of the operations whose state has a fixed size.
 
-#include "tfx/backend/cuda/channel.cuh"
+#include "tfx/backend/cuda/kernel.cuh"
+#include "tfx/backend/operations/recurrence.hpp"
 
 namespace tfx::detail::gpu {
 
@@ -29,17 +30,18 @@ __global__ void convolve_rows(const __grid_constant__ Convolve task) {
   for (uint32_t i = 0; blockIdx.x == 0 && i < task.past; ++i) task.history[i * width + channel] = input(rows + i);
 }
 
-inline void convolve(Channel& channel, Vector taps, std::span<float> history, Rows in, Rows out) {
+inline void convolve(const op::Convolve& op, cuda::Queue& queue) {
   constexpr uint32_t threads = 128;
-  const uint32_t past = narrow(history.size() / in.width), chunk = std::max(8U, past);
-  channel.launch(convolve_rows, {dim3(blocks_for(in.count, chunk), blocks_for(in.width, threads)), threads},
-                 {taps.data(), history.data(), in, out, past, chunk});
+  const uint32_t past = narrow(op.history.values.size() / op.in.width), chunk = std::max(8U, past);
+  queue.launch_overlapped(convolve_rows,
+                          {dim3(blocks_for(op.in.count, chunk), blocks_for(op.in.width, threads)), threads},
+                          {op.taps.data(), op.history.values.data(), op.in, op.out, past, chunk});
 }
+const cuda::Form convolve_form(convolve);
 
 struct Delta {
   static constexpr uint32_t warps = 8;
-  DeltaRule rule;
-  float* state;
+  op::DeltaRule rule;
   uint32_t key_size, value_size;
 };
 
@@ -47,12 +49,12 @@ struct Delta {
 template <uint32_t cells>
 __global__ void __launch_bounds__(Delta::warps* warp_size) delta_columns(const __grid_constant__ Delta task) {
   begin_kernel();
-  const DeltaRule& rule = task.rule;
+  const op::DeltaRule& rule = task.rule;
   const uint32_t column = blockIdx.x * Delta::warps + warp(), head = column / task.value_size, rows = low(rule.q.count);
   if (head >= rule.value_heads) return;
   const uint32_t shared = low(rule.value_heads / rule.key_heads), key_head = head / shared;
   const uint32_t gate = key_head * 2 * shared + head % shared;
-  float* state = task.state + size_t{head} * task.key_size * task.value_size + column % task.value_size;
+  float* state = rule.state.values.data() + size_t{head} * task.key_size * task.value_size + column % task.value_size;
   const auto for_cells = [&](const auto& visit) {
 #pragma unroll
     for (uint32_t c = 0; c < cells; ++c) {
@@ -87,16 +89,17 @@ __global__ void __launch_bounds__(Delta::warps* warp_size) delta_columns(const _
   for_cells([&](uint32_t c, uint32_t i) { state[i * task.value_size] = memory[c]; });
 }
 
-inline void delta_rule(Channel& channel, const DeltaRule& rule, std::span<float> state) {
+inline void delta_rule(const op::DeltaRule& rule, cuda::Queue& queue) {
   constexpr uint32_t usual_cells = 4, most_cells = 16;
-  const uint32_t key_size = narrow(rule.q.width / rule.key_heads);
+  const uint32_t key_size = narrow(rule.key_size());
   if (key_size > most_cells * warp_size) {
     throw Error(ErrorCode::unsupported, "the GPU runs the delta rule on keys of up to {}, not {}",
                 most_cells * warp_size, key_size);
   }
-  channel.launch(key_size <= usual_cells * warp_size ? delta_columns<usual_cells> : delta_columns<most_cells>,
-                 {blocks_for(rule.v.width, Delta::warps), Delta::warps * warp_size},
-                 {rule, state.data(), key_size, narrow(rule.v.width / rule.value_heads)});
+  queue.launch_overlapped(key_size <= usual_cells * warp_size ? delta_columns<usual_cells> : delta_columns<most_cells>,
+                          {blocks_for(rule.v.width, Delta::warps), Delta::warps * warp_size},
+                          {rule, key_size, narrow(rule.value_size())});
 }
+const cuda::Form delta_rule_form(delta_rule);
 
 }  // namespace tfx::detail::gpu

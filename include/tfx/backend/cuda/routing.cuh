@@ -32,14 +32,8 @@ __device__ inline void keep_best_groups(const RoutingRule& rule, float* scores, 
   __syncthreads();
 }
 
-struct Route {
-  RoutingRule rule;
-  Rows logits;
-  Routing out;
-};
-
 /// A block for each row.
-__global__ void route_rows(const __grid_constant__ Route task) {
+__global__ void route_rows(const __grid_constant__ op::Route task) {
   begin_kernel();
   const RoutingRule& rule = task.rule;
   const uint32_t experts = low(task.logits.width), used = low(task.out.per_row);
@@ -74,20 +68,15 @@ __global__ void route_rows(const __grid_constant__ Route task) {
   }
 }
 
-inline void route(Channel& channel, const RoutingRule& rule, Rows logits, Routing out) {
-  const uint32_t threads = std::min(512U, warp_size * blocks_for(logits.width, warp_size));
-  channel.launch(route_rows, {narrow(logits.count), threads, narrow((3 * logits.width + rule.groups) * sizeof(float))},
-                 {rule, logits, out});
+inline void route(const op::Route& op, cuda::Queue& queue) {
+  const size_t experts = op.logits.width;
+  const uint32_t threads = std::min(512U, warp_size * blocks_for(experts, warp_size));
+  queue.launch_overlapped(
+      route_rows, {narrow(op.logits.count), threads, narrow((3 * experts + op.rule.groups) * sizeof(float))}, op);
 }
+const cuda::Form route_form(route);
 
-struct Weigh {
-  Rows by_choice;
-  Routing routing;
-  size_t first_expert, experts;
-  Output out;
-};
-
-__global__ void weigh_rows(const __grid_constant__ Weigh task) {
+__global__ void weigh_rows(const __grid_constant__ op::Weigh task) {
   begin_kernel();
   const QuadIndex at(task.out.rows);
   if (at.row >= task.out.rows.count) return;
@@ -101,8 +90,9 @@ __global__ void weigh_rows(const __grid_constant__ Weigh task) {
   at.store(sum, task.out);
 }
 
-inline void weigh(Channel& channel, Rows by_choice, const Routing& routing, const Panels& held, Output out) {
-  channel.launch(weigh_rows, QuadIndex::grid(out.rows), {by_choice, routing, held.first, held.count, out});
+inline void weigh(const op::Weigh& op, cuda::Queue& queue) {
+  queue.launch_overlapped(weigh_rows, QuadIndex::grid(op.out.rows), op);
 }
+const cuda::Form weigh_form(weigh);
 
 }  // namespace tfx::detail::gpu

@@ -2,7 +2,8 @@
 
 // Arithmetic on single values, norms and rotations.
 
-#include "tfx/backend/cuda/channel.cuh"
+#include "tfx/backend/cuda/kernel.cuh"
+#include "tfx/backend/operations/rowwise.hpp"
 
 namespace tfx::detail::gpu {
 
@@ -22,8 +23,9 @@ struct QuadIndex {
 
   __device__ Quad load(const float* values) const { return Quad::load(values, column, width); }
   __device__ Quad load(const Rows& rows) const { return load(row_of(rows, row)); }
+  __device__ void store(const Quad& values, const Rows& out) const { values.store(row_of(out, row), column, width); }
   __device__ void store(const Quad& values, const Output& out) const {
-    (out.add ? values + load(out.rows) : values).store(row_of(out.rows, row), column, width);
+    store(out.add ? values + load(out.rows) : values, out.rows);
   }
 
   uint32_t width, row, column;
@@ -48,7 +50,32 @@ __global__ void map_values(const __grid_constant__ Map map) {
   at.store(apply(map.function, values), map.out);
 }
 
-inline void map(Channel& channel, const Map& map) { channel.launch(map_values, QuadIndex::grid(map.in), map); }
+inline void map(const Map& map, cuda::Queue& queue) {
+  queue.launch_overlapped(map_values, QuadIndex::grid(map.in), map);
+}
+
+inline void copy_rows(const op::Copy& op, cuda::Queue& queue) { map({op.in, op.out, op.scale}, queue); }
+inline void multiply_rows(const op::Multiply& op, cuda::Queue& queue) { map({op.x, op.x, 1, op.factors}, queue); }
+inline void activate_rows(const op::Activate& op, cuda::Queue& queue) { map({op.x, op.x, 1, {}, op.function}, queue); }
+const cuda::Form copy_form(copy_rows);
+const cuda::Form multiply_form(multiply_rows);
+const cuda::Form activate_form(activate_rows);
+
+__global__ void gate_values(const __grid_constant__ op::Gate task) {
+  begin_kernel();
+  const QuadIndex at(task.ups);
+  if (at.row >= task.ups.count) return;
+  const Quad gates = at.load(task.gates);
+  Quad values = at.load(task.ups);
+#pragma unroll
+  for (uint32_t i = 0; i < 4; ++i) values.at[i] = apply(task.function, gates.at[i], values.at[i]);
+  at.store(values, task.ups);
+}
+
+inline void gate(const op::Gate& op, cuda::Queue& queue) {
+  queue.launch_overlapped(gate_values, QuadIndex::grid(op.ups), op);
+}
+const cuda::Form gate_form(gate);
 
 template <class Team>
 __device__ void normalize_run(const Normalization& norm, uint32_t run, const float* in, float* out) {
@@ -67,30 +94,29 @@ __device__ void normalize_run(const Normalization& norm, uint32_t run, const flo
   }
 }
 
-struct Normalize {
-  Normalization norm;
-  Rows in, out;
-};
-
-__global__ void normalize_rows(const __grid_constant__ Normalize task) {
+__global__ void normalize_rows(const __grid_constant__ op::Normalize task) {
   begin_kernel();
   const uint32_t runs = low(task.in.width) / low(task.norm.width), row = blockIdx.x / runs, run = blockIdx.x % runs;
   const size_t first = run * task.norm.width;
   normalize_run<BlockTeam>(task.norm, run, row_of(task.in, row) + first, row_of(task.out, row) + first);
 }
 
-inline void normalize(Channel& channel, const Normalization& norm, Rows in, Rows out) {
-  const uint32_t threads = std::min(1024U, warp_size * blocks_for(norm.width, 4 * warp_size));
-  channel.launch(normalize_rows, {narrow(in.count * (in.width / norm.width)), threads}, {norm, in, out});
+inline void normalize(const op::Normalize& op, cuda::Queue& queue) {
+  const uint32_t threads = std::min(1024U, warp_size * blocks_for(op.norm.width, 4 * warp_size));
+  queue.launch_overlapped(normalize_rows, {narrow(op.in.count * (op.in.width / op.norm.width)), threads}, op);
 }
+const cuda::Form normalize_form(normalize);
 
-/// By one warp.
-__device__ inline void rotate_head(const Rotation& rotation, uint32_t position, bool is_long, float* head) {
-  const float* frequencies = rotation.frequencies_for(is_long).data();
-  const uint32_t pairs = low(rotation.frequencies.size());
+/// One warp rotates one head of a row. Without coordinates, every pair turns by the row's position.
+__device__ inline void rotate_head(const Rotation& rotation, const PlainSegment& segment,
+                                   std::span<const Coordinates> coordinates, uint32_t row, float* head) {
+  const float* frequencies = rotation.frequencies_for(segment.is_long).data();
+  const uint32_t pairs = low(rotation.frequencies.size()), offset = row - segment.first_row;
+  const int32_t position = offset < segment.rows ? static_cast<int32_t>(segment.position + offset) : 0;
   for (uint32_t i = lane(); i < pairs; i += warp_size) {
     float sine, cosine;
-    sincosf(static_cast<float>(position) * frequencies[i], &sine, &cosine);
+    const int32_t place = coordinates.empty() ? position : coordinates[row][rotation.axis_of(i)];
+    sincosf(static_cast<float>(place) * frequencies[i], &sine, &cosine);
     float* first = head + rotation.offset + (rotation.adjacent ? 2 * i : i);
     float* second = first + (rotation.adjacent ? 1 : pairs);
     const float x = *first * rotation.magnitude, y = *second * rotation.magnitude;
@@ -99,43 +125,31 @@ __device__ inline void rotate_head(const Rotation& rotation, uint32_t position, 
   }
 }
 
-/// A table of records that each have a `first_row`, in order.
-template <class Record>
-struct ByRow {
-  const Record* records;
-  size_t count;
-
-  __device__ Record find(uint32_t row) const {
-    uint32_t first = 0;
-    for (uint32_t end = low(count); end - first > 1;) {
-      const uint32_t middle = (first + end) / 2;
-      (records[middle].first_row <= row ? first : end) = middle;
-    }
-    return records[first];
+/// The last segment that starts at or before `row`.
+template <class Segments>
+__device__ auto segment_at(const Segments& segments, uint32_t row) {
+  uint32_t first = 0;
+  for (uint32_t end = low(segments.size()); end - first > 1;) {
+    const uint32_t middle = (first + end) / 2;
+    (segments[middle].first_row <= row ? first : end) = middle;
   }
-};
+  return segments[first];
+}
 
-struct Rotate {
-  Rotation rotation;
-  ByRow<Segment> segments;
-  Rows x;
-};
-
-__global__ void rotate_rows(const __grid_constant__ Rotate task) {
+__global__ void rotate_rows(const __grid_constant__ op::Rotate task) {
   begin_kernel();
-  const Segment segment = task.segments.find(blockIdx.x);
-  const size_t size = task.rotation.head_size, offset = blockIdx.x - segment.first_row;
-  const uint32_t position = offset < segment.rows ? low(segment.position + offset) : 0;
+  const PlainSegment segment = segment_at(task.segments, blockIdx.x);
+  const size_t size = task.rotation.head_size;
   for (size_t first = warp() * size; first < task.x.width; first += blockDim.x / warp_size * size) {
-    rotate_head(task.rotation, position, segment.is_long, row_of(task.x, blockIdx.x) + first);
+    rotate_head(task.rotation, segment, task.coordinates, blockIdx.x, row_of(task.x, blockIdx.x) + first);
   }
 }
 
-inline void rotate(Channel& channel, const Rotation& rotation, std::span<const Segment> segments, Rows x) {
-  if (segments.empty()) return;
-  const uint32_t warps = std::min(16U, narrow(x.width / rotation.head_size));
-  channel.launch(rotate_rows, {narrow(x.count), warps * warp_size},
-                 {rotation, {channel.table(segments), segments.size()}, x});
+inline void rotate(const op::Rotate& op, cuda::Queue& queue) {
+  if (op.segments.empty()) return;
+  const uint32_t warps = std::min(16U, narrow(op.x.width / op.rotation.head_size));
+  queue.launch_overlapped(rotate_rows, {narrow(op.x.count), warps * warp_size}, op);
 }
+const cuda::Form rotate_form(rotate);
 
 }  // namespace tfx::detail::gpu

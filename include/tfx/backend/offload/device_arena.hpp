@@ -34,7 +34,7 @@ class DeviceArena {
   Mark mark() const { return top_; }
   void release(Mark mark) { top_ = mark; }
 
-  /// With the device idle. Merges the slabs, so that work which repeats gets the same addresses each time.
+  /// Merges the slabs, so that work which repeats gets the same addresses each time. The device must be idle.
   void clear() {
     top_ = {};
     if (slabs_.size() <= 1) return;

@@ -6,23 +6,7 @@
 
 namespace tfx::detail {
 
-enum class Access : uint8_t { read, update, overwrite };
-
-inline Access access_of(const Output& out) { return out.add ? Access::update : Access::overwrite; }
-
-/// The bytes from the first value of some rows to the last.
-inline std::span<std::byte> extent(Rows rows) {
-  if (rows.count == 0 || rows.width == 0) return {};
-  return std::as_writable_bytes(std::span(rows.data, (rows.count - 1) * rows.stride + rows.width));
-}
-
-/// Choices, as memory to be moved.
-inline Rows as_rows(const Routing& routing) {
-  const size_t floats = routing.choices.size_bytes() / sizeof(float);
-  return {reinterpret_cast<float*>(routing.choices.data()), 1, floats, floats};
-}
-
-/// Gives each piece of scratch memory a twin on the device, and knows which of the two has its current values.
+/// Gives each piece of scratch memory a twin on one device, and knows which of the two has its current values.
 /// Any other host memory is lent to the device for one operation.
 class Mirror {
  public:
@@ -44,7 +28,7 @@ class Mirror {
     pieces_.resize(mark.pieces);
     memory_.release(mark.memory);
   }
-  /// With the queue idle.
+  /// Forgets everything. The queue must be idle.
   void clear() {
     pieces_.clear();
     loans_.clear();
@@ -52,55 +36,57 @@ class Mirror {
     memory_.clear();
   }
 
-  /// Whether an operation that reads `rows` can run on the device without a transfer.
-  bool is_on_device(Rows rows) {
-    const Piece* piece = find(rows);
+  /// Whether an operation that reads `region` can run on the device without a transfer.
+  bool is_on_device(Region region) {
+    const Piece* piece = find(region);
     return piece != nullptr && piece->on_device;
   }
 
-  /// The same rows at their device address. After queueing the operation that writes them, call `return_loans`.
-  Rows to_device(Rows rows, Access access) {
-    const std::span<std::byte> bytes = extent(rows);
-    Piece* piece = find(rows);
-    Rows twin = rows;
+  /// The device address of `region`. After queueing the operation that writes it, call `return_loans`.
+  std::byte* to_device(Region region, Access access) {
+    const std::span<std::byte> bytes = region.extent();
+    if (bytes.empty()) return nullptr;
+    if (access == Access::temporary) return memory_.take<std::byte>(bytes.size());
+    Piece* piece = find(region);
     if (piece == nullptr) {
-      twin.data = reinterpret_cast<float*>(lend(bytes));
-      if (access != Access::read && !bytes.empty()) loans_.emplace_back(rows, twin);
+      std::byte* twin = lend(bytes);
+      if (access != Access::read) loans_.emplace_back(region, twin);
       return twin;
     }
-    if (!piece->on_device && piece->on_host && !replaces(rows, access, *piece)) {
+    if (!piece->on_device && piece->on_host && !replaces(region, access, *piece)) {
       queue_->upload(piece->host, piece->device);
     }
     piece->on_device = true;
     piece->on_host &= access == Access::read;
-    twin.data = reinterpret_cast<float*>(piece->device + (bytes.data() - piece->host.data()));
-    return twin;
+    return piece->device + (bytes.data() - piece->host.data());
   }
 
   /// A copy on the device that lasts until the next `release`.
   std::byte* lend(std::span<const std::byte> bytes) {
-    if (bytes.empty()) return nullptr;
     auto* copy = memory_.take<std::byte>(bytes.size());
     queue_->upload(bytes, copy);
     return copy;
   }
 
+  /// Brings back what the device has written to lent memory.
   void return_loans() {
-    for (const auto& [rows, twin] : loans_) {
+    for (const auto& [region, twin] : loans_) {
       // The gaps between the rows belong to someone else, so they must not come back.
       const Arena::Scope scope(landing_);
-      const std::span<float> values = landing_.take<float>(extent(rows).size() / sizeof(float));
-      queue_->download(extent(twin).data(), std::as_writable_bytes(values));
+      const std::span<std::byte> values =
+          region.has_gaps() ? landing_.take<std::byte>(region.extent().size()) : region.extent();
+      queue_->download(twin, values);
       queue_->receive();
-      for (size_t row = 0; row < rows.count; ++row)
-        std::copy_n(&values[row * rows.stride], rows.width, rows[row].data());
+      for (size_t row = 0; region.has_gaps() && row < region.rows; ++row) {
+        std::copy_n(&values[row * region.stride], region.row_bytes, region.data + row * region.stride);
+      }
     }
     loans_.clear();
   }
 
-  /// Starts to make `rows` current on the host. They are there after `receive`.
-  void to_host(Rows rows, Access access) {
-    if (Piece* piece = find(rows)) fetch(*piece, replaces(rows, access, *piece), access);
+  /// Starts to make `region` current on the host. It is there after `receive`.
+  void to_host(Region region, Access access) {
+    if (Piece* piece = find(region)) fetch(*piece, replaces(region, access, *piece), access);
   }
 
   /// Hands the pieces before `mark` to host code, which may change any of them, and declares the others dead.
@@ -114,29 +100,29 @@ class Mirror {
   }
 
  private:
-  /// One that is current on neither side has not been written yet.
+  /// One allocation of scratch memory. A piece that is current on neither side has not been written yet.
   struct Piece {
     std::span<std::byte> host;
     std::byte* device = nullptr;
     bool on_host = false, on_device = false;
   };
 
-  Piece* find(Rows rows) {
-    const std::span<std::byte> bytes = extent(rows);
+  Piece* find(Region region) {
+    const std::span<std::byte> bytes = region.extent();
     if (bytes.empty()) return nullptr;
     for (size_t i = pieces_.size(); i-- > 0;) {
       const std::span<std::byte> host = pieces_[i].host;
       const size_t offset = reinterpret_cast<uintptr_t>(bytes.data()) - reinterpret_cast<uintptr_t>(host.data());
       if (offset >= host.size()) continue;
       if (bytes.size() <= host.size() - offset) return &pieces_[i];
-      throw Error(ErrorCode::invalid_argument, "{} rows of {} overrun the scratch memory that they start in",
-                  rows.count, rows.width);
+      throw Error(ErrorCode::invalid_argument, "{} rows of {} bytes overrun the scratch memory that they start in",
+                  region.rows, region.row_bytes);
     }
     return nullptr;
   }
 
-  static bool replaces(Rows rows, Access access, const Piece& piece) {
-    return access == Access::overwrite && rows.count * rows.width * sizeof(float) == piece.host.size();
+  static bool replaces(Region region, Access access, const Piece& piece) {
+    return access >= Access::overwrite && region.rows * region.row_bytes == piece.host.size();
   }
 
   void fetch(Piece& piece, bool unwanted, Access access) {
@@ -152,7 +138,7 @@ class Mirror {
   DeviceArena memory_;
   Arena landing_;
   std::vector<Piece> pieces_;
-  std::vector<std::pair<Rows, Rows>> loans_;  // written on the device: the host's rows, and their twins
+  std::vector<std::pair<Region, std::byte*>> loans_;  // the host memory that the device writes, with its twins
   bool arriving_ = false;
 };
 

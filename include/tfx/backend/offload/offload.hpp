@@ -1,13 +1,13 @@
 #pragma once
 
-#include "tfx/backend/offload/queue.hpp"
 #include "tfx/backend/placed_ops.hpp"
 
 namespace tfx::detail {
 
-/// What an `Accelerator` makes its operations from.
-std::unique_ptr<PlacedOps> make_placed_ops(std::unique_ptr<DeviceQueue> queue, std::unique_ptr<Ops> host,
-                                           const WeightStore& weights);
+class WeightStore;
+
+/// The operations of one engine, shared between the host and a list of devices. Each store has one device's weights.
+std::unique_ptr<PlacedOps> make_placed_ops(std::unique_ptr<Ops> host, std::span<const WeightStore* const> stores);
 
 }  // namespace tfx::detail
 

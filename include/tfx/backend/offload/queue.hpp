@@ -1,10 +1,13 @@
 #pragma once
 
-#include "tfx/backend/ops.hpp"
+#include <optional>
+
+#include "tfx/backend/kernel.hpp"
+#include "tfx/core/non_copyable.hpp"
 
 namespace tfx::detail {
 
-/// out = activation(linear(x)), times up(x) if there is an `up`. It reads `Matrix::device`.
+/// out = activation(linear(x)), which gates up(x) if there is an `up`. It reads `Matrix::device`.
 struct DeviceProduct {
   Linear linear;
   std::optional<Linear> up;
@@ -27,7 +30,7 @@ struct Transfer {
 
 /// The work of one engine on an `Accelerator`. It runs in order, at the latest by `finish`.
 ///
-/// All rows, vectors, choices and states are device addresses, and have been checked. The structures that hold them are
+/// All operands are at device addresses, and have been checked. The structures that hold them are
 /// read before a call returns. No activation is a callback, and no output of a product overlaps its input.
 class DeviceQueue : public NonCopyable {
  public:
@@ -48,21 +51,15 @@ class DeviceQueue : public NonCopyable {
   /// Makes what is queued next follow those copies.
   virtual void await_transfers() = 0;
 
-  virtual void copy(Rows in, Output out, float scale) = 0;
-  virtual void multiply(Rows x, Rows factors) = 0;
-  virtual void activate(const Elementwise& function, Rows x) = 0;
-  virtual void normalize(const Normalization& norm, Rows in, Rows out) = 0;
-  virtual void rotate(const Rotation& rotation, std::span<const Segment> segments, Rows x) = 0;
+  /// A copy of a few values that change from step to step, at an address that does not. It lasts until the work that is
+  /// queued next has run. Null if there is no room for it.
+  virtual std::byte* table(std::span<const std::byte> values) = 0;
+
+  /// For a kernel that the accelerator `runs`.
+  virtual void launch(KernelRef kernel) = 0;
   /// With a selection, there is one product.
   virtual void project(Input in, std::span<const DeviceProduct> products,
                        const std::optional<Selection>& selection) = 0;
-  /// The caches already have room.
-  virtual void attend(const AttentionPass& pass) = 0;
-  virtual void route(const RoutingRule& rule, Rows logits, Routing out) = 0;
-  /// Sums the rows of `by_choice` with their weights, over the experts that `held` has.
-  virtual void weigh(Rows by_choice, const Routing& routing, const Panels& held, Output out) = 0;
-  virtual void convolve(Vector taps, std::span<float> history, Rows in, Rows out) = 0;
-  virtual void delta_rule(const DeltaRule& rule, std::span<float> state) = 0;
 };
 
 }  // namespace tfx::detail

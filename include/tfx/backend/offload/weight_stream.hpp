@@ -35,6 +35,7 @@ class WeightStream {
       if (transfer.from.data() != matrix.host.data) continue;
       matrix.device = matrix.host;
       matrix.device.data = transfer.to;
+      matrix.device.owner = weights_->device().accelerator();
       return matrix;
     }
     return std::nullopt;

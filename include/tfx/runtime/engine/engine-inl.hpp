@@ -1,6 +1,7 @@
 #pragma once
 
 #include "tfx/backend/cpu/cpu_ops.hpp"
+#include "tfx/backend/offload/offload.hpp"
 #include "tfx/core/checksum.hpp"
 #include "tfx/runtime/engine/engine.hpp"
 #include "tfx/runtime/engine/step_inputs.hpp"
@@ -51,7 +52,7 @@ TFX_INLINE Engine::Engine(Model model, std::shared_ptr<ThreadPool> pool, std::ve
   const detail::WeightStore& weights = model_.data_->weights;
   ops_.push_back(detail::make_cpu_ops(weights.kernels(), pool ? std::move(pool) : std::make_shared<ThreadPool>()));
   if (!weights.device().is_cpu()) {
-    auto placed = weights.device().accelerator()->make_ops(std::move(ops_[0]), weights);
+    auto placed = detail::make_placed_ops(std::move(ops_[0]), std::array{&weights});
     placed_ = placed.get();
     ops_[0] = std::move(placed);
   }
@@ -237,6 +238,7 @@ TFX_INLINE Rows Engine::step_here(std::span<const Work> batch, const StepOptions
   detail::throw_if_stopped(options.stop);
   *frame_ = {ops_.back().get(), &scratch_, segments, outputs, options.observer, options.profile, placed_};
   frame_->stop = options.stop;
+  ops_[0]->time_kernels(options.profile != nullptr ? &options.profile->kernels : nullptr);
   ops_[0]->take_workload();  // A step that failed has left its own.
   try {
     const Rows result = run(batch, end, options);

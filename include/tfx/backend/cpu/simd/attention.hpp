@@ -136,10 +136,14 @@ inline void dequantize_tile(const KvLayout& layout, const std::byte* tile, size_
   }
 }
 
-/// Turns one query's scores into weights, zero outside [first, last), and returns what its earlier sums shrink by.
-HWY_INLINE float advance_softmax(std::span<float> scores, size_t first, size_t last, float& peak, float& total) {
-  std::fill(scores.begin(), scores.begin() + static_cast<ptrdiff_t>(first), -HUGE_VALF);
-  std::fill(scores.begin() + static_cast<ptrdiff_t>(last), scores.end(), -HUGE_VALF);
+/// Turns one query's scores into weights, and returns what its earlier sums shrink by. Key i gets a weight of zero
+/// unless bit i of `visible` is set.
+HWY_INLINE float advance_softmax(std::span<float> scores, uint64_t visible, float& peak, float& total) {
+  for (size_t i = 0; visible != key_bits(0, tile_keys) && i < scores.size(); i += lanes) {
+    const uint64_t bits = visible >> i;
+    const auto seen = hn::LoadMaskBits(f32, reinterpret_cast<const uint8_t*>(&bits));
+    hn::StoreU(hn::IfThenElse(seen, hn::LoadU(f32, &scores[i]), hn::Set(f32, -HUGE_VALF)), f32, &scores[i]);
+  }
   Floats peaks = hn::Set(f32, peak);
   for (size_t i = 0; i < scores.size(); i += lanes) peaks = hn::Max(peaks, hn::LoadU(f32, &scores[i]));
   peaks = hn::MaxOfLanes(f32, peaks);
@@ -158,11 +162,29 @@ HWY_INLINE float advance_softmax(std::span<float> scores, size_t first, size_t l
   return carry;
 }
 
+/// Fills `task.visible` for the tile at `start`, and says whether any query sees any of its keys.
+inline bool find_visible(const AttentionTask& task, size_t start) {
+  const size_t group = task.shape->heads / task.shape->kv_heads;
+  const ErasedModifier& modifier = *task.modifier;
+  uint64_t any = 0;
+  for (size_t r = 0, token = task.first_token; r < task.queries.count; ++token) {
+    const uint64_t candidates = task.segment->candidates(*task.shape, task.segment->position + token, start);
+    for (size_t head = task.kv_head * group; head < (task.kv_head + 1) * group; ++head, ++r) {
+      task.visible[r] = modifier.mask == nullptr ? candidates
+                                                 : modifier.mask(modifier.object, task.segment->query(token, head),
+                                                                 static_cast<int32_t>(start), candidates);
+      any |= task.visible[r];
+    }
+  }
+  return any != 0;
+}
+
 inline void attend(const AttentionTask& task) {
   constexpr size_t tile = KvLayout::tile;
   const AttentionShape& shape = *task.shape;
   const size_t group = shape.heads / shape.kv_heads;
   const KvLayout layout(shape);
+  const ErasedModifier& modifier = *task.modifier;
   const size_t count = task.queries.count;
   float* carries = task.scores + count * tile;
   for (size_t r = 0; r < count; ++r) {
@@ -172,9 +194,11 @@ inline void attend(const AttentionTask& task) {
   }
 
   for (size_t start = task.begin; start < task.end; start += tile) {
+    if (!find_visible(task, start)) continue;
     const size_t positions = std::min(tile, task.end - start);
-    const std::byte* stored = KvTiles::at(*task.cache, start, task.kv_head);
-    size_t ahead = reinterpret_cast<uintptr_t>(KvTiles::at(*task.cache, start + tile, task.kv_head)) -
+    const auto index = static_cast<uint32_t>(start / tile);
+    const std::byte* stored = task.segment->tile(layout, index, task.kv_head);
+    size_t ahead = reinterpret_cast<uintptr_t>(task.segment->tile(layout, index + 1, task.kv_head)) -
                    reinterpret_cast<uintptr_t>(stored);
     if (shape.quantized) dequantize_tile(layout, stored, std::exchange(ahead, 0), task.staging);
     const Half* keys = shape.quantized ? task.staging : reinterpret_cast<const Half*>(stored);
@@ -187,12 +211,14 @@ inline void attend(const AttentionTask& task) {
       multiply_panels({task.queries, keys, layout.key_depth, scores, nullptr, ahead});
     }
 
-    for (size_t r = 0, position = task.position; r < count; ++position) {
-      const size_t first = std::clamp(shape.first_visible(position), start, start + positions) - start;
-      const size_t last = shape.causal ? std::clamp(position + 1, start, start + positions) - start : positions;
-      for (size_t head = 0; head < group; ++head, ++r) {
+    for (size_t r = 0, token = task.first_token; r < count; ++token) {
+      for (size_t head = task.kv_head * group; head < (task.kv_head + 1) * group; ++head, ++r) {
         if (shape.cap > 0) activate_as<Elementwise::soft_cap>(scores[r], shape.cap);
-        carries[r] = advance_softmax(scores[r], first, last, task.peaks[r], task.totals[r]);
+        if (modifier.score != nullptr) {
+          modifier.score(modifier.object, task.segment->query(token, head), static_cast<int32_t>(start),
+                         task.visible[r], scores[r].data());
+        }
+        carries[r] = advance_softmax(scores[r], task.visible[r], task.peaks[r], task.totals[r]);
       }
     }
     multiply_panels({scores.columns(0, positions), values, tile, task.sums, carries, ahead});

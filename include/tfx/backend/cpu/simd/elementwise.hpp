@@ -94,6 +94,22 @@ inline void activate(const Elementwise& function, std::span<float> x) {
     case Elementwise::sigmoid: return activate_as<Elementwise::sigmoid>(x, 0);
     case Elementwise::soft_cap: return activate_as<Elementwise::soft_cap>(x, function.cap);
     case Elementwise::callback: return function.function(x);
+    case Elementwise::clamped_swiglu:
+    case Elementwise::gated_callback: return;  // Only `gate` is given these.
+  }
+}
+
+inline void gate(const Elementwise& function, float* gates, std::span<float> ups) {
+  if (function.kind == Elementwise::gated_callback) return function.gated_function(gates, ups);
+  if (function.kind != Elementwise::clamped_swiglu) {
+    activate(function, {gates, ups.size()});
+    return multiply(gates, ups);
+  }
+  const Floats cap = hn::Set(f32, function.cap);
+  for (size_t i = 0, n = ups.size(); i < n; i += lanes) {
+    const Floats g = hn::Min(load_up_to(gates + i, n - i), cap);
+    const Floats u = hn::Add(hn::Clamp(load_up_to(&ups[i], n - i), hn::Neg(cap), cap), hn::Set(f32, function.offset));
+    store_up_to(times_sigmoid(hn::Mul(g, u), hn::Mul(g, hn::Set(f32, function.slope))), &ups[i], n - i);
   }
 }
 

@@ -9,8 +9,8 @@
 
 #include "tfx/backend/cpu/simd/attention.hpp"
 #include "tfx/backend/cpu/simd/ceilings.hpp"
-#include "tfx/backend/cpu/simd/delta_rule.hpp"
 #include "tfx/backend/cpu/simd/product.hpp"
+#include "tfx/backend/cpu/simd/recurrence.hpp"
 
 namespace tfx::detail::HWY_NAMESPACE {
 
@@ -18,6 +18,7 @@ inline constexpr auto products = product_kernels(AllBlocks{});
 
 inline constexpr Kernels kernels{
     .target = std::string_view(HWY_STR(HWY_NAMESPACE)).substr(2),  // "N_AVX2"
+    .target_number = HWY_TARGET,
     .lanes = lanes,
     .products = products,
     .scale = scale,
@@ -25,11 +26,11 @@ inline constexpr Kernels kernels{
     .multiply = multiply,
     .add_product = add_product,
     .activate = activate,
+    .gate = gate,
     .normalize = normalize,
     .rotate = rotate,
     .to_half = to_half,
     .attend = attend,
-    .delta_rule = delta_rule,
     .read_only = read_only,
     .multiply_only = multiply_only,
 };

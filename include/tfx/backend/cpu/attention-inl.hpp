@@ -4,63 +4,36 @@
 
 #include "tfx/backend/cpu/cache_row.hpp"
 #include "tfx/backend/cpu/turn_table.hpp"
-#include "tfx/backend/ops.hpp"
 
 namespace tfx::detail {
 
+inline const CachedSegment& segment_of(const CachedPass& pass, size_t row) {
+  return *std::prev(std::ranges::upper_bound(pass.segments, row, {}, &CachedSegment::first_row));
+}
+
+/// One pass of attention: it prepares and stores each head, plans tasks, runs them, and merges their results.
 class AttentionRun {
  public:
-  AttentionRun(Workspace& workspace, const AttentionPass& pass)
-      : workspace_(&workspace),
-        kernels_(&workspace.kernels()),
-        pass_(pass),
-        shape_(pass.shape),
-        scope_(workspace.scratch()) {
-    require_pass(pass);
-  }
+  AttentionRun(Cpu& cpu, const CachedPass& pass, const ErasedModifier& modifier)
+      : cpu_(&cpu), kernels_(&cpu.kernels()), pass_(pass), shape_(pass.shape), modifier_(modifier) {}
 
-  void attend(TurnTable& table) {
-    for (size_t s = 0; s < pass_.segments.size(); ++s) {
-      KvTiles::extend(*pass_.caches[s], pass_.segments[s].position, pass_.segments[s].rows);
-    }
-    const size_t rows = pass_.q.count;
+  void attend() {
+    const size_t rows = pass_.rows;
     const Rows turns =
-        pass_.rotation != nullptr ? table.get(*workspace_, *pass_.rotation, pass_.segments, rows) : Rows{};
-    workspace_->for_rows(shape_.kv_heads * rows, 4 * (group() + 2) * shape_.key_size,
-                         [&](size_t i, Arena& scratch) { prepare(i % rows, i / rows, turns, scratch); });
+        rotates() ? cpu_->turns().get<CachedSegment>(*cpu_, pass_.rotation, pass_.segments, pass_.coordinates, rows)
+                  : Rows{};
+    cpu_->for_rows(shape_.kv_heads * rows, 4 * (group() + 2) * shape_.key_size,
+                   [&](size_t i, Arena& scratch) { prepare(i % rows, i / rows, turns, scratch); });
+    if (!pass_.attends()) return;
 
     const std::span<const Task> tasks = plan();
-    workspace_->parallel(tasks.size(), [&](size_t begin, size_t end, Arena& scratch) {
+    cpu_->parallel(tasks.size(), [&](size_t begin, size_t end, Arena& scratch) {
       for (size_t i = begin; i < end; ++i) run(tasks[i], scratch);
     });
     if (std::ranges::all_of(tasks, [](const Task& task) { return task.spans == 1; })) return;
-    workspace_->for_rows(tasks.size(), group() * shape_.value_size, [&](size_t i, Arena& /*scratch*/) {
+    cpu_->for_rows(tasks.size(), group() * shape_.value_size, [&](size_t i, Arena& /*scratch*/) {
       if (tasks[i].spans > 1) merge(tasks.subspan(i, tasks[i].spans));
     });
-  }
-
-  /// Recomputes one row's softmax in plain loops, as only observers ask for it.
-  void weights(size_t row, Rows out) const {
-    require(row < pass_.q.count, "attention_weights", "there is no such row");
-    require(shape_.causal, "attention_weights", "they are given for causal attention only");
-    const size_t s = segment_of(row);
-    const size_t position = pass_.segments[s].position + row - pass_.segments[s].first_row;
-    require_shape("attention_weights", out, shape_.heads, position + 1);
-    for (size_t head = 0; head < shape_.heads; ++head) {
-      std::ranges::fill(out[head], -HUGE_VALF);
-      for (size_t j = shape_.first_visible(position); j <= position; ++j) {
-        const CacheRow cached(shape_, *pass_.caches[s], j, head / group());
-        float score = 0;
-        for (size_t i = 0; i < shape_.key_size; ++i) {
-          score += shape_.scale * pass_.q[row][head * shape_.key_size + i] * cached.key(i);
-        }
-        out[head][j] = shape_.cap > 0 ? shape_.cap * std::tanh(score / shape_.cap) : score;
-      }
-      const float peak = std::ranges::max(out[head]);
-      float total = 0;
-      for (float& weight : out[head]) total += weight = std::exp(weight - peak);
-      kernels_->scale(out[head].data(), 1 / total, out[head]);
-    }
   }
 
  private:
@@ -85,11 +58,7 @@ class AttentionRun {
 
   size_t group() const { return shape_.heads / shape_.kv_heads; }
 
-  size_t segment_of(size_t row) const {
-    return static_cast<size_t>(std::ranges::upper_bound(pass_.segments, row, {}, &Segment::first_row) -
-                               pass_.segments.begin()) -
-           1;
-  }
+  bool rotates() const { return pass_.rotation.head_size > 0; }
 
   size_t partial_floats(size_t tokens) const { return tokens * group() * (round_up(shape_.value_size, panel) + 2); }
 
@@ -100,22 +69,23 @@ class AttentionRun {
 
   /// Norms and rotates one key head and its queries, and stores the key and the value.
   void prepare(size_t row, size_t kv_head, Rows turns, Arena& scratch) const {
-    const auto ready = [&](Rows x, size_t head, const Normalization* norm) {
+    const auto ready = [&](Rows x, size_t head, const Normalization& norm) {
       float* values = &x[row][head * shape_.key_size];
-      if (norm != nullptr) kernels_->normalize(*norm, head, values, values);
-      if (pass_.rotation != nullptr) kernels_->rotate(*pass_.rotation, turns[row].data(), values);
+      if (norm.width > 0) kernels_->normalize(norm, head, values, values);
+      if (rotates()) kernels_->rotate(pass_.rotation, turns[row].data(), values);
       return std::span(values, shape_.key_size);
     };
-    for (size_t head = kv_head * group(); head < (kv_head + 1) * group(); ++head) {
+    for (size_t head = kv_head * group(); pass_.attends() && head < (kv_head + 1) * group(); ++head) {
       ready(pass_.q, head, pass_.query_norm);
     }
-    const std::span<float> key = ready(pass_.k, kv_head, pass_.key_norm);
+    if (!pass_.stores()) return;
 
-    const size_t s = segment_of(row);
-    const size_t position = pass_.segments[s].position + row - pass_.segments[s].first_row;
+    const CachedSegment& segment = segment_of(pass_, row);
+    const std::span<float> key = ready(pass_.k, kv_head, pass_.key_norm);
     const std::span<float> value =
         shape_.latent ? key : pass_.v[row].subspan(kv_head * shape_.value_size, shape_.value_size);
-    CacheRow(shape_, *pass_.caches[s], position, kv_head).store(*kernels_, key, value, scratch);
+    CacheRow(shape_, segment, segment.position + row - segment.first_row, kv_head)
+        .store(*kernels_, key, value, scratch);
   }
 
   static size_t span_count(const Task& task) {
@@ -136,12 +106,12 @@ class AttentionRun {
     const size_t block_tokens = std::max<size_t>(1, block_queries / group());
     for (size_t kv_head = 0; kv_head < shape_.kv_heads; ++kv_head) {
       for (size_t s = 0; s < pass_.segments.size(); ++s) {
-        const Segment& segment = pass_.segments[s];
-        for (size_t block = ceil_div(segment.rows, block_tokens);
-             block-- > 0;) {  // Late blocks cost most, so they go first.
+        const CachedSegment& segment = pass_.segments[s];
+        // Late blocks cost most, so they go first.
+        for (size_t block = ceil_div(segment.rows, block_tokens); block-- > 0;) {
           const size_t first = block * block_tokens, tokens = std::min(block_tokens, segment.rows - first);
           const size_t begin = shape_.first_visible(segment.position + first) / tile * tile;
-          const size_t end = segment.position + (shape_.causal ? first + tokens : segment.rows);
+          const size_t end = segment.end_for(shape_, segment.position + first + tokens - 1);
           const Task whole{s, kv_head, first, tokens, begin, end, 1, nullptr};
           segment.rows <= block_tokens ? for_spans(whole, visit) : visit(whole);
         }
@@ -152,14 +122,11 @@ class AttentionRun {
   std::span<const Task> plan() {
     size_t count = 0;
     for_tasks([&](const Task& /*task*/) { ++count; });
-    const auto tasks = workspace_->scratch().take<Task>(count);
+    const auto tasks = cpu_->scratch().take<Task>(count);
     count = 0;
     for_tasks([&](Task task) {
-      if (task.spans != 1) task.partial = workspace_->scratch().take<float>(partial_floats(task.tokens)).data();
+      if (task.spans != 1) task.partial = cpu_->scratch().take<float>(partial_floats(task.tokens)).data();
       tasks[count++] = task;
-      const size_t positions = task.end - task.begin;
-      workspace_->count(task.first_token == 0 ? positions * KvLayout(shape_).head_bytes / tile : 0,
-                        positions * task.tokens * group() * (shape_.key_size + shape_.value_size));
     });
     return tasks;
   }
@@ -191,9 +158,10 @@ class AttentionRun {
     const Partial partial = partial_at(task.partial, task.tokens);
     kernels_->attend(
         {.shape = &shape_,
-         .cache = pass_.caches[task.segment],
+         .segment = &pass_.segments[task.segment],
+         .modifier = &modifier_,
          .kv_head = task.kv_head,
-         .position = pass_.segments[task.segment].position + task.first_token,
+         .first_token = task.first_token,
          .begin = task.begin,
          .end = task.end,
          .queries = queries,
@@ -201,6 +169,7 @@ class AttentionRun {
          .peaks = partial.peaks,
          .totals = partial.totals,
          .scores = scratch.take<float>(queries.count * (tile + 1)).data(),
+         .visible = scratch.take<uint64_t>(queries.count).data(),
          .staging =
              scratch.take<Half>(shape_.latent || shape_.quantized ? 2 * KvLayout(shape_).head_elements : 0).data()});
   }
@@ -209,8 +178,12 @@ class AttentionRun {
   void merge(std::span<const Task> spans) const {
     const size_t tokens = spans[0].tokens;
     for (size_t r = 0; r < tokens * group(); ++r) {
-      float peak = -HUGE_VALF, total = 0;
+      const CachedSegment& segment = pass_.segments[spans[0].segment];
+      const Query query = segment.query(spans[0].first_token + r / group(), spans[0].kv_head * group() + r % group());
+      const float sink = modifier_.sink != nullptr ? modifier_.sink(modifier_.object, query) : -HUGE_VALF;
+      float peak = sink;
       for (const Task& task : spans) peak = std::max(peak, partial_at(task.partial, tokens).peaks[r]);
+      float total = modifier_.sink != nullptr ? std::exp(sink - peak) : 0;
       const std::span<float> out = head_of(spans[0], r, pass_.out, shape_.value_size);
       std::ranges::fill(out, 0.0F);
       for (const Task& task : spans) {
@@ -219,15 +192,51 @@ class AttentionRun {
         total += share * partial.totals[r];
         kernels_->add_scaled(partial.sums[r].data(), share, out);
       }
-      kernels_->scale(out.data(), 1 / total, out);
+      kernels_->scale(out.data(), total == 0 ? 0 : 1 / total, out);
     }
   }
 
-  Workspace* workspace_;
+  Cpu* cpu_;
   const Kernels* kernels_;
-  AttentionPass pass_;
+  CachedPass pass_;
   AttentionShape shape_;
-  Arena::Scope scope_;
+  ErasedModifier modifier_;
 };
+
+TFX_INLINE void attend_on_cpu(Cpu& cpu, const CachedPass& pass, const ErasedModifier& modifier) {
+  AttentionRun(cpu, pass, modifier).attend();
+}
+
+TFX_INLINE void attention_weights_on_cpu(const CachedPass& pass, const ErasedModifier& modifier, size_t row, Rows out) {
+  const AttentionShape& shape = pass.shape;
+  const CachedSegment& segment = segment_of(pass, row);
+  const size_t token = row - segment.first_row, position = segment.position + token;
+  require_shape("attention_weights", out, shape.heads, segment.end_for(shape, position));
+  for (size_t head = 0; head < shape.heads; ++head) {
+    const Query query = segment.query(token, head);
+    for (size_t start = 0; start < out.width; start += tile_keys) {
+      const auto first_key = static_cast<int32_t>(start);
+      uint64_t visible = segment.candidates(shape, position, start);
+      if (modifier.mask != nullptr) visible = modifier.mask(modifier.object, query, first_key, visible);
+      std::array<float, tile_keys> scores{};
+      for (size_t j = 0; j < scores.size(); ++j) {
+        scores[j] = -HUGE_VALF;
+        if ((visible >> j & 1) == 0) continue;
+        const CacheRow cached(shape, segment, start + j, head / (shape.heads / shape.kv_heads));
+        float score = 0;
+        for (size_t i = 0; i < shape.key_size; ++i)
+          score += shape.scale * pass.q[row][head * shape.key_size + i] * cached.key(i);
+        scores[j] = shape.cap > 0 ? shape.cap * std::tanh(score / shape.cap) : score;
+      }
+      if (modifier.score != nullptr) modifier.score(modifier.object, query, first_key, visible, scores.data());
+      std::copy_n(scores.begin(), std::min(scores.size(), out.width - start), &out[head][start]);
+    }
+    const float sink = modifier.sink != nullptr ? modifier.sink(modifier.object, query) : -HUGE_VALF;
+    const float peak = std::max({std::ranges::max(out[head]), sink, -1e30F});
+    float total = std::exp(sink - peak);
+    for (float& weight : out[head]) total += weight = std::exp(weight - peak);
+    for (float& weight : out[head]) weight = total == 0 ? 0 : weight / total;
+  }
+}
 
 }  // namespace tfx::detail
