@@ -224,11 +224,11 @@ TEST_CASE("What a callback of a load or a conversion throws reaches the caller, 
   const auto check_throwing = [&](const std::function<void(const Action&)>& action) {
     at_each_call(
         [&](const Action& call) {
-          const Holdings before = holdings();
+          const MemoryInUse before = memory_in_use();
           try {
             action(call);
           } catch (const Thrown&) {
-            if (holdings() != before) FAIL("it leaks");
+            if (memory_in_use() != before) FAIL("it leaks");
             throw;
           }
         },
@@ -296,11 +296,11 @@ TEST_CASE("Memory stays flat over 100,000 tokens") {
   };
   decode(warm);
   resident_bytes();
-  const Holdings before = holdings();
+  const MemoryInUse before = memory_in_use();
   const size_t resident = resident_bytes(), calls = allocations();
   decode(tokens - 1);
   const size_t more_calls = allocations() - calls, later = resident_bytes();
-  const bool same = holdings() == before;
+  const bool same = memory_in_use() == before;
   CHECK(same);
   if (one_sequence) CHECK(more_calls == 0);
   if (!sanitized) CHECK(later <= resident + tokens * sizeof(Token) + 100'000);  // Sanitizers hold on to freed memory.

@@ -116,7 +116,8 @@ void chats_and_embeds(const Model& piped, const Model& alone) {
   for (const char* question : {"Why is the sky blue?", "And at night?"}) {
     check(ours.reply(question, guessing).text() == theirs.reply(question, plain).text());
   }
-  check(tfx::Embedder(piped, small).embed(some_tokens(50)) == tfx::Embedder(alone, small).embed(some_tokens(50)));
+  const std::vector texts{some_tokens(50), some_tokens(3), some_tokens(5, 1)};
+  check(tfx::Embedder(piped, small).embed_batch(texts) == tfx::Embedder(alone, small).embed_batch(texts));
 }
 
 void schedules(const Model& piped, const Model& alone) {
@@ -126,8 +127,11 @@ void schedules(const Model& piped, const Model& alone) {
   };
   std::vector<tfx::Job> jobs;
   jobs.reserve(12);
-  for (size_t job = 0; job < 12; ++job)
-    jobs.push_back(scheduler.submit({some_tokens(3 + 7 * job, job % 4)}, options(job)));
+  for (size_t job = 0; job < 12; ++job) {
+    tfx::GenerateOptions guessing = options(job);
+    if (job % 3 == 0) guessing.drafter = tfx::PromptLookup{.shortest = 1};
+    jobs.push_back(scheduler.submit({some_tokens(3 + 7 * job, job % 4)}, guessing));
+  }
   tfx::Job unwanted = scheduler.submit({some_tokens(400)});
   unwanted.cancel();
   for (size_t job = 0; job < jobs.size(); ++job) {

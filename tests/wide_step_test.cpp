@@ -427,15 +427,47 @@ TEST_CASE("A model that is not causal takes whole sequences only", "[wide]") {
   const std::vector<Token> tokens = ids_below(vocabulary, 30);
   check_conforms(model);
 
-  check_fails(invalid_argument, {"not causal", "30", "16"}, [&] { Session(model, {.batch = 16}).feed(tokens); });
-  Session session(model);
-  const std::vector<float> whole = values_of(session.feed(tokens, 30));
-  check_fails(invalid_argument, {"not causal", "30", "31"}, [&] { session.feed(1); });
+  Engine engine(model);
+  Sequence sequence(model);
+  const Work first_chunk{.sequence = &sequence, .tokens = std::span(tokens).first(16), .length = 30};
+  check_fails(invalid_argument, {"not causal", "30", "16"}, [&] { engine.step(first_chunk); });
+  const std::vector<float> whole = values_of(engine.step({&sequence, tokens, {}, all_rows}));
+  check_fails(invalid_argument, {"not causal", "30", "31"}, [&] { engine.step({&sequence, std::array{1}}); });
+
+  // A session takes no chunks, whatever its batch, and computes everything again when it grows.
+  Session session(model, {.batch = 16});
+  session.feed(std::span(tokens).first(29));
+  CHECK(values_of(session.feed(std::span(tokens).last(1), 30)) == whole);
 
   // A shared beginning is not kept, because it has seen the old ending.
   const std::span<const Token> start = std::span(tokens).first(20);
   CHECK(values_of(session.assign(start, 20)) == values_of(Session(model).feed(start, 20)));
   CHECK(values_of(session.assign(tokens, 30)) == whole);
+}
+
+TEST_CASE("An embedder neither chunks nor cuts a text for a model that is not causal", "[wide]") {
+  const Model model = make_random_model<Extend<Classifier, Embed<TokenEmbedding>, Head<LinearHead>>>();
+  const std::vector texts{ids_below(vocabulary, 30), ids_below(7, 5), ids_below(11, 9), ids_below(13, 17)};
+  Engine engine(model);
+  Embedder embedder(model, {.batch = 16});
+  for (const Pooling pooling : {Pooling::mean, Pooling::first, Pooling::last}) {
+    const auto vectors = embedder.embed_batch(texts, {pooling, false});
+    for (size_t i = 0; i < texts.size(); ++i) {
+      Sequence sequence(model);
+      Rows rows = engine.step({&sequence, texts[i], {}, all_rows}, {.hidden_states = true});
+      if (pooling != Pooling::mean) rows = rows.slice(pooling == Pooling::first ? 0 : rows.count - 1, 1);
+      std::vector<float> expected(rows.width);
+      for (size_t column = 0; column < rows.width; ++column) {
+        double sum = 0;
+        for (size_t row = 0; row < rows.count; ++row) sum += rows[row][column];
+        expected[column] = static_cast<float>(sum / static_cast<double>(rows.count));
+      }
+      CHECK(vectors[i] == expected);
+    }
+  }
+  const size_t limit = model.info().context;
+  check_fails(context_full, {std::to_string(limit + 1), std::to_string(limit)},
+              [&] { embedder.embed(std::vector<Token>(limit + 1), {Pooling::first}); });
 }
 
 }  // namespace wide

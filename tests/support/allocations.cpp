@@ -48,7 +48,7 @@ void release(void* memory) {
 namespace test {
 
 size_t allocations() { return count; }
-Holdings holdings() { return {blocks, mapped_bytes}; }
+MemoryInUse memory_in_use() { return {blocks, mapped_bytes}; }
 
 Shortage::Shortage(size_t spared, bool lasting) {
   shortage_lasts = lasting;

@@ -10,11 +10,11 @@ namespace test {
 size_t allocations();
 
 /// What has been allocated and not yet freed.
-struct Holdings {
+struct MemoryInUse {
   size_t blocks, mapped_bytes;
-  bool operator==(const Holdings&) const = default;
+  bool operator==(const MemoryInUse&) const = default;
 };
-Holdings holdings();
+MemoryInUse memory_in_use();
 
 /// While it lives, the allocation that follows `spared` others fails, on whichever thread; if `lasting`, so do all
 /// later ones.

@@ -50,9 +50,9 @@ inline void at_each_allocation(const std::function<void(Trial&)>& scene) {
   for (size_t spared = 0;; spared += thorough || spared < 400 ? 1 : 1 + spared / 40) {
     for (const bool lasting : {false, true}) {
       Trial trial(spared, lasting);
-      const Holdings before = holdings();
+      const MemoryInUse before = memory_in_use();
       scene(trial);
-      if (holdings() != before) FAIL("a failure of allocation " << spared << " leaks");
+      if (memory_in_use() != before) FAIL("a failure of allocation " << spared << " leaks");
       if (trial.struck()) continue;
       if (thorough) WARN(spared << " allocations");
       REQUIRE(spared > 0);

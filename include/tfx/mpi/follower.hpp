@@ -8,7 +8,7 @@
 
 namespace tfx::detail {
 
-/// Writes a state's fields to a message.
+/// An archive that writes a state's fields to a message.
 class PackingArchive final : public Archive {
  public:
   PackingArchive(Bytes& message, size_t position) : Archive(false, position), out_(message) {}
@@ -36,10 +36,10 @@ class UnpackingArchive final : public Archive {
   Unpacker in_;
 };
 
-/// On a rank after the first: carries out orders on this rank's layers, and passes them on.
+/// The loop of a rank after the first. It carries out orders on this rank's layers, and passes them on.
 class Follower {
  public:
-  explicit Follower(Model model) : model_(std::move(model)), ring_(model_.data_->upstream.get()) {
+  explicit Follower(Model model) : model_(std::move(model)), ring_(data_of(model_).upstream.get()) {
     if (ring_ == nullptr) {
       throw Error(ErrorCode::invalid_argument, "only the ranks of a pipeline after rank 0 have a model to follow with");
     }
@@ -47,7 +47,7 @@ class Follower {
 
   void run() {
     try {
-      pool_ = std::make_shared<ThreadPool>(model_.data_->step_threads);
+      pool_ = std::make_shared<ThreadPool>(data_of(model_).step_threads);
       for (Bytes incoming, outgoing; ring_->receive(incoming); ring_->send(outgoing)) {
         Order order = Order::unpack(incoming);
         if (order.header.failed == 0) attempt(order);
@@ -98,16 +98,12 @@ class Follower {
   /// Rank 0 does not wait for every order, so it may have gone on from a state that this rank failed to reach.
   Sequence& sequence_at(uint64_t id, size_t position) {
     Sequence& found = sequence(id);
-    if (found.size() != position || is_damaged(found)) throw Error(last_failure_);
+    if (found.size() != position || state_of(found).damaged()) throw Error(last_failure_);
     return found;
   }
 
-  static bool is_damaged(const Sequence& sequence) {
-    return std::ranges::any_of(sequence.slots_, &Sequence::Slot::damaged);
-  }
-
   static void checkpoint(Sequence& sequence) {
-    if (!is_damaged(sequence)) sequence.checkpoint();
+    if (!state_of(sequence).damaged()) sequence.checkpoint();
   }
 
   void step(Order& order) {
@@ -130,19 +126,19 @@ class Follower {
 
   void save(Order& order) {
     uint64_t& position = order.header.value;
-    if (position == 0 || !sequence(order.header.subject).can_archive()) {
+    if (position == 0 || !state_of(sequence(order.header.subject)).can_archive()) {
       position = 0;
     } else {
       result_.assign(order.payload.begin(), order.payload.end());
       PackingArchive archive(result_, position);
-      sequence_at(order.header.subject, position).save_layers(archive);
+      state_of(sequence_at(order.header.subject, position)).save_layers(archive);
     }
     order.payload = result_;
   }
 
   void restore(Order& order) {
     UnpackingArchive archive(order.payload, order.header.value);
-    sequence(order.header.subject).restore_layers(archive);
+    state_of(sequence(order.header.subject)).restore_layers(archive);
     order.payload = archive.rest();
   }
 
@@ -151,7 +147,7 @@ class Follower {
     for (const auto& [id, scale] : Unpacker::view_as<Order::Scaled>(order.payload)) {
       adapters.push_back(adapters_.at(id).scaled(static_cast<float>(scale)));
     }
-    engines_.try_emplace(order.header.subject, model_, pool_, std::move(adapters));
+    engines_.try_emplace(order.header.subject, model_, pool_, adapters);
   }
 
   void load_adapter(const Order& order) {
@@ -166,7 +162,7 @@ class Follower {
   std::map<uint64_t, Adapter> adapters_;
   std::map<uint64_t, Engine> engines_;
   std::vector<Work> batch_;
-  Bytes result_;  // the payload of the order in hand, if it was made here
+  Bytes result_;  // This is the payload of the order in hand, if it was made here.
   Error last_failure_{ErrorCode::invalid_argument, "a sequence must be rewound after a failed step"};
 };
 

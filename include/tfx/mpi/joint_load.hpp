@@ -7,8 +7,8 @@
 #include "tfx/backend/cpu/pack.hpp"
 #include "tfx/mpi/division.hpp"
 #include "tfx/mpi/free_memory.hpp"
-#include "tfx/mpi/holdings.hpp"
 #include "tfx/mpi/leader.hpp"
+#include "tfx/mpi/model_parts.hpp"
 #include "tfx/mpi/mpi.hpp"
 
 namespace tfx::detail {
@@ -60,12 +60,12 @@ class JointLoad {
   };
 
   std::shared_ptr<ModelData> load(std::span<const Variant> variants, bool fill) {
-    Holdings holdings = here([&] { return Holdings(path_); });
-    pool_parts(holdings);
-    const uint64_t sampled = here([&] { return holdings.complete(); });
-    WeightDigest digest(holdings.view());
-    Recognized found = here([&] { return recognize(holdings.view(), options_, variants); });
-    Survey whole = here([&] { return survey(found, holdings); });
+    ModelParts parts = here([&] { return ModelParts(path_); });
+    pool_parts(parts);
+    const uint64_t sampled = here([&] { return parts.complete(); });
+    WeightDigest digest(parts.view());
+    Recognized found = here([&] { return recognize(parts.view(), options_, variants); });
+    Survey whole = here([&] { return survey(found, parts); });
 
     const std::vector<size_t> counts = divide(gather_offers(whole));
     LoadContext& own = found.source;
@@ -80,11 +80,11 @@ class JointLoad {
           throw Error(ErrorCode::io, "layer {} needs {}, which is not there", layer, *file);
       }
       std::shared_ptr<ModelData> part = assemble(*found.variant, own, {}, options_, fill);
-      if (fill && ring_->rank() == 0) load_text(*part, holdings.view().metadata, path_.string(), options_);
+      if (fill && ring_->rank() == 0) load_text(*part, parts.view().metadata, path_.string(), options_);
       return part;
     });
 
-    if (fill) model->identity = [whole = identify(digest, *model, holdings)] { return whole; };
+    if (fill) model->identity = [whole = identify(digest, *model, parts)] { return whole; };
     model->sampled_identity = sampled;
     model->settings = whole.settings;
     model->elsewhere = std::move(whole.matrices);
@@ -117,12 +117,12 @@ class JointLoad {
     std::vector<uint64_t> digests;  ///< by part; 0 if the rank lacks it
   };
 
-  std::vector<Listing> gather_listings(const Holdings& holdings) const {
-    std::vector<uint64_t> digests(holdings.parts());
+  std::vector<Listing> gather_listings(const ModelParts& parts) const {
+    std::vector<uint64_t> digests(parts.count());
     for (size_t part = 0; part < digests.size(); ++part) {
       Checksum sum;
-      sum.add(holdings.outline(part));
-      digests[part] = holdings.outline(part).empty() ? 0 : sum.value() | 1U;
+      sum.add(parts.outline(part));
+      digests[part] = parts.outline(part).empty() ? 0 : sum.value() | 1U;
     }
     std::vector<Listing> listings;
     for (const Bytes& message :
@@ -137,8 +137,8 @@ class JointLoad {
     return listings;
   }
 
-  void pool_parts(Holdings& holdings) const {
-    const std::vector<Listing> listings = gather_listings(holdings);
+  void pool_parts(ModelParts& parts) const {
+    const std::vector<Listing> listings = gather_listings(parts);
     const auto differ = [&](size_t one, size_t other) {
       return Error(ErrorCode::bad_model, "the ranks hold different models: {} on rank {} is not {} on rank {}",
                    listings[other].path, other, listings[one].path, one);
@@ -146,11 +146,11 @@ class JointLoad {
     for (size_t rank = 1; rank < listings.size(); ++rank) {
       if (listings[rank].digests.size() != listings[0].digests.size()) throw differ(0, rank);
     }
-    for (size_t part = 0; part < holdings.parts(); ++part) {
+    for (size_t part = 0; part < parts.count(); ++part) {
       const auto has_it = [&](const Listing& listing) { return listing.digests[part] != 0; };
       const auto source = static_cast<size_t>(std::ranges::find_if(listings, has_it) - listings.begin());
       if (source == listings.size()) {
-        throw Error(ErrorCode::io, "no rank has part {} of {}, {}", part + 1, holdings.parts(), holdings.file(part));
+        throw Error(ErrorCode::io, "no rank has part {} of {}, {}", part + 1, parts.count(), parts.file(part));
       }
       for (size_t rank = source; rank < listings.size(); ++rank) {
         if (has_it(listings[rank]) && listings[rank].digests[part] != listings[source].digests[part]) {
@@ -158,12 +158,12 @@ class JointLoad {
         }
       }
       if (std::ranges::all_of(listings, has_it)) continue;
-      const std::vector<Bytes> sent = ring_->exchange(source == ring_->rank() ? holdings.outline(part) : Bytes());
-      if (!has_it(listings[ring_->rank()])) here([&] { holdings.adopt(part, sent[source]); });
+      const std::vector<Bytes> sent = ring_->exchange(source == ring_->rank() ? parts.outline(part) : Bytes());
+      if (!has_it(listings[ring_->rank()])) here([&] { parts.adopt(part, sent[source]); });
     }
   }
 
-  Survey survey(const Recognized& found, const Holdings& holdings) const {
+  Survey survey(const Recognized& found, const ModelParts& parts) const {
     const std::shared_ptr<ModelData> whole =
         assemble(*found.variant, found.source, {}, {.context = options_.context, .simd = options_.simd}, false);
     Survey result{whole->info, whole->settings, whole->network.declared};
@@ -183,20 +183,20 @@ class JointLoad {
         (item.layer ? cost.bytes : cost.end_bytes) += item.matrix.count * packed_bytes(kernels.lanes, item.matrix);
       }
       std::optional<std::string>& missing = result.missing.emplace_back();
-      for (const std::string& name : built.claimed) missing = missing ? missing : holdings.missing_file(name);
+      for (const std::string& name : built.claimed) missing = missing ? missing : parts.missing_file(name);
       for (const auto& [name, tensor] : built.origins.tensors) result.matrices.insert(name);
     }
     return result;
   }
 
   /// Each rank sums the tensors that it has loaded, and then those of the rest that it has.
-  uint64_t identify(WeightDigest& digest, const ModelData& model, const Holdings& holdings) const {
+  uint64_t identify(WeightDigest& digest, const ModelData& model, const ModelParts& parts) const {
     std::set<std::optional<std::string>> loaded;
     for (const auto& [name, tensor] : model.origins.tensors) loaded.insert(digest.tensor_at(tensor.row(0)));
     WeightDigest::Sums all;
     for (const bool first_round : {true, false}) {
       const auto wanted = [&](const std::string& name) {
-        return holdings.has_bytes(name) && (first_round ? loaded.contains(name) : !all.contains(name));
+        return parts.has_bytes(name) && (first_round ? loaded.contains(name) : !all.contains(name));
       };
       const WeightDigest::Sums own = here([&] {
         ThreadPool pool(options_.threads);
@@ -282,11 +282,11 @@ class JointLoad {
     throw Error(ErrorCode::io,
                 "the ranks' files do not give each a run of layers that follows the last: {}. The first layer counts "
                 "only with the embedding, and the last only with the head, which may be the same tensor",
-                list_holdings(capacities));
+                list_layers(capacities));
   }
 
   /// "rank 0 has layers 0-3, 7; rank 1 has no whole layer"
-  static std::string list_holdings(std::span<const Capacity> ranks) {
+  static std::string list_layers(std::span<const Capacity> ranks) {
     std::vector<std::string> lines;
     for (const auto& [memory, holds] : ranks) {
       std::vector<std::string> runs;
@@ -324,8 +324,8 @@ class JointLoad {
 
   void connect(ModelData& model, size_t least_batch) const {
     if (ring_->rank() == 0) {
-      model.downstream =
-          std::make_shared<Leader>(ring_, wishes_->chunk != 0 ? wishes_->chunk : ceil_div(least_batch, 4));
+      model.downstream = std::make_shared<Leader>(ring_, model.info.layers.size(),
+                                                  wishes_->chunk != 0 ? wishes_->chunk : ceil_div(least_batch, 4));
       return;
     }
     model.upstream = ring_;

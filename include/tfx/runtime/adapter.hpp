@@ -1,9 +1,15 @@
 #pragma once
 
+#include <cmath>
+
 #include "tfx/runtime/engine/downstream.hpp"
 #include "tfx/runtime/model.hpp"
 
 namespace tfx {
+
+class Engine;
+class Ops;
+
 namespace detail {
 
 struct StepFrame;
@@ -14,6 +20,11 @@ struct AdapterBase : NonCopyable {
 
   uint64_t identity = 0;
   std::unique_ptr<Remote> remote;  ///< on rank 0 of a pipeline
+};
+
+struct ScaledAdapter {
+  std::shared_ptr<const AdapterBase> adapter;
+  float scale;
 };
 
 }  // namespace detail

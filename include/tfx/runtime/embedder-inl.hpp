@@ -30,7 +30,7 @@ class EmbeddingRequest final : public Request {
     text_.tokens.assign(needed.begin(), needed.end());
     text_.omitted = tokens.size() - needed.size();
     history = &text_;
-    outputs = pooling == Pooling::last ? 1 : TokenHistory::every_row;
+    outputs = pooling == Pooling::last ? 1 : all_rows;
     hidden_states = true;
   }
 

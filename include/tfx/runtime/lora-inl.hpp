@@ -13,7 +13,7 @@ namespace detail {
 
 class Lora final : public AdapterBase {
  public:
-  Lora(const Model& model, Checkpoint file) : model_(model.data_.get()), weights_(model_->weights.kernels(), true) {
+  Lora(const Model& model, Checkpoint file) : model_(&data_of(model)), weights_(model_->weights.kernels(), true) {
     check_keys(file.metadata);
     identity = WeightDigest(file).value(1) ^ std::bit_cast<uint32_t>(alpha_);
     Checkpoint::Tensors unread = file.tensors;

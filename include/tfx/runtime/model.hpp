@@ -7,16 +7,13 @@
 
 namespace tfx {
 
-class Engine;
-class Sequence;
+class Model;
 
 namespace detail {
 
-class Follower;
-class Lora;
-class Relay;
 struct ModelData;
-struct SessionFile;
+
+inline const ModelData& data_of(const Model& model);
 
 }  // namespace detail
 
@@ -43,14 +40,12 @@ class Model {
   bool operator==(const Model&) const = default;
 
  private:
-  friend class Engine;
-  friend class Sequence;
-  friend class detail::Follower;
-  friend class detail::Lora;
-  friend struct detail::SessionFile;
+  friend const detail::ModelData& detail::data_of(const Model& model);
 
   std::shared_ptr<const detail::ModelData> data_;
 };
+
+inline const detail::ModelData& detail::data_of(const Model& model) { return *model.data_; }
 
 }  // namespace tfx
 

@@ -15,7 +15,7 @@ class Request : NonCopyable {
   TokenHistory* history = nullptr;
 
   // These describe the present round, and the `append_` functions may change them.
-  size_t outputs = 1;          ///< It wants the rows of this many last tokens, or `TokenHistory::every_row`.
+  size_t outputs = 1;          ///< It wants the rows of this many last tokens, or `all_rows`, which come step by step.
   bool hidden_states = false;  ///< It wants the final norm's output in place of logits.
   bool decoding = false;       ///< The prompt is behind it, and it feeds on its own output.
 

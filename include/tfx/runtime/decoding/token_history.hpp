@@ -7,9 +7,6 @@ namespace tfx::detail {
 /// A list of tokens, together with the model's state for a prefix of them. The tokens may be edited freely, as long as
 /// `computed` is lowered to the first that has changed.
 struct TokenHistory : Media {
-  /// As a number of outputs, this asks for the row of every token, step by step.
-  static constexpr size_t every_row = SIZE_MAX;
-
   explicit TokenHistory(const Model& model) : sequence(model) {}
 
   /// Makes room for a whole context, so that decoding does not allocate. Pages are resident only once they are used.
@@ -43,22 +40,21 @@ struct TokenHistory : Media {
   /// cannot rewind to that place, or if the state depends on the length. Returns how many tokens further it went.
   size_t resume(size_t outputs) {
     const size_t wanted = std::min(computed, tokens.size() - std::min(outputs, tokens.size()));
-    const bool unchanged = wanted == tokens.size() && wanted == sequence.size();
-    computed = sequence.rewind(sequence.suits(length()) && (info().causal || unchanged) ? wanted : 0);
+    const bool can_go_on = sequence.suits(length()) && (info().causal || wanted == tokens.size());
+    computed = sequence.rewind(can_go_on ? wanted : 0);
     return wanted - computed;
   }
 
   /// The next step's share of the pending tokens. It has at most `limit` of them, except that the last `outputs` stay
   /// together, and that a bidirectional model gets them all. Add their number to `computed` once the step has started.
   Work next_chunk(size_t limit, size_t outputs) {
-    const size_t together = !info().causal ? pending() : outputs == every_row ? 0 : outputs;
+    const size_t together = !info().causal ? pending() : outputs == all_rows ? 0 : outputs;
     const bool last = pending() <= std::max(limit, together);
     const size_t rows = last ? pending() : std::min(limit, pending() - together);
+    const size_t last_outputs = last ? outputs : 0;
     return {.sequence = &sequence,
             .tokens = std::span(tokens).subspan(computed, rows),
-            .outputs = outputs == every_row ? rows
-                       : last               ? outputs
-                                            : 0,
+            .outputs = outputs == all_rows ? rows : last_outputs,
             .insets = insets,
             .length = length()};
   }

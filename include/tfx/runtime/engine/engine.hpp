@@ -2,8 +2,8 @@
 
 #include "tfx/core/thread_pool.hpp"
 #include "tfx/runtime/adapter.hpp"
+#include "tfx/runtime/engine/executor.hpp"
 #include "tfx/runtime/engine/sequence.hpp"
-#include "tfx/runtime/engine/work.hpp"
 
 namespace tfx {
 
@@ -22,7 +22,7 @@ class Engine {
  public:
   /// Without a pool, it starts `default_thread_count()` threads of its own. A sequence must stay with one set of
   /// adapters.
-  explicit Engine(Model model, std::shared_ptr<ThreadPool> pool = {}, std::vector<Adapter> adapters = {});
+  explicit Engine(Model model, std::shared_ptr<ThreadPool> pool = {}, const std::vector<Adapter>& adapters = {});
 
   const Model& model() const { return model_; }
 
@@ -42,27 +42,15 @@ class Engine {
   friend class Session;
 
   std::span<const Work> with_counted_outputs(std::span<const Work> batch, size_t first);
-  size_t check(std::span<const Work> batch, size_t index, const StepOptions& options) const;
-  size_t final_length(const Work& work, size_t first) const;
+  void check(std::span<const Work> batch, size_t index, const StepOptions& options) const;
   void follow_lengths(std::span<const Work> batch, const StepOptions& options);
   void compute_again(Sequence& sequence, size_t length, const StepOptions& options);
-  void launch(std::span<const Work> batch, const StepOptions& options);
-  Rows run(std::span<const Work> batch, size_t end, const StepOptions& options);
-  Rows step_here(std::span<const Work> batch, const StepOptions& options);
-  void send_on(std::span<const Work> batch, const StepOptions& options);
 
   Model model_;
-  std::vector<Adapter> adapters_;
-  uint64_t settings_;  // the model's and the adapters', for saved sessions
-  std::unique_ptr<detail::StepFrame> frame_ = std::make_unique<detail::StepFrame>();
-  std::vector<std::unique_ptr<Ops>> ops_;  // the backend's, and around those each adapter's
-  detail::PlacedOps* placed_ = nullptr;    // the backend's again, if the model has a device
-  detail::Arena scratch_;
-  detail::Arena last_scratch_;                   // keeps the last step's result while this step reads it
-  std::vector<Work> counted_;                    // the batch, with numbers in place of `all_rows`
-  std::unique_ptr<detail::RemoteEngine> later_;  // on rank 0 of a pipeline
+  uint64_t settings_;  // This digest of the model's settings and the adapters' goes into saved sessions.
+  std::unique_ptr<detail::Executor> executor_;
+  std::vector<Work> counted_;  // This is the batch with numbers in place of `all_rows`.
   size_t under_way_ = 0;
-  Rows result_;  // without a pipeline, of the step that is under way
 };
 
 }  // namespace tfx

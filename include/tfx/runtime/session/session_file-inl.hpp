@@ -12,7 +12,8 @@ namespace tfx::detail {
 inline constexpr std::string_view session_magic = "TFXSESSN";
 inline constexpr uint64_t session_version = 2;
 
-/// A file is a list of 8-byte words. A field is its length in bytes, and then those bytes, padded with zeros.
+/// A writer of a session file, which is a list of 8-byte words. A field is its length in bytes, and then those bytes,
+/// padded with zeros.
 class WordWriter {
  public:
   explicit WordWriter(const std::filesystem::path& path) : file_(path) {}
@@ -118,8 +119,9 @@ TFX_INLINE void SessionFile::save(const std::filesystem::path& path, std::span<c
     throw Error(ErrorCode::invalid_argument, "{} is a model or part of one, so no session is saved there",
                 path.native());
   }
-  const auto& layers = sequence.layers();
-  const ModelData& model = *sequence.model_.data_;
+  SequenceState& state = state_of(sequence);
+  const auto& layers = state.layers();
+  const ModelData& model = data_of(state.model);
   WordWriter writer(path);
   writer.padded(std::as_bytes(std::span(session_magic)));
   writer.word(session_version);
@@ -131,22 +133,21 @@ TFX_INLINE void SessionFile::save(const std::filesystem::path& path, std::span<c
     writer.field(std::as_bytes(std::span(*inset.rows).first(inset.count * model.info.width)));
   }
   writer.word(settings.value_or(model.settings));
-  RemoteSequence* const remote = sequence.later_.state.get();
-  const auto later = remote != nullptr && sequence.can_archive() ? remote->save() : std::nullopt;
-  const size_t position = sequence.can_archive() && (remote == nullptr || later) ? sequence.size() : 0;
+  const auto remote_fields = state.can_archive() ? state.save_remote_layers() : std::nullopt;
+  const size_t position = remote_fields ? sequence.size() : 0;
   writer.word(position);
   if (position > 0) {
     SavingArchive current(writer, position);
-    sequence.save_layers(current);
-    if (later) writer.padded(*later);
-    // Each rank of a pipeline has checkpoints of its own, which a file has no place for.
-    const auto checkpoints = std::span(sequence.checkpoints_).first(later ? 0 : sequence.checkpoints_.size());
-    writer.word(checkpoints.size());
-    for (const Sequence::Checkpoint& checkpoint : checkpoints) {
-      writer.word(checkpoint.position);
-      SavingArchive earlier(writer, checkpoint.position);
+    state.save_layers(current);
+    writer.padded(*remote_fields);
+    // Each rank of a pipeline has snapshots of its own, which a file has no place for.
+    const auto snapshots = std::span(state.snapshots).first(model.info.ranks.size() > 1 ? 0 : state.snapshots.size());
+    writer.word(snapshots.size());
+    for (const SequenceState::Snapshot& snapshot : snapshots) {
+      writer.word(snapshot.position);
+      SavingArchive earlier(writer, snapshot.position);
       for (size_t i = 0; i < layers.size(); ++i) {
-        if (!layers[i]->can_rewind()) layers[i]->archive(*checkpoint.states[i]->clone(), earlier);
+        if (!layers[i]->can_rewind()) layers[i]->archive(*snapshot.states[i]->clone(), earlier);
       }
     }
   }
@@ -160,33 +161,33 @@ TFX_INLINE SessionFile SessionFile::open(const std::filesystem::path& path, cons
     ByteReader reader(checked_session(as_text(file)));
     // Format 1 knows its model by samples only. Its state may come from other weights, so only its tokens are taken.
     const bool sampled = reader.read<uint64_t>() == 1;
-    if (reader.read<uint64_t>() != (sampled ? model.data_->sampled_identity : model.data_->identity())) {
+    if (reader.read<uint64_t>() != (sampled ? data_of(model).sampled_identity : data_of(model).identity())) {
       throw Error(ErrorCode::bad_model, "the session was saved with a different model");
     }
     SessionFile session{{}, {}, Sequence(model)};
     read_prompt(reader, model.info(), session);
-    Sequence& sequence = session.sequence;
+    SequenceState& sequence = state_of(session.sequence);
     const auto& layers = sequence.layers();
-    if (sampled || reader.read<uint64_t>() != settings.value_or(model.data_->settings)) return session;
+    if (sampled || reader.read<uint64_t>() != settings.value_or(data_of(model).settings)) return session;
     try {
       const auto position = reader.read<uint64_t>();
       Archive::require(position > 0 && position <= session.tokens.size());
       RestoringArchive current(reader, position);
       sequence.restore_layers(current);
       if (const ModelInfo& info = model.info(); info.longest_short != SIZE_MAX) {
-        sequence.inputs_.write(0, session.tokens, session.insets, info.width, info.longest_short);
+        sequence.inputs.write(0, session.tokens, session.insets, info.width, info.longest_short);
       }
-      if (sequence.later_.state) {
-        sequence.later_.state->restore(position, std::as_bytes(std::span(reader.take(reader.remaining()))));
+      if (model.info().ranks.size() > 1) {
+        sequence.restore_remote_layers(position, std::as_bytes(std::span(reader.take(reader.remaining()))));
         return session;
       }
-      const auto checkpoints = reader.read<uint64_t>();
-      Archive::require(checkpoints <= Sequence::max_checkpoints);
-      for (size_t kept = 0; kept < checkpoints; ++kept) {
+      const auto snapshots = reader.read<uint64_t>();
+      Archive::require(snapshots <= SequenceState::max_snapshots);
+      for (size_t kept = 0; kept < snapshots; ++kept) {
         RestoringArchive earlier(reader, reader.read<uint64_t>());
         Archive::require(earlier.position() <= position &&
-                         (kept == 0 || sequence.checkpoints_.back().position < earlier.position()));
-        auto& states = sequence.checkpoints_.emplace_back(Sequence::Checkpoint{earlier.position(), {}}).states;
+                         (kept == 0 || sequence.snapshots.back().position < earlier.position()));
+        auto& states = sequence.snapshots.emplace_back(SequenceState::Snapshot{earlier.position(), {}}).states;
         for (const auto& layer : layers) {
           std::unique_ptr<LayerState> state = layer->can_rewind() ? nullptr : layer->make_state();
           if (state) layer->archive(*state, earlier);
@@ -196,7 +197,7 @@ TFX_INLINE SessionFile SessionFile::open(const std::filesystem::path& path, cons
       Archive::require(reader.remaining() == 0);
     } catch (const Error& error) {
       if (error.code() != ErrorCode::bad_file) throw;
-      sequence.clear();  // The tokens are enough.
+      session.sequence.clear();  // The tokens are enough.
     }
     return session;
   });

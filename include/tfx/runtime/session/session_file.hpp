@@ -1,13 +1,12 @@
 #pragma once
 
-// The file that `Session::save` writes. docs/sessions.md has its format.
-
 #include <filesystem>
 
 #include "tfx/runtime/engine/sequence.hpp"
 
 namespace tfx::detail {
 
+/// The contents of the file that `Session::save` writes. docs/sessions.md has its format.
 struct SessionFile {
   /// `sequence` has seen a prefix of `tokens`. `settings` are the model's, unless adapters have changed them.
   static void save(const std::filesystem::path& path, std::span<const Token> tokens, std::span<const Inset> insets,
@@ -16,7 +15,7 @@ struct SessionFile {
 
   std::vector<Token> tokens;
   std::vector<Inset> insets;
-  Sequence sequence;  ///< empty if the saved state does not suit the model's settings
+  Sequence sequence;  ///< It is empty if the saved state does not suit the model's settings
 };
 
 }  // namespace tfx::detail

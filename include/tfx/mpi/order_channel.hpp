@@ -9,25 +9,26 @@
 
 namespace tfx::detail {
 
-/// On rank 0: sends orders round the ring, and hands each answer to whoever waits for it. Any thread may call it.
-class Courier : NonCopyable {
+/// Rank 0's end of the ring. It sends orders round, and hands each answer to whoever waits for it. Any thread may call
+/// it.
+class OrderChannel : NonCopyable {
  public:
-  /// Collects the answers to some orders. Those that come after it has ended or been renewed are dropped.
-  class Claim : NonCopyable {
+  /// A place that collects the answers to some orders. Those that come after it has ended or been renewed are dropped.
+  class Inbox : NonCopyable {
    public:
-    explicit Claim(Courier& courier) : courier_(&courier) {
+    explicit Inbox(OrderChannel& channel) : channel_(&channel) {
       renew();
-      const std::scoped_lock lock(courier_->mutex_);
-      courier_->claims_.push_back(this);
+      const std::scoped_lock lock(channel_->mutex_);
+      channel_->inboxes_.push_back(this);
     }
-    ~Claim() override {
-      const std::scoped_lock lock(courier_->mutex_);
-      std::erase(courier_->claims_, this);
+    ~Inbox() override {
+      const std::scoped_lock lock(channel_->mutex_);
+      std::erase(channel_->inboxes_, this);
     }
 
     void renew() {
-      const std::scoped_lock lock(courier_->mutex_);
-      ticket_ = courier_->new_id();
+      const std::scoped_lock lock(channel_->mutex_);
+      ticket_ = channel_->new_id();
       awaited_ = 0;
       failure_.reset();
       payload.clear();
@@ -35,18 +36,18 @@ class Courier : NonCopyable {
 
     /// Throws what the first failed order met with.
     void wait(const std::stop_token& stop = {}) {
-      courier_->await([&] { return awaited_ == 0; }, stop);
+      channel_->await([&] { return awaited_ == 0; }, stop);
       if (failure_) throw Error(*failure_);
     }
 
-    // To be read after `wait`.
-    uint64_t value = 0;  ///< the last answer's
-    Bytes payload;       ///< all the answers', in order
+    // These are to be read after `wait`.
+    uint64_t value = 0;  ///< This is the last answer's.
+    Bytes payload;       ///< This is all the answers', in order.
 
    private:
-    friend class Courier;
+    friend class OrderChannel;
 
-    Courier* courier_;
+    OrderChannel* channel_;
     uint64_t ticket_ = 0;
     size_t awaited_ = 0;
     std::optional<Error> failure_;
@@ -57,27 +58,27 @@ class Courier : NonCopyable {
     Bytes payload;
   };
 
-  explicit Courier(std::shared_ptr<Ring> ring) : ring_(std::move(ring)) {}
+  explicit OrderChannel(std::shared_ptr<Ring> ring) : ring_(std::move(ring)) {}
 
   size_t ranks() const { return ring_->size(); }
   uint64_t new_id() { return ++last_id_; }
 
-  /// Does not wait. Returns the order's number, which counts from 1.
-  uint64_t post(Order order, Claim* claim = nullptr) {
+  /// Sends without waiting, and returns the order's number, which counts from 1.
+  uint64_t post(Order order, Inbox* inbox = nullptr) {
     const std::scoped_lock lock(mutex_);
-    if (claim != nullptr) order.header.ticket = claim->ticket_;
+    if (inbox != nullptr) order.header.ticket = inbox->ticket_;
     order.pack(outgoing_);
     ring_->send(outgoing_);
-    if (claim != nullptr) ++claim->awaited_;
+    if (inbox != nullptr) ++inbox->awaited_;
     if (order.header.kind == Order::Kind::step) ++steps_out_;
     return ++posted_;
   }
 
   Answer ask(const Order& order) {
-    Claim claim(*this);
-    post(order, &claim);
-    claim.wait();
-    return {claim.value, std::move(claim.payload)};
+    Inbox inbox(*this);
+    post(order, &inbox);
+    inbox.wait();
+    return {inbox.value, std::move(inbox.payload)};
   }
 
   /// Keeps rank 0 from running far ahead of a slower rank, which would hold all the rows in between, and would have to
@@ -108,17 +109,17 @@ class Courier : NonCopyable {
     if (answer.header.kind == Order::Kind::step) --steps_out_;
     if (answer.header.failed != 0) ++failures_;
     ++returned_;
-    const auto found = std::ranges::find(claims_, answer.header.ticket, &Claim::ticket_);
-    if (found == claims_.end()) return;
-    Claim& claim = **found;
-    --claim.awaited_;
-    if (claim.failure_) return;
+    const auto found = std::ranges::find(inboxes_, answer.header.ticket, &Inbox::ticket_);
+    if (found == inboxes_.end()) return;
+    Inbox& inbox = **found;
+    --inbox.awaited_;
+    if (inbox.failure_) return;
     try {
       if (answer.header.failed != 0) throw unpack_error(answer.payload);
-      claim.value = answer.header.value;
-      claim.payload.insert(claim.payload.end(), answer.payload.begin(), answer.payload.end());
-    } catch (...) {  // The claim may be another thread's.
-      claim.failure_ = current_error();
+      inbox.value = answer.header.value;
+      inbox.payload.insert(inbox.payload.end(), answer.payload.begin(), answer.payload.end());
+    } catch (...) {  // The inbox may be another thread's.
+      inbox.failure_ = current_error();
     }
   }
 
@@ -126,7 +127,7 @@ class Courier : NonCopyable {
   std::atomic<uint64_t> last_id_ = 0, returned_ = 0, failures_ = 0;
 
   std::mutex mutex_;
-  std::vector<Claim*> claims_;
+  std::vector<Inbox*> inboxes_;
   Bytes outgoing_, incoming_;
   uint64_t posted_ = 0;
   size_t steps_out_ = 0;

@@ -12,10 +12,10 @@ namespace tfx::detail {
 /// own only part.
 ///
 /// An outline has the vectors in full: they are small, and any layer may need one of them, such as RoPE's frequencies.
-class Holdings {
+class ModelParts {
  public:
   /// The part that `path` names need not be among those that are here.
-  explicit Holdings(const std::filesystem::path& path) : files_(part_files(path.string())), outlines_(files_.size()) {
+  explicit ModelParts(const std::filesystem::path& path) : files_(part_files(path.string())), outlines_(files_.size()) {
     if (files_.size() == 1) {
       view_ = open_checkpoint(path);
       outlines_[0] = pack_outline(view_.metadata, view_, is_vector);
@@ -30,12 +30,12 @@ class Holdings {
     for (const auto& [name, tensor] : view_.tensors) note_real(name, tensor);
   }
 
-  size_t parts() const { return files_.size(); }
+  size_t count() const { return files_.size(); }
   const std::string& file(size_t part) const { return files_[part]; }
-  /// Empty unless the part is here.
+  /// The outline is empty unless the part is here.
   const Bytes& outline(size_t part) const { return outlines_[part]; }
 
-  /// For a part that is not here.
+  /// Takes another rank's outline of a part that is not here.
   void adopt(size_t part, std::span<const std::byte> message) {
     Outline sent = unpack_outline(message);
     if (part == 0) view_.metadata = std::move(sent.view.metadata);
@@ -46,7 +46,7 @@ class Holdings {
     add(sent.view.tensors);
   }
 
-  /// Once every part is here or adopted. Returns the model's `sampled_identity`.
+  /// Call it once every part is here or adopted. It returns the model's `sampled_identity`.
   uint64_t complete() {
     const size_t found = view_.tensors.size();
     const size_t declared = view_.metadata.find<size_t>("split.tensors.count").value_or(found);
