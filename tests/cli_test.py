@@ -153,7 +153,8 @@ class CommandLine(CommandTest):
     def test_examples(self):
         self.assertGreater(len(self.output(QWEN, "hello", program="tfx-minimal")), 0)
         self.assertIn("cosine", self.output(QWEN, program="tfx-assistant"))
-        self.assertIn("token by token", self.output(program="tfx-custom-mixer"))
+        for program in ("tfx-custom-mixer", "tfx-own-kernels"):
+            self.assertIn("token by token", self.output(program=program))
 
     @unittest.skipUnless((BIN / "tfx-custom-benchmark").exists(), "built without benchmarks")
     def test_policy_benchmark(self):

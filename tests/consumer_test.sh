@@ -13,6 +13,7 @@ cd "$work"
 
 mkdir project source unpacked
 cp "$root"/tests/consumer/CMakeLists.txt "$root"/examples/minimal/*.cpp project
+cp -r "$root"/examples/own_kernels project
 cp -r "$root"/{CMakeLists.txt,cmake,include} source
 git -C source init --quiet --initial-branch main
 git -C source add .
@@ -45,5 +46,6 @@ consume() {
 }
 
 consume package
+package/kernels >/dev/null
 CXX=$clang consume subdirectory -DSOURCE="$work/source"
 consume fetch -DSOURCE="file://$work/source" -DTFX_FAMILIES=Qwen3

@@ -18,6 +18,7 @@ struct ModifierWeights {
   static void prepare(tfx::Checkpoint& checkpoint) {
     checkpoint.metadata.set(checkpoint.key("context_length"), 256);
     checkpoint.metadata.set(checkpoint.key("attention.chunk_size"), 70);
+    checkpoint.metadata.set(checkpoint.key("rope.dimension_sections"), std::vector<int64_t>{3, 2, 2, 0});
   }
 };
 
@@ -89,6 +90,29 @@ DEVICE_TEST_CASE("Sinks, ALiBi and chunks give transformers' logits", "[quick]")
   using Builtin = tfx::Extend<LlamaWith<tfx::Alibi, tfx::Sinks>, PerHead<"sinks">>;
   check_everywhere<Builtin>("odd/llama", "modifiers/sinks_and_alibi", device, bound);
   check_everywhere<LlamaWith<tfx::Chunks>>("odd/llama", "modifiers/chunks", device, bound);
+}
+
+DEVICE_TEST_CASE("Rotary positions along several axes give transformers' logits", "[quick]") {
+  const auto check = [&]<class Axes>(Axes, const std::string& stem) {
+    using Family = tfx::Replace<LlamaWith<>, tfx::Rope<tfx::Adjacent>, tfx::MultiAxisRope<tfx::Adjacent, Axes>>;
+    const Reference reference(stem);
+    std::vector<std::array<int32_t, tfx::max_axes>> coordinates(reference.tokens.size());
+    for (int32_t i = 0; auto& row : coordinates) row = {i / 30, i % 30 / 6, 7 * (i % 6), 0}, ++i;
+    for (const tfx::Device& device : {tfx::Device(), TestType::open()}) {
+      const tfx::Model model = tfx::load<Family>(data_path("odd/llama"), {.placement = {.device = device}});
+      tfx::Engine engine(model);
+      tfx::Sequence sequence(model);
+      const Rows logits = engine.step({.sequence = &sequence,
+                                       .tokens = reference.tokens,
+                                       .outputs = coordinates.size(),
+                                       .coordinates = coordinates});
+      CAPTURE(stem, device.name());
+      CHECK(worst_error({logits.data, logits.count * logits.width}, reference.logits, logits.count) <
+            1e-3 + 10 * TestType::rounding);
+    }
+  };
+  check(tfx::ContiguousAxes{}, "modifiers/contiguous_axes");
+  check(tfx::InterleavedAxes{}, "modifiers/interleaved_axes");
 }
 
 DEVICE_TEST_CASE("A user's modifier and kernel give transformers' logits", "[quick]") {

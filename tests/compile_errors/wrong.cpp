@@ -110,6 +110,18 @@ using Wrong = Family<"listed", Branches<Add<Renamed<"*_1", Mlp<Empty> > > >, Out
 using Wrong = Extend<Qwen3, Prologue<Add<Stateful> > >;
 #elif CASE == 48  // Loads: an embedding needs
 using Wrong = Extend<Qwen3, Embed<Loads> >;
+#elif CASE == 29  // Exported: TFX_EXPORT needs `void run
+#define HWY_COMPILE_ONLY_STATIC
+#define TFX_SIMD_SOURCE "wrong.cpp"
+#include <tfx/simd.hpp>
+struct Exported {
+  void run(Cpu&) const;
+};
+namespace HWY_NAMESPACE {
+void run(Exported&, Cpu&) {}
+}  // namespace HWY_NAMESPACE
+TFX_EXPORT(Exported);
+using Wrong = Qwen3;
 #endif
 
 int main() { load<Wrong>("model.gguf"); }

@@ -30,3 +30,12 @@ endif()
 add_executable(host main.cpp answer.cpp)
 target_link_libraries(host PRIVATE ${target})
 target_compile_options(host PRIVATE -Wall -Wextra -Wconversion -Werror)
+
+# A kernel of the host's own must compile beside the library in every way, and run with the package.
+target_sources(host PRIVATE own_kernels/delta_rule.cpp)
+target_include_directories(host PRIVATE .)
+if(WAY STREQUAL "package")
+  add_executable(kernels own_kernels/conformance.cpp own_kernels/delta_rule.cpp)
+  target_include_directories(kernels PRIVATE .)
+  target_link_libraries(kernels PRIVATE ${target})
+endif()

@@ -124,9 +124,45 @@ class Rope {
   Rotation rotation_;
 };
 
+/// Each axis turns a run of pairs, as in Qwen2-VL.
+struct ContiguousAxes {
+  static constexpr bool interleaved = false;
+};
+
+/// The axes take turns, as in Qwen3-VL.
+struct InterleavedAxes {
+  static constexpr bool interleaved = true;
+};
+
+/// Rotary positions along several axes, such as time, height and width. `rope.dimension_sections` gives the number of
+/// pairs that turn by each of a row's `Segment::coordinates`. For rows without coordinates it is the same as `Rope`.
+template <class Pairing, class Axes>
+class MultiAxisRope {
+ public:
+  MultiAxisRope(const Loader& loader, size_t head_size)
+      : rotation_(detail::load_rotation(loader, head_size, Pairing::adjacent)) {
+    constexpr std::string_view key = "rope.dimension_sections";
+    auto sections = loader.global().get<std::vector<uint32_t>>(key);
+    while (!sections.empty() && sections.back() == 0) sections.pop_back();
+    loader.require(!sections.empty() && sections.size() <= max_axes && std::ranges::count(sections, 0U) == 0 &&
+                       std::accumulate(sections.begin(), sections.end(), size_t{0}) == rotation_.frequencies.size(),
+                   key, "share the rotated pairs among one to four axes");
+    std::ranges::copy(sections, rotation_.sections.begin());
+    rotation_.interleaved = Axes::interleaved;
+  }
+
+  void forward(Step& step, Rows x) const { step.ops().rotate(rotation_, step.segments(), x); }
+  const Rotation& fused() const { return rotation_; }
+
+ private:
+  Rotation rotation_;
+};
+
 template <>
 inline constexpr bool portable<NoPosition> = true;
 template <class Pairing>
 inline constexpr bool portable<Rope<Pairing>> = true;
+template <class Pairing, class Axes>
+inline constexpr bool portable<MultiAxisRope<Pairing, Axes>> = true;
 
 }  // namespace tfx
