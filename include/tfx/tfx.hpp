@@ -4,6 +4,8 @@
 // header-only programs pay for them only if they use them: text/grammar.hpp, and runtime/scheduler.hpp, lora.hpp and
 // convert.hpp. A program that only loads and chats compiles faster with <tfx/chat.hpp>.
 
+#include "tfx/backend/kernel.hpp"
+#include "tfx/backend/modifier.hpp"
 #include "tfx/chat.hpp"
 #include "tfx/core/machine.hpp"
 #include "tfx/io/atomic_file.hpp"
