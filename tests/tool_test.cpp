@@ -1,6 +1,6 @@
 #include <nlohmann/json.hpp>
 #include <tfx/text/grammar.hpp>
-#include <tfx/text/reply_parser.hpp>
+#include <tfx/text/standard_reply_parser.hpp>
 #include <tfx/text/strict_calls.hpp>
 
 #include "support/edited_model.hpp"
@@ -17,7 +17,7 @@ const tfx::Tool weather{"weather", "Gives the weather.", R"({"type": "object", "
 std::string parsed(std::string_view reply, const tfx::Prompt& prompt = {{1}, true, false, {weather}}) {
   std::set<std::string> results;
   for (const size_t step : {size_t{1}, size_t{3}, reply.size()}) {
-    tfx::detail::ReplyParser parser(prompt);
+    tfx::StandardReplyParser parser({prompt});
     tfx::Completion out;
     for (size_t i = 0; i < reply.size(); i += step) parser.push(reply.substr(i, step), out);
     parser.finish(out);
@@ -85,7 +85,72 @@ void check_is_a_trip(const Message& reply) {
   CHECK((arguments.at("days").is_null() || (arguments.at("days") >= 1 && arguments.at("days") <= 9)));
 }
 
+struct BracketReplies : tfx::StandardReplyParser {
+  explicit BracketReplies(const tfx::ReplyContext& context)
+      : StandardReplyParser(context, {.reasoning = {"[THINK]", "[/THINK]"}, .calls = {{"[CALL]", "[/CALL]"}}}) {}
+};
+
+/// Text up to an at sign, and from there on one call: @name {arguments}
+class AtReplies : public tfx::ReplyParser {
+ public:
+  explicit AtReplies(const tfx::ReplyContext& /*context*/) {}
+
+  void push(std::string_view text, tfx::Completion& out) override {
+    const size_t at = call_.empty() ? std::min(text.find('@'), text.size()) : 0;
+    out.text += text.substr(0, at);
+    call_ += text.substr(at);
+  }
+  void finish(tfx::Completion& out) override {
+    const size_t space = call_.find(' ');
+    if (space == std::string::npos) {
+      out.text += call_;
+    } else {
+      out.tool_calls.push_back({"", call_.substr(1, space - 1), call_.substr(space + 1)});
+    }
+  }
+
+ private:
+  std::string call_;
+};
+
+/// The message that a Qwen3 with this parser makes of `reply`, which a constraint has it write.
+template <class Parser>
+Message reply_through(const std::string& reply, const tfx::CallRules& rules = {}) {
+  using Mine = tfx::Extend<tfx::Qwen3, tfx::Replies<Parser>>;
+  const tfx::Model model = tfx::load<Mine>(data_path("models/qwen3.gguf"), {.context = 4096});
+  tfx::Chat chat(model, {.chat_template = "{{ tools }}{{ messages[0].content }}", .tools = {weather}});
+  chat.reply("Go.", {.constraint = saying(reply), .calls = rules}).text();
+  return chat.messages().back();
+}
+
 }  // namespace
+
+TEST_CASE("A family brings its own markers") {
+  const Message reply =
+      reply_through<BracketReplies>(R"([THINK]Hm[/THINK]<think>So.[CALL]weather(city="Oslo")[/CALL])");
+  CHECK((reply.reasoning == "Hm" && reply.content == "<think>So."));
+  REQUIRE(reply.tool_calls.size() == 1);
+  CHECK(reply.tool_calls[0].arguments == R"({"city": "Oslo"})");
+
+  const tfx::Model model =
+      tfx::load<tfx::Extend<tfx::Qwen3, tfx::Replies<BracketReplies>>>(data_path("models/qwen3.gguf"));
+  CHECK(model.reply_parser({model.tokenizer().encode("Go.[THINK]\n"), true})->in_reasoning());
+  CHECK(!model.reply_parser({model.tokenizer().encode("Go.[THINK]\n"), false})->in_reasoning());
+  CHECK(!model.reply_parser({model.tokenizer().encode("Go."), true})->in_reasoning());
+  check_fails(tfx::ErrorCode::invalid_argument, {"marker", "empty"},
+              [] { const tfx::StandardReplyParser parser({tfx::Prompt{}}, {.reasoning = {"", "end"}}); });
+}
+
+TEST_CASE("A family brings its own notation, whose calls get ids and keep the rules") {
+  const tfx::CallRules rules = tfx::strict_calls({&weather, 1});
+  const Message good = reply_through<AtReplies>(R"(So.@weather {"city": "Oslo"})", rules);
+  CHECK(good.content == "So.");
+  REQUIRE(good.tool_calls.size() == 1);
+  CHECK((good.tool_calls[0].name == "weather" && good.tool_calls[0].id.size() == 9));
+
+  const Message bad = reply_through<AtReplies>(R"(So.@weather {"days": 2})", rules);
+  CHECK((bad.tool_calls.empty() && bad.content == R"(So.weather({"days": 2}))"));
+}
 
 TEST_CASE("Reasoning is told from the answer") {
   CHECK(parsed("<think>\nHm.\n\nSo.\n</think>\n\nYes.\n") == "Hm.\n\nSo.|Yes.\n|");

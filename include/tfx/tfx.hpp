@@ -15,3 +15,4 @@
 #include "tfx/runtime/embedder.hpp"
 #include "tfx/runtime/engine/engine.hpp"
 #include "tfx/runtime/load.hpp"
+#include "tfx/text/standard_reply_parser.hpp"

@@ -122,6 +122,8 @@ void run(Exported&, Cpu&) {}
 }  // namespace HWY_NAMESPACE
 TFX_EXPORT(Exported);
 using Wrong = Qwen3;
+#elif CASE == 61  // Loads: a reply parser must derive
+using Wrong = Extend<Qwen3, Replies<Loads> >;
 #endif
 
 int main() { load<Wrong>("model.gguf"); }

@@ -7,7 +7,7 @@
 #include <tfx/core/checksum.hpp>
 #include <tfx/io/open.hpp>
 #include <tfx/text/grammar.hpp>
-#include <tfx/text/reply_parser.hpp>
+#include <tfx/text/standard_reply_parser.hpp>
 #include <tfx/tfx.hpp>
 
 #include "fuzz/input.hpp"
@@ -129,7 +129,7 @@ inline void run_tokenizer(std::string_view input) {
 }
 
 inline tfx::Completion parse_reply(std::string_view reply, size_t chunk) {
-  tfx::detail::ReplyParser parser({.tokens = {}, .opens_turn = true, .tools = usual_tools()});
+  tfx::StandardReplyParser parser({tfx::Prompt{.tokens = {}, .opens_turn = true, .tools = usual_tools()}});
   tfx::Completion completion;
   for (size_t at = 0; at < reply.size(); at += chunk) parser.push(reply.substr(at, chunk), completion);
   parser.finish(completion);

@@ -92,13 +92,16 @@ TFX_INLINE uint64_t WeightDigest::combine(const Sums& sums) {
   return whole.value();
 }
 
-TFX_INLINE uint64_t WeightDigest::value(size_t threads, const std::stop_token& stop) {
+TFX_INLINE uint64_t WeightDigest::value(ThreadPool& pool, const std::stop_token& stop) {
   const std::scoped_lock lock(mutex_);
-  if (!value_) {
-    ThreadPool pool(threads);
-    value_ = combine(finish([](const std::string& /*name*/) { return true; }, pool, stop));
-  }
+  if (!value_) value_ = combine(finish([](const std::string& /*name*/) { return true; }, pool, stop));
   return *value_;
+}
+
+TFX_INLINE uint64_t WeightDigest::value() {
+  if (const std::scoped_lock lock(mutex_); value_) return *value_;
+  ThreadPool pool;
+  return value(pool);
 }
 
 }  // namespace tfx::detail

@@ -30,8 +30,10 @@ class WeightDigest {
   /// Of the whole model.
   static uint64_t combine(const Sums& sums);
 
-  /// Finishes every tensor and combines them, the first time. Any thread may call it.
-  uint64_t value(size_t threads = 0, const std::stop_token& stop = {});
+  /// Finishes every tensor and combines them, the first time that it is called. Any thread may call it.
+  uint64_t value(ThreadPool& pool, const std::stop_token& stop = {});
+  /// Does the same after the load has ended, when there is no pool. It starts one only if there is still work to do.
+  uint64_t value();
 
  private:
   static constexpr size_t chunk_bytes = size_t{64} << 10;

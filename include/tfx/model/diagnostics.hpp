@@ -49,6 +49,9 @@ TFX_FAULT(BadEmbedding,
           "an embedding needs `void forward(tfx::Step&, std::span<const tfx::Token>, tfx::Rows out) const`, or else "
           "`size_t features() const` and `void forward(tfx::Step&, tfx::Rows features, tfx::Rows out) const`");
 TFX_FAULT(BadHead, "a head needs `void forward(tfx::Step&, tfx::Rows in, tfx::Rows logits) const`");
+TFX_FAULT(BadReplyParser,
+          "a reply parser must derive from tfx::ReplyParser, define push() and finish(), and have a constructor from "
+          "`(const tfx::ReplyContext&)`");
 
 template <class P>
 struct CheckConstructor : Need<std::constructible_from<P, const Loader&>, BadConstructor, P> {};
@@ -169,6 +172,9 @@ struct CheckFamilyOption<HuggingFace<Mapping, types...>> : All<> {};
 template <class P>
 struct CheckFamilyOption<Embed<P>>
     : UnlessNone<P, All<CheckEnd<P>, Need<EmbeddingPolicy<P> || FeatureEmbeddingPolicy<P>, BadEmbedding, P>>> {};
+template <class P>
+struct CheckFamilyOption<Replies<P>>
+    : Need<std::derived_from<P, ReplyParser> && std::constructible_from<P, const ReplyContext&>, BadReplyParser, P> {};
 template <class P>
 struct CheckFamilyOption<InputPosition<P>> : CheckPosition<P> {};
 template <class... Parts>

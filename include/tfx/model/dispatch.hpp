@@ -41,6 +41,11 @@ template <class... Options>
 using ExitFor = ExitOf<AllParts<Epilogue<>, Options...>, typename SlotOf<OutputNorm, None, Options...>::type,
                        typename SlotOf<Head, LinearHead, Options...>::type>;
 
+template <class Parser, class Base = ReplyParser>
+std::unique_ptr<Base> make_reply_parser(const ReplyContext& context) {
+  return std::make_unique<Parser>(context);
+}
+
 template <class F>
 struct VariantOf;
 
@@ -83,6 +88,11 @@ struct VariantOf<Family<name, Composition, Options...>> {
     Network network;
     network.width = global.width();
     network.first_layer = context.first_layer;
+    for_each_option([&]<class Option>(std::type_identity<Option>) {
+      if constexpr (requires { typename Option::OwnReplyParser; }) {
+        network.make_reply_parser = make_reply_parser<typename Option::OwnReplyParser>;
+      }
+    });
 
     if (context.first_layer == 0) {
       network.entrance = settle<mp::mp_list<Options...>>(

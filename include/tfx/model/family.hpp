@@ -45,6 +45,12 @@ struct OutputNorm {};
 template <class Policy>
 struct Head {};
 
+/// Option: the `ReplyParser` that tells reasoning and tool calls from the text. The default is `StandardReplyParser`.
+template <class Parser>
+struct Replies {
+  using OwnReplyParser = Parser;
+};
+
 /// Option: another spelling of the architecture.
 template <Name other>
 struct Alias {

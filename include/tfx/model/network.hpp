@@ -6,6 +6,11 @@
 
 #include "tfx/policy/step.hpp"
 
+namespace tfx {
+class ReplyParser;
+struct ReplyContext;
+}  // namespace tfx
+
 namespace tfx::detail {
 
 struct StateKeeper;
@@ -69,6 +74,8 @@ struct Network {
   std::unique_ptr<const Entrance> entrance;
   std::vector<std::unique_ptr<const Layer>> layers;
   std::unique_ptr<const Exit> exit;
+  /// This is null unless the family has the option `Replies`.
+  std::unique_ptr<ReplyParser> (*make_reply_parser)(const ReplyContext&) = nullptr;
 
   size_t state_bytes(size_t tokens) const {
     size_t bytes = 0;

@@ -131,8 +131,9 @@ TFX_INLINE std::shared_ptr<ModelData> assemble(const Variant& variant, const Loa
     model->network = build_network(variant, context, override);
     model->origins = std::move(context.origins);
     model->origins.release_weights();
-    ThreadPool pool(options.threads);
-    model->weights.pack(pool, *source.checkpoint, options.control, source.digest);
+    std::optional<ThreadPool> own_pool;
+    model->weights.pack(source.pool != nullptr ? *source.pool : own_pool.emplace(options.threads), *source.checkpoint,
+                        options.control, source.digest);
   }
   describe_network(*model, *source.checkpoint, source.context, std::move(placed.plan));
   model->info.repacked = repack;
@@ -245,11 +246,13 @@ TFX_INLINE std::shared_ptr<ModelData> load_model(Checkpoint checkpoint, const st
     const uint64_t sampled = fill ? sampled_identity(checkpoint) : 0;
     const auto digest = fill ? std::make_shared<WeightDigest>(checkpoint) : nullptr;
     Recognized found = recognize(checkpoint, options, variants);
+    ThreadPool pool(fill ? options.threads : 1);
     found.source.digest = digest.get();
+    found.source.pool = &pool;
     std::shared_ptr<ModelData> model = assemble(*found.variant, found.source, {}, options, fill);
     model->sampled_identity = sampled;
     if (fill && model->info.repacked) {
-      model->identity = [whole = digest->value(options.threads, options.control.stop)] { return whole; };
+      model->identity = [whole = digest->value(pool, options.control.stop)] { return whole; };
     } else {  // The files stay in use, and reading them all can wait until a session is saved or restored.
       model->identity = [digest] { return digest->value(); };
     }

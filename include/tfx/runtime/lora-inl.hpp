@@ -15,7 +15,8 @@ class Lora final : public AdapterBase {
  public:
   Lora(const Model& model, Checkpoint file) : model_(&data_of(model)), weights_(model_->weights.kernels(), true) {
     check_keys(file.metadata);
-    identity = WeightDigest(file).value(1) ^ std::bit_cast<uint32_t>(alpha_);
+    ThreadPool pool(1);
+    identity = WeightDigest(file).value(pool) ^ std::bit_cast<uint32_t>(alpha_);
     Checkpoint::Tensors unread = file.tensors;
     for (auto& [name, a] : file.tensors) {
       if (!name.ends_with(".lora_a")) continue;
@@ -28,7 +29,6 @@ class Lora final : public AdapterBase {
     if (!unread.empty()) {
       throw Error(ErrorCode::unsupported, "the tensor '{}' is not one of a LoRA pair", unread.begin()->first);
     }
-    ThreadPool pool(1);
     weights_.pack(pool, file);
     if (model_->downstream) remote = model_->downstream->load_adapter(file);
   }

@@ -2,6 +2,7 @@
 
 #include "tfx/runtime/engine/model_data.hpp"
 #include "tfx/runtime/model.hpp"
+#include "tfx/text/standard_reply_parser.hpp"
 
 namespace tfx {
 
@@ -9,6 +10,19 @@ TFX_INLINE const ModelInfo& Model::info() const { return data_->info; }
 TFX_INLINE const Tokenizer& Model::tokenizer() const { return data_->tokenizer.get(); }
 TFX_INLINE bool Model::has_chat_template() const { return data_->has_chat_template; }
 TFX_INLINE const ChatTemplate& Model::chat_template() const { return data_->chat_template.get(); }
+
+TFX_INLINE std::unique_ptr<ReplyParser> Model::reply_parser(const Prompt& prompt, const CallRules& calls) const try {
+  const auto make_own = data_->network.make_reply_parser;
+  if (make_own == nullptr || !prompt.opens_turn)
+    return std::make_unique<StandardReplyParser>(ReplyContext{prompt, {}, calls});
+  constexpr size_t ending_tokens = 64;  // This is enough for a marker that is spelt out byte by byte.
+  std::string ending;
+  for (const Token token : std::span(prompt.tokens).last(std::min(ending_tokens, prompt.tokens.size()))) {
+    if (token >= 0 && std::cmp_less(token, tokenizer().size())) ending += tokenizer().piece(token);
+  }
+  return make_own({prompt, ending, calls});
+}
+TFX_CATCH_OUT_OF_MEMORY
 
 TFX_INLINE size_t Model::state_bytes(size_t tokens) const {
   return data_->network.state_bytes(tokens) + (data_->downstream ? data_->downstream->state_bytes(tokens) : 0);

@@ -4,6 +4,7 @@
 
 #include "tfx/runtime/model_info.hpp"
 #include "tfx/text/chat_template.hpp"
+#include "tfx/text/reply_parser.hpp"
 
 namespace tfx {
 
@@ -32,6 +33,9 @@ class Model {
   bool has_chat_template() const;
   /// Throws if the model has none, or it does not parse.
   const ChatTemplate& chat_template() const;
+
+  /// Makes the parser for what follows a prompt: the family's own if it has one and the prompt opens a turn.
+  std::unique_ptr<ReplyParser> reply_parser(const Prompt& prompt, const CallRules& calls = {}) const;
 
   /// The memory that one sequence of this many tokens takes.
   size_t state_bytes(size_t tokens) const;

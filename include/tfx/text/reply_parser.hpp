@@ -3,59 +3,38 @@
 #include "tfx/text/calls/call_rules.hpp"
 #include "tfx/text/completion.hpp"
 
-namespace tfx::detail {
+namespace tfx {
 
-/// Sorts an assistant's turn, as it arrives, into reasoning, text and tool calls. A call that does not parse, or
-/// breaks the rules, stays text. What follows a prompt that opens no turn is all text. Calls get no ids here.
-class ReplyParser {
- public:
-  explicit ReplyParser(const Prompt& prompt, CallRules rules = {});
-
-  /// Whether a control token with this spelling has to be pushed.
-  bool reads(std::string_view spelling) const;
-  bool in_reasoning() const { return part_ == Part::reasoning; }
-
-  /// The heads of calls that `piece` would complete, if it were pushed after `before`.
-  std::vector<CallHead> heads_in(std::string_view before, std::string_view piece);
-
-  void push(std::string_view text, Completion& out);
-  void finish(Completion& out);
-
- private:
-  enum class Part : uint8_t { opening, reasoning, first_words, text, call };
-
-  struct Markers {
-    std::string_view open, close;  // Without a closing one, the call lasts to the end.
-  };
-
-  std::span<const Markers> call_markers() const;
-  /// Each returns whether it went on to another part.
-  bool read_opening();
-  bool read_reasoning(Completion& out);
-  bool read_first_words();
-  bool read_text(Completion& out);
-  bool read_call(Completion& out);
-
-  /// Those in the first `size` bytes that are held; none if they do not parse.
-  std::vector<ToolCall> held_calls(size_t size) const;
-  bool add_calls(std::vector<ToolCall> calls, Completion& out) const;
-  void release(size_t count, std::string& to);
-  void skip_blanks();
-
-  Part part_;
-  bool in_turn_;
-  bool after_marker_;  // Blanks that follow a marker are layout.
-  std::vector<Tool> tools_;
-  CallRules rules_;
-  Markers call_;
-  std::string cut_;  // The start of a character, which may yet turn out to be a blank.
-  std::string held_;
-  size_t searched_ = 0;  // of `held_`, for the end of a call
-  std::string ahead_;    // for `heads_in`, which would otherwise allocate for every token
+/// The circumstances of a reply, from which its parser is made. It is valid only during that constructor.
+struct ReplyContext {
+  const Prompt& prompt;
+  /// The text of the prompt's last few tokens, with control tokens spelt out. It shows where the template left off.
+  std::string_view prompt_ending{};
+  /// These are `GenerateOptions::calls`. A generation turns the calls that break them back into text.
+  CallRules calls{};
 };
 
-}  // namespace tfx::detail
+/// A parser that sorts one assistant's turn, as it arrives, into reasoning, text and tool calls. A family names its own
+/// with the option `Replies<Parser>`, and any other has `StandardReplyParser`.
+class ReplyParser : detail::NonCopyable {
+ public:
+  ~ReplyParser() override = default;
 
-#ifndef TFX_COMPILED
-#include "tfx/text/reply_parser-inl.hpp"
-#endif
+  /// Takes the next piece of the reply, and appends to `out` whatever is certain by now. A piece is empty or has whole
+  /// characters. The reader may empty `out` between calls. Calls need no ids, because the generation gives them theirs.
+  virtual void push(std::string_view text, Completion& out) = 0;
+  /// Appends all that has been held back, since the reply has ended.
+  virtual void finish(Completion& out) = 0;
+
+  /// Whether a control token with this spelling is to be pushed. The others never reach the parser.
+  virtual bool reads(std::string_view /*spelling*/) const { return false; }
+  /// Whether the reply is inside its reasoning. If that holds from the start, a constraint waits until it no longer
+  /// does.
+  virtual bool in_reasoning() const { return false; }
+
+  /// Finds the heads of the calls that `piece` would complete, if it were pushed after `before`, so that strict tools
+  /// can be constrained from there on. Only the standard parser does this; the calls of another are checked once whole.
+  virtual std::vector<detail::CallHead> heads_in(std::string_view /*before*/, std::string_view /*piece*/) { return {}; }
+};
+
+}  // namespace tfx

@@ -28,14 +28,15 @@ TFX_INLINE CompletionBuilder::CompletionBuilder(const Model& model, const Prompt
       sampler_(options.sampling.or_else(model.info().sampling)),
       stream_(tokenizer_, prompt.opens_turn && !options.constraint),  // A constraint's text must come out as it is.
       stops_(options.stop_strings),
-      parser_(text_only ? ReplyParser(Prompt{}) : ReplyParser(prompt, options.calls)),
+      parser_(text_only ? model.reply_parser({}) : model.reply_parser(prompt, options.calls)),
+      call_rules_(options.calls),
       guide_(options.constraint ? options.constraint(tokenizer_) : nullptr) {
   if (prompt.tokens.empty()) throw Error(ErrorCode::invalid_argument, "the prompt is empty");
   check_tokens(model.info(), 0, prompt.tokens);
   check_insets(model.info(), prompt.tokens.size(), prompt.insets);
   completion.prompt_tokens = prompt.tokens.size();
   if (options.calls && !guide_) call_guide_.emplace(options.calls, tokenizer_);
-  if (guide_ && parser_.in_reasoning()) {
+  if (guide_ && parser_->in_reasoning()) {
     all_but_ends_.resize(ceil_div(tokenizer_.size(), 64));
     for (size_t t = 0; t < tokenizer_.size(); ++t) {
       if (!tokenizer_.is_end(static_cast<Token>(t))) all_but_ends_[t / 64] |= uint64_t{1} << t % 64;
@@ -69,7 +70,7 @@ TFX_INLINE Token CompletionBuilder::choose(std::span<const float> logits, std::s
     return token;
   }
   std::vector<uint64_t> untried;
-  while (!call_guide_->enter(parser_.heads_in(stops_.rest(), spelling(token)), spelling(token))) {
+  while (!call_guide_->enter(parser_->heads_in(stops_.rest(), spelling(token)), spelling(token))) {
     untried.resize(ceil_div(logits.size(), 64), UINT64_MAX);
     untried[static_cast<size_t>(token) / 64] &= ~(uint64_t{1} << token % 64);
     token = sampler_.sample(logits, history, untried);
@@ -80,12 +81,12 @@ TFX_INLINE Token CompletionBuilder::choose(std::span<const float> logits, std::s
 TFX_INLINE std::string_view CompletionBuilder::spelling(Token token) const {
   if (std::cmp_greater_equal(token, tokenizer_.size())) return {};  // Models pad their embeddings.
   const std::string_view piece = tokenizer_.piece(token);
-  return !tokenizer_.is_control(token) || parser_.reads(piece) ? piece : "";
+  return !tokenizer_.is_control(token) || parser_->reads(piece) ? piece : "";
 }
 
 /// Finds the tokens that may come next. It ends at a limit without waiting for logits that nobody needs.
 TFX_INLINE void CompletionBuilder::look_ahead() {
-  if (!parser_.in_reasoning()) all_but_ends_.clear();
+  if (!parser_->in_reasoning()) all_but_ends_.clear();
   if (guide_) allowed_ = all_but_ends_.empty() ? guide_->allowed() : all_but_ends_;
   if (call_guide_) allowed_ = call_guide_->allowed();
   if (guide_ && allowed_.empty()) return end(StopReason::end_token);
@@ -102,11 +103,25 @@ TFX_INLINE void CompletionBuilder::end(StopReason reason) {
 
 TFX_INLINE void CompletionBuilder::add_text(std::string_view text, bool last) {
   const size_t reasoned = completion.reasoning.size(), called = completion.tool_calls.size();
-  parser_.push(text, completion);
-  if (last) parser_.finish(completion);
-  for (ToolCall& call : std::span(completion.tool_calls).subspan(called)) call.id = new_call_id();
+  parser_->push(text, completion);
+  if (last) parser_->finish(completion);
+  accept_calls(called);
   if (on_reasoning_ && completion.reasoning.size() > reasoned) {
     on_reasoning_(std::string_view(completion.reasoning).substr(reasoned));
+  }
+}
+
+/// Gives the new calls their ids. A family's parser need not know the rules, so a call that breaks them becomes text
+/// here.
+TFX_INLINE void CompletionBuilder::accept_calls(size_t first) {
+  std::vector<ToolCall>& calls = completion.tool_calls;
+  for (auto call = calls.begin() + static_cast<ptrdiff_t>(first); call != calls.end();) {
+    if (!call_rules_ || call_rules_->admits(*call)) {
+      (call++)->id = new_call_id();
+    } else {
+      completion.text += fmt::format("{}({})", call->name, call->arguments);
+      call = calls.erase(call);
+    }
   }
 }
 

@@ -30,6 +30,7 @@ class CompletionBuilder {
   /// What the parser gets to see of a token.
   std::string_view spelling(Token token) const;
   void add_text(std::string_view text, bool last);
+  void accept_calls(size_t first);
   void look_ahead();
 
   Tokenizer tokenizer_;
@@ -39,7 +40,8 @@ class CompletionBuilder {
   Sampler sampler_;
   TextStream stream_;
   StopStrings stops_;
-  ReplyParser parser_;
+  std::unique_ptr<ReplyParser> parser_;
+  CallRules call_rules_;
   std::unique_ptr<Guide> guide_;
   std::optional<CallGuide> call_guide_;
   TokenMask allowed_;

@@ -9,7 +9,8 @@
 
 namespace tfx::detail {
 
-/// Mistral's, as in [TOOL_CALLS]f[CALL_ID]a1b2c3d4e[ARGS]{"x": 1}. Only some of its models write the id.
+/// These are Mistral's markers, as in [TOOL_CALLS]f[CALL_ID]a1b2c3d4e[ARGS]{"x": 1}. Only some of its models write the
+/// id.
 inline constexpr std::string_view mistral_call = "[TOOL_CALLS]", mistral_id = "[CALL_ID]", mistral_arguments = "[ARGS]";
 
 /// Values may be JSON or Python literals, and come out as JSON. Anything malformed throws.
