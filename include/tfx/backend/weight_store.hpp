@@ -12,8 +12,8 @@
 
 namespace tfx::detail {
 
-/// Owns a model's weights in the form that its kernels read. Adding a matrix only reserves its place, so a whole model
-/// is checked before `pack` does any heavy work.
+/// The owner of a model's weights, in the form that its kernels read. Adding a matrix only reserves its place, so a
+/// whole model is checked before `pack` does any heavy work.
 class WeightStore {
  public:
   static constexpr size_t alignment = 256;  ///< of the matrices and vectors that share a device buffer
@@ -29,26 +29,26 @@ class WeightStore {
 
   /// Vectors are small, so both sides get each.
   Vector add(std::vector<float> values);
-  /// A stack of tensors of one shape, to be held in `format`. The first `on_device` of them go to the device.
+  /// Adds a stack of tensors of one shape, to be held in `format`. The first `on_device` of them go to the device.
   Matrix add(std::vector<Tensor> stack, Format format, size_t on_device = 0, std::optional<size_t> layer = {});
 
-  /// A view of `stored` by which `pack` can tell whether a policy has kept it.
+  /// Returns a view of `stored` by which `pack` can tell whether a policy has kept it.
   Tensor lend(const Tensor& stored);
-  /// A view that has no bytes, but can decode its rows.
+  /// Returns a view that has no bytes, but can decode its rows.
   Tensor add_table(const Tensor& stored);
 
   /// Fills the matrices. Each part of `source` leaves resident memory once it has been copied and added to `digest`.
   /// With `repack`, nothing reads the files afterwards: the tensors that policies have kept are copied too.
   void pack(ThreadPool& pool, const Checkpoint& source, const Control& control = {}, WeightDigest* digest = nullptr);
 
-  /// Of the tables that need memory of their own.
+  /// The bytes of the tables that need memory of their own.
   size_t table_bytes() const;
   const std::deque<std::vector<float>>& vectors() const { return vectors_; }
   size_t vector_bytes() const { return vector_bytes_; }
   /// The device's copy of some values of a vector from `add`; null for any others.
   const std::byte* find_on_device(Vector values) const;
 
-  /// What there is to stream.
+  /// Lists the packed matrices of a layer that can stream to the device.
   std::span<const std::span<std::byte>> host_matrices(size_t layer) const {
     return layer < host_layers_.size() ? host_layers_[layer] : std::span<const std::span<std::byte>>{};
   }

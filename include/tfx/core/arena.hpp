@@ -10,7 +10,7 @@
 
 namespace tfx::detail {
 
-/// Gives back, when it ends, all that was taken from an arena during its life.
+/// A guard that gives back, when it ends, all that was taken from an arena during its life.
 template <class Stack>
 class ArenaScope {
  public:
@@ -37,7 +37,7 @@ class Arena {
 
   using Scope = ArenaScope<Arena>;
 
-  /// `slab_bytes`: the least that is asked of the system at a time. Untouched memory is not resident.
+  /// `slab_bytes` is the least that is asked of the system at a time. Untouched memory is not resident.
   explicit Arena(size_t slab_bytes = size_t{4} << 20) : slab_bytes_(slab_bytes) {}
 
   template <class T>

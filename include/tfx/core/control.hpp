@@ -7,17 +7,18 @@
 
 namespace tfx {
 
-/// A caller's hold on work that takes long.
+/// The means to cancel long work, and to follow its progress.
 struct Control {
   /// Ends the work within about one layer's time. Any thread may request it.
   std::stop_token stop{};
-  /// Called on the thread that started the work: in bytes for files, and in tokens for prompts. `total` is above 0.
+  /// This is called on the thread that started the work. It counts bytes for files, and tokens for prompts. `total` is
+  /// above 0.
   std::function<void(size_t done, size_t total)> progress{};
 };
 
 enum class LogLevel : uint8_t { info, warning };
 
-/// Hears what tfx decides on its own. Without one, tfx is silent.
+/// A callback that is told what tfx decides on its own. Without one, tfx is silent.
 using Log = std::function<void(LogLevel level, std::string_view message)>;
 
 namespace detail {

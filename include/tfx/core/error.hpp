@@ -26,7 +26,7 @@ enum class ErrorCode : uint8_t {
   queue_full,        ///< A scheduler has as many requests waiting as it may.
 };
 
-/// Every failure of the library. The message names the file, key or tensor at fault.
+/// The exception for every failure of the library. The message names the file, key or tensor at fault.
 class Error : public std::runtime_error {
  public:
   // Inlined at each of its hundreds of call sites, the formatting would only slow the build.
@@ -42,7 +42,7 @@ class Error : public std::runtime_error {
 
 namespace detail {
 
-/// Made in advance, because there may be no memory for a message. Copying it takes none.
+/// This error is made in advance, because there may be no memory for a message. Copying it takes none.
 inline const Error no_memory_left(ErrorCode::out_of_memory, "out of memory");
 
 [[noreturn]] inline void throw_out_of_memory() { throw Error(no_memory_left); }
@@ -54,7 +54,7 @@ inline const Error no_memory_left(ErrorCode::out_of_memory, "out of memory");
     tfx::detail::throw_out_of_memory(); \
   }
 
-/// `throw;`, for a handler that may have caught `std::bad_alloc`.
+/// Does what `throw;` does, for a handler that may have caught `std::bad_alloc`.
 [[noreturn]] inline void rethrow() try { throw; }
 TFX_CATCH_OUT_OF_MEMORY
 

@@ -47,6 +47,7 @@ void encode_blocks(std::span<const float> values, std::byte* stored) {
 
 enum class FormatKind : uint8_t { floats, coded, own_layout, elements };
 
+/// A row of the table of formats.
 struct FormatEntry {
   uint32_t id;
   std::string_view name;

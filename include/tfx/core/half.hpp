@@ -6,7 +6,7 @@
 
 namespace tfx::detail {
 
-/// IEEE binary16, as storage. Conversions round to nearest even.
+/// An IEEE binary16 number, as storage. Conversions round to nearest even.
 struct Half {
   uint16_t bits;
 

@@ -38,13 +38,13 @@ class Pages {
   std::byte* data() const { return bytes_.data(); }
   size_t size() const { return bytes_.size(); }
 
-  /// Keeps the contents; the address may change. Not for files.
+  /// Keeps the contents, though the address may change. A file's mapping cannot grow.
   void grow(size_t size);
 
-  /// For files: takes the part of [begin, end) that lies in this mapping out of resident memory. It stays readable.
+  /// Takes the part of [begin, end) that lies in this file's mapping out of resident memory. It stays readable.
   void evict(const std::byte* begin, const std::byte* end) const;
 
-  /// For files: gives the part of [begin, end) that lies in this mapping memory of its own, at the same addresses, so
+  /// Gives the part of [begin, end) that lies in this file's mapping memory of its own, at the same addresses, so
   /// that it no longer follows the file. No other thread may use the mapping meanwhile.
   void detach(const std::byte* begin, const std::byte* end, ThreadPool& pool);
 

@@ -10,7 +10,8 @@ constexpr std::string_view without_byte_order_mark(std::string_view text) {
   return text.substr(text.starts_with("\xEF\xBB\xBF") ? 3 : 0);
 }
 
-/// As `text.find(part)`, but in linear time: that takes the product of the lengths when both repeat themselves.
+/// Does what `text.find(part)` does, but in linear time. That takes the product of the lengths when both repeat
+/// themselves.
 inline size_t find_text(std::string_view text, std::string_view part) {
   if (part.size() <= 8 || part.size() > text.size()) return text.find(part);
   const void* found = ::memmem(text.data(), text.size(), part.data(), part.size());

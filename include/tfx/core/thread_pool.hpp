@@ -7,7 +7,7 @@
 
 namespace tfx {
 
-/// Threads that split one loop at a time. Between loops they spin for a moment, then sleep.
+/// A pool of threads that split one loop at a time. Between loops they spin for a moment, then sleep.
 /// Any number of threads may share a pool: their loops take turns.
 class ThreadPool {
  public:

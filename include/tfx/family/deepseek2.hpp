@@ -71,7 +71,8 @@ struct DeepSeekMapping {
   }
 };
 
-/// Softmax, for a file that does not say; but early files of GLM-4.7-Flash, known by their sizes, need the sigmoid.
+/// The gate of DeepSeek's routers. It is a softmax if the file does not say, but early files of GLM-4.7-Flash, known by
+/// their sizes, need the sigmoid.
 struct DeepSeekGate {
   static void configure(const Loader& loader, RoutingRule& rule) {
     rule.sigmoid =

@@ -36,7 +36,8 @@ struct Gemma2Mapping {
   }
 };
 
-/// Every other layer has a window, and the query scale of the 27B, known by its 46 layers, is not 1/sqrt(head size).
+/// An option of attention for Gemma 2. Every other layer has a window, and the query scale of the 27B, known by its 46
+/// layers, is not 1/sqrt(head size).
 struct Gemma2Attention {
   static void configure(const Loader& loader, AttentionShape& shape) {
     if (loader.in_pattern("attention.sliding_window_pattern", 2)) SlidingWindow::configure(loader, shape);

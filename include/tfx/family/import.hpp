@@ -15,7 +15,7 @@ void set(Checkpoint& checkpoint, std::string_view key, T value) {
   checkpoint.metadata.set(checkpoint.key(key), std::move(value));
 }
 
-/// A size from `config.json`, between 1 and 2^24. Throws if it is missing and there is no fallback.
+/// Reads a size from `config.json`, which must be between 1 and 2^24. Throws if it is missing and there is no fallback.
 size_t size(const Checkpoint& checkpoint, std::string_view name, std::optional<size_t> fallback = {});
 
 /// Copies the members of one object of `config.json` to its top level.
@@ -38,14 +38,14 @@ void ignore(Checkpoint& checkpoint, std::initializer_list<std::string_view> name
 /// Policies go by the tensors that are there, and transformers by a flag, which is off if it is absent. This throws
 /// if the flag is off and tensors match the pattern.
 void forbid_unless(const Checkpoint& checkpoint, std::string_view flag, std::string_view pattern);
-/// The same, and also if the flag is on and none does.
+/// Does the same, and also throws if the flag is on and none does.
 void require_if(const Checkpoint& checkpoint, std::string_view flag, std::string_view pattern);
 
 /// Sets the `rope.` keys and factor tensors. The defaults are the family's, for a config that states none. Where the
 /// settings are listed by layer type, so that layers differ, a key gets an entry for each layer.
 void import_rope(Checkpoint& checkpoint, double default_base = 10000, double default_rotated_share = 1);
 
-/// For a family that always rotates whole heads.
+/// Refuses a partial rotation, for a family that always rotates whole heads.
 inline void require_whole_rotation(const Checkpoint& checkpoint) {
   require_values(checkpoint, {{"partial_rotary_factor", 1},
                               {"rope_parameters.partial_rotary_factor", 1},
@@ -64,7 +64,7 @@ void require_layer_types(const Checkpoint& checkpoint, std::initializer_list<std
 /// If the config has `layer_types`, sets `key` to an array that marks the layers of this type.
 void import_layer_types(Checkpoint& checkpoint, std::string_view key, std::string_view type);
 
-/// A weight or a bias whose output i is output `source(i)` of `tensor`.
+/// Returns a weight or a bias whose output i is output `source(i)` of `tensor`.
 Tensor reorder_outputs(const Tensor& tensor, const std::function<size_t(size_t)>& source);
 
 /// Replaces each value of the matching tensors.

@@ -156,7 +156,7 @@ inline std::vector<std::string> rope_objects(const Checkpoint& checkpoint) {
   return objects;
 }
 
-/// One value if all layers agree.
+/// Sets a key to an entry for each layer, or to one value if all layers agree.
 template <class T>
 void set_by_layer(Checkpoint& checkpoint, std::string_view key, std::vector<T> values) {
   if (std::ranges::count(values, values[0]) == std::ssize(values)) return hf::set(checkpoint, key, values[0]);

@@ -10,7 +10,7 @@ struct QwenMapping {
     hf::import_windows(checkpoint, checkpoint.config<size_t>("max_window_layers").value_or(0));
   }
 
-  /// All but the windows, which the mixtures of experts lay out in their own ways.
+  /// Imports all but the windows, which the mixtures of experts lay out in their own ways.
   static void import_weights(Checkpoint& checkpoint) {
     hf::supply_defaults(checkpoint, {{"max_position_embeddings", 32768},
                                      {"rms_norm_eps", 1e-6},

@@ -35,7 +35,8 @@ struct SmallThinkerMapping {
   }
 };
 
-/// GGUF lists neither kind of layer: in a model with a window, every fourth has no window and no RoPE.
+/// The pattern of SmallThinker's layers. GGUF lists neither kind of layer: in a model with a window, every fourth has
+/// no window and no RoPE.
 template <Name list>
 struct SmallThinkerLayers {
   static bool matches(const Loader& loader) {

@@ -4,7 +4,7 @@
 
 namespace tfx::hf {
 
-/// The names that transformers gave Llama and has kept for most families since. A family's header adds its own.
+/// Imports the names that transformers gave Llama and has kept for most families since. A family's header adds its own.
 inline void import_standard_names(Checkpoint& checkpoint) {
   checkpoint.import_keys({{"num_hidden_layers", "block_count"},
                           {"max_position_embeddings", "context_length"},
@@ -39,7 +39,7 @@ inline void import_standard_names(Checkpoint& checkpoint) {
   }
 }
 
-/// The same for mixtures of experts, whose tensors lie under the module `mlp`. Experts may be apart or stacked.
+/// Does the same for mixtures of experts, whose tensors lie under the module `mlp`. Experts may be apart or stacked.
 inline void import_standard_experts(Checkpoint& checkpoint) {
   checkpoint.import_keys({{"num_experts", "expert_count"},
                           {"num_local_experts", "expert_count"},
@@ -69,7 +69,7 @@ inline void import_standard_experts(Checkpoint& checkpoint) {
   }
 }
 
-/// For a family whose router has no scale and no groups.
+/// Refuses scales and groups, for a family whose router has no scale and no groups.
 inline void require_plain_routing(const Checkpoint& checkpoint) {
   require_values(checkpoint, {{"routed_scaling_factor", 1}, {"n_group", 1}});
 }

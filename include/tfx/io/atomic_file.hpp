@@ -19,12 +19,12 @@ class AtomicFile {
   AtomicFile& operator=(const AtomicFile&) = delete;
   ~AtomicFile();
 
-  /// The bytes of a contiguous range.
+  /// Appends the bytes of a contiguous range.
   template <class Range>
   void write(const Range& values) {
     write_bytes(std::as_bytes(std::span(values)));
   }
-  /// Nothing may be written after it.
+  /// Puts the new file in place. Nothing may be written after this.
   void commit();
 
  private:

@@ -5,7 +5,7 @@
 namespace tfx {
 namespace detail {
 
-/// What the wildcards of `pattern` stand for in `name`, then the suffix; nothing if they do not match.
+/// Returns what the wildcards of `pattern` stand for in `name`, and then the suffix, or nothing if they do not match.
 inline std::optional<std::vector<std::string_view>> match_name(std::string_view pattern, std::string_view name) {
   const size_t literal = std::min(pattern.find_first_of("#*"), pattern.size());
   if (!name.starts_with(pattern.substr(0, literal))) return std::nullopt;

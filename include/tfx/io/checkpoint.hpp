@@ -40,11 +40,11 @@ class Checkpoint {
     return metadata.find<T>(fmt::format("config.{}", name));
   }
 
-  /// For each {name in `config.json`, key}: sets the architecture's key, if the config has that name.
+  /// Takes pairs of {name in `config.json`, key}, and sets each of the architecture's keys whose name the config has.
   void import_keys(NamePairs pairs);
 
   std::vector<std::string> names(std::string_view pattern) const;
-  /// For each {pattern, new name}: renames what matches. Wildcards and the suffix carry over in order.
+  /// Takes pairs of {pattern, new name}, and renames what matches. Wildcards and the suffix carry over in order.
   void rename(NamePairs pairs);
   void edit(std::string_view pattern, const std::function<Tensor(const Tensor&)>& change);
   void erase(std::string_view pattern);

@@ -9,10 +9,10 @@
 
 namespace tfx::detail {
 
-/// Tables by layer are made before any tensor has vouched for the count.
+/// This bounds the tables that are made for each layer before any tensor has confirmed the count.
 inline constexpr size_t max_layers = 4096;
 
-/// N, for a tensor named "blk.N.x".
+/// Returns N for a tensor named "blk.N.x".
 inline std::optional<size_t> layer_of(std::string_view name) {
   size_t layer = 0;
   const bool numbered =

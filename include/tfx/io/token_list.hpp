@@ -7,7 +7,7 @@
 
 namespace tfx::detail {
 
-/// `tokenizer.ggml.token_type`. SentencePiece numbers its types the same way.
+/// The values of `tokenizer.ggml.token_type`. SentencePiece numbers its types the same way.
 enum class TokenType : uint8_t { normal = 1, unknown, control, user_defined, unused, byte };
 
 /// The key that says why a folder's tokenizer was not read. Making a `Tokenizer` throws its text.
@@ -17,7 +17,7 @@ inline constexpr std::string_view unsupported_tokenizer_key = "tokenizer.tfx.uns
 inline constexpr std::string_view gpt2_split_pattern =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 
-/// What `tokenizer.json` means by punctuation.
+/// The characters that `tokenizer.json` means by punctuation.
 inline constexpr std::string_view punctuation_pattern = R"([\p{P}!-/:-@\[-`{-~])";
 
 /// A vocabulary on its way from a Hugging Face folder to the GGUF keys.

@@ -13,7 +13,7 @@ namespace tfx::detail {
 /// each when it has it in cache anyway, in any order. Session files store its results: they can never change.
 class WeightDigest {
  public:
-  /// By the names of the tensors.
+  /// The checksums of tensors, by their names.
   using Sums = std::map<std::string, uint64_t>;
 
   /// `stored` is as it was opened, before any family has edited it.
@@ -27,7 +27,7 @@ class WeightDigest {
 
   /// Reads what is left of the tensors that `wanted` picks.
   Sums finish(const std::function<bool(const std::string&)>& wanted, ThreadPool& pool, const std::stop_token& stop);
-  /// Of the whole model.
+  /// Combines the tensors' checksums into that of the whole model.
   static uint64_t combine(const Sums& sums);
 
   /// Finishes every tensor and combines them, the first time that it is called. Any thread may call it.

@@ -8,26 +8,29 @@
 
 namespace tfx {
 
+/// The settings of `convert`.
 struct ConvertOptions {
-  /// One of `quant_names()`, in any case. If it is empty, matrices keep the formats that they have.
+  /// This is one of `quant_names()`, in any case. If it is empty, matrices keep the formats that they have.
   std::string quant{};
   /// 0 means `default_thread_count()`. The file does not depend on it.
   size_t threads = 0;
   /// Progress counts the bytes of the new file.
   Control control{};
-  /// As in `LoadOptions`. The new file has them.
+  /// These act as `LoadOptions::overrides` do. The new file has them.
   Metadata overrides{};
   /// Replaces the output even if it is a model that was not converted from this input. The input is never replaced.
   bool force = false;
 };
 
+/// The outcome of `convert`.
 struct ConvertReport {
   size_t bytes = 0;
-  /// What llama.cpp will refuse or do otherwise than tfx, and what the conversion lost beyond the rounding asked for.
+  /// These say what llama.cpp will refuse or do otherwise than tfx, and what the conversion lost beyond the rounding
+  /// asked for.
   std::vector<std::string> warnings;
 };
 
-/// What `ConvertOptions::quant` may be: "F16", "Q4_K_M" and so on.
+/// Lists what `ConvertOptions::quant` may be: "F16", "Q4_K_M" and so on.
 std::vector<std::string> quant_names();
 
 namespace detail {

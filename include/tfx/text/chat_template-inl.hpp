@@ -20,6 +20,7 @@ inline std::tm local_time() {
   return local;
 }
 
+/// A parsed template, with what has been learnt about it.
 struct Template {
   explicit Template(std::string_view text) : root(Parser(text).run()), source(text) {
     const auto mentions = [&](std::string_view word) { return text.find(word) != std::string_view::npos; };
@@ -40,7 +41,8 @@ struct Template {
     return naming("the chat template", [&] { return Interpreter(variables, local_time()).render(root); });
   }
 
-  /// Found at the first prompt. They do not depend on its tokenizer, which has nothing to escape in the samples.
+  /// The markers are found at the first prompt. They do not depend on its tokenizer, which has nothing to escape in the
+  /// samples.
   const TemplateMarkers& markers(const Tokenizer& tokenizer) const {
     const std::scoped_lock lock(mutex);
     if (!found_markers) found_markers.emplace(source, samples(tokenizer));

@@ -10,6 +10,7 @@ namespace detail::jinja {
 struct Template;
 }
 
+/// The settings of `ChatTemplate::prompt`.
 struct PromptOptions {
   /// Ends with the opening of an assistant's turn.
   bool add_generation_prompt = true;
@@ -19,7 +20,7 @@ struct PromptOptions {
   std::vector<Tool> tools{};
 };
 
-/// A Jinja chat template, run as transformers runs it. Immutable, and cheap to copy.
+/// A Jinja chat template, run as transformers runs it. It is immutable, and cheap to copy.
 class ChatTemplate {
  public:
   /// Some models have a second template, for prompts with tools.

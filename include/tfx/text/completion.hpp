@@ -14,7 +14,7 @@ enum class StopReason : uint8_t {
   cancelled,
 };
 
-/// What a generation has written, or a stretch of that. The reason and the counts are always of the whole.
+/// The output of a generation, or a stretch of that. The reason and the counts are always of the whole.
 struct Completion {
   std::string text, reasoning;  ///< in whole UTF-8 characters
   std::vector<ToolCall> tool_calls;

@@ -6,14 +6,14 @@
 
 namespace tfx {
 
-/// Follows one generation, and says which tokens may come next.
+/// The state of a constraint in one generation. It says which tokens may come next.
 class Guide : detail::NonCopyable {
  public:
   ~Guide() override = default;
 
-  /// Valid until the next call. An empty mask ends the text.
+  /// Returns a mask that is valid until the next call. An empty mask ends the text.
   virtual TokenMask allowed() = 0;
-  /// One of the allowed tokens was chosen, and it is not an end token.
+  /// Takes note of the chosen token, which is an allowed one and not an end token.
   virtual void accept(Token token) = 0;
 };
 

@@ -10,13 +10,13 @@ namespace detail::grammar {
 struct Program;
 }
 
-/// A language that generated text must be in: a `Constraint`. Immutable, and cheap to copy.
+/// A language that generated text must be in: a `Constraint`. It is immutable, and cheap to copy.
 /// docs/output.md has the syntax, the keywords and the limits. Whatever is outside them throws.
 class Grammar {
  public:
   static Grammar from_gbnf(std::string_view source);
   static Grammar from_json_schema(std::string_view schema);
-  /// One call of one of the tools, with arguments that fit its schema; or else, if there is one, JSON that fits
+  /// Matches one call of one of the tools, with arguments that fit its schema; or else, if there is one, JSON that fits
   /// `or_schema`.
   static Grammar for_tool_call(std::span<const Tool> tools, std::string_view or_schema = {});
 

@@ -12,7 +12,7 @@ namespace tfx {
 /// An encoder's rows, which take the place of some tokens' embeddings. Copies share the rows.
 struct Inset {
   size_t position = 0, count = 0;
-  /// At least `count` rows of the model's width.
+  /// There are at least `count` rows of the model's width.
   std::shared_ptr<const std::vector<float>> rows;
 
   size_t end() const { return position + count; }

@@ -15,7 +15,7 @@ struct Tool {
   std::string parameters = R"({"type": "object", "properties": {}})";  ///< a JSON Schema
 };
 
-/// As the model wrote it. Unless a constraint saw to it, the name and the arguments may fit no tool.
+/// A call of a tool, as the model wrote it. Unless a constraint saw to it, the name and the arguments may fit no tool.
 struct ToolCall {
   std::string id, name;
   std::string arguments;  ///< a JSON object
@@ -23,6 +23,7 @@ struct ToolCall {
   bool operator==(const ToolCall&) const = default;
 };
 
+/// An image or a sound, with its place in a message.
 struct Attachment {
   Media media;
   size_t offset = 0;  ///< the byte of the message's content that it comes before
@@ -30,6 +31,7 @@ struct Attachment {
   bool operator==(const Attachment&) const = default;
 };
 
+/// One turn of a conversation.
 struct Message {
   std::string role;  ///< "system", "user", "assistant" or "tool"
   std::string content;
@@ -46,7 +48,7 @@ struct Message {
   bool operator==(const Message&) const = default;
 };
 
-/// Tokens to continue, and how to read what follows them.
+/// The tokens to continue, with what is needed to read what follows them.
 struct Prompt {
   std::vector<Token> tokens;
   /// What follows is an assistant's turn, in which reasoning and calls of `tools` are told apart from the text.

@@ -38,7 +38,7 @@ TFX_INLINE Token Sampler::sample(std::span<const float> logits, std::span<const 
 }
 TFX_CATCH_OUT_OF_MEMORY
 
-/// SplitMix64, because the standard's distributions differ from one library to the next.
+/// Draws from SplitMix64, because the standard's distributions differ from one library to the next.
 TFX_INLINE double Sampler::uniform() {
   uint64_t bits = random_ += 0x9E3779B97F4A7C15U;
   bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9U;

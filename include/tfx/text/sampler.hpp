@@ -11,7 +11,7 @@ template <class T>
 class Setting {
  public:
   Setting(T value) : value_(value) {}
-  /// One that nobody gave, and that reads as `fallback`.
+  /// Makes a setting that nobody gave, and that reads as `fallback`.
   static Setting unset(T fallback) {
     Setting setting(fallback);
     setting.given_ = false;
@@ -29,10 +29,10 @@ class Setting {
   bool given_ = true;
 };
 
-/// Applied in the order of the fields; see `tfx::stage` for each. In a generation, a setting that is not given takes
-/// the model's own value, or failing that the one here, which is llama.cpp's.
+/// The settings of a `Sampler`, which apply in the order of the fields. See `tfx::stage` for each. In a generation, a
+/// setting that is not given takes the model's own value, or failing that the one here, which is llama.cpp's.
 struct Sampling {
-  /// Built-in stages and your own, in any order.
+  /// These may be built-in stages and your own, in any order.
   std::vector<SamplingStage> stages{};
   Setting<size_t> penalty_window = Setting<size_t>::unset(64);
   Setting<float> repeat_penalty = Setting<float>::unset(1);
@@ -44,11 +44,11 @@ struct Sampling {
   Setting<float> temperature = Setting<float>::unset(0.8F);
   std::optional<uint64_t> seed{};  ///< the same seed and logits give the same tokens; none picks one at random
 
-  /// Always the best token, whatever penalties the model asks for.
+  /// Always picks the best token, whatever penalties the model asks for.
   static Sampling greedy() {
     return {.repeat_penalty = 1, .frequency_penalty = 0, .presence_penalty = 0, .temperature = 0};
   }
-  /// These stages and no others.
+  /// Runs these stages and no others.
   static Sampling only(std::vector<SamplingStage> chosen) {
     return {.stages = std::move(chosen),
             .repeat_penalty = 1,
@@ -60,7 +60,7 @@ struct Sampling {
             .temperature = 1};
   }
 
-  /// A copy in which the settings that are not given are those of `defaults`, such as `ModelInfo::sampling`.
+  /// Returns a copy in which the settings that are not given are those of `defaults`, such as `ModelInfo::sampling`.
   Sampling or_else(const Sampling& defaults) const {
     return {stages,
             penalty_window.or_else(defaults.penalty_window),
@@ -75,13 +75,13 @@ struct Sampling {
   }
 };
 
-/// Picks tokens from logits. After its first use it allocates nothing.
+/// A sampler, which picks tokens from logits. After its first use it allocates nothing.
 class Sampler {
  public:
   /// Throws if a setting is out of range.
   explicit Sampler(const Sampling& settings = {});
 
-  /// `history`: the tokens so far, for the penalties. An empty `allowed` allows all.
+  /// `history` has the tokens so far, for the penalties. An empty `allowed` allows all.
   Token sample(std::span<const float> logits, std::span<const Token> history = {}, TokenMask allowed = {});
 
  private:
@@ -92,14 +92,14 @@ class Sampler {
   Candidates candidates_;
 };
 
-/// How likely the model itself found a token, before any sampling stage or constraint.
+/// The log-probabilities that the model itself gave at one position, before any sampling stage or constraint.
 struct Logprobs {
   struct Entry {
     Token token;
     float logprob;
   };
 
-  /// Of `token`, and of the `alternatives` best ones.
+  /// Computes those of `token`, and of the `alternatives` best ones.
   static Logprobs of(std::span<const float> logits, Token token, size_t alternatives);
 
   Entry chosen;

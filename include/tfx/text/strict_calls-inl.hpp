@@ -6,6 +6,7 @@
 namespace tfx {
 namespace detail {
 
+/// The checker that holds calls to their tools' schemas.
 class StrictCalls final : public CallChecker {
  public:
   StrictCalls(std::span<const Tool> strict, std::span<const Tool> lenient) {

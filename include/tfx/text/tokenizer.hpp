@@ -15,13 +15,14 @@ class GrammarGuide;
 }
 }  // namespace detail
 
-/// How `Tokenizer::encode` treats spellings such as `<|im_end|>`.
+/// The way in which `Tokenizer::encode` treats spellings such as `<|im_end|>`.
 enum class ControlTokens : uint8_t {
   as_text,         ///< They are ordinary text.
   parse,           ///< They become their tokens.
   parse_unescaped  ///< They become their tokens, except in the parts that came through `Tokenizer::escape`.
 };
 
+/// The settings of `Tokenizer::encode`.
 struct EncodeOptions {
   /// Begins with one BOS, if the model expects it and the text does not supply it.
   bool add_bos = false;
@@ -30,7 +31,7 @@ struct EncodeOptions {
   bool add_eos = false;
 };
 
-/// SentencePiece or byte-level BPE, as the model's keys say. Immutable, and cheap to copy.
+/// A model's tokenizer: SentencePiece or byte-level BPE, as its keys say. It is immutable, and cheap to copy.
 class Tokenizer {
  public:
   explicit Tokenizer(const Metadata& metadata);
@@ -59,17 +60,18 @@ class Tokenizer {
   friend struct detail::TokenizerAccess;
 
   struct Impl;
-  /// Made when it is first needed.
+  /// The trie is made when it is first needed.
   const detail::PieceTrie& trie() const;
   void check(Token token) const;
 
   std::shared_ptr<const Impl> impl_;
 };
 
-/// Turns tokens into text as they arrive. It emits only whole UTF-8 characters, and nothing for control tokens.
+/// A decoder that turns tokens into text as they arrive. It emits only whole UTF-8 characters, and nothing for control
+/// tokens.
 class TextStream {
  public:
-  /// `at_start`: the tokens begin a text, and do not continue one.
+  /// With `at_start`, the tokens begin a text, and do not continue one.
   explicit TextStream(Tokenizer tokenizer, bool at_start = false)
       : tokenizer_(std::move(tokenizer)), hide_space_(at_start && tokenizer_.hides_first_space()) {
     constexpr size_t long_piece = 512;
@@ -77,7 +79,7 @@ class TextStream {
     ready_.reserve(long_piece);
   }
 
-  /// The text that this token completes; valid until the next call.
+  /// Returns the text that this token completes, which is valid until the next call.
   std::string_view push(Token token) {
     if (token >= 0 && std::cmp_greater_equal(token, tokenizer_.size())) return {};  // Models pad their embeddings.
     if (tokenizer_.is_control(token)) return {};
@@ -86,7 +88,7 @@ class TextStream {
     return take(true);
   }
 
-  /// Ends the stream: U+FFFD if it stopped inside a character, and otherwise nothing.
+  /// Ends the stream. It returns U+FFFD if it stopped inside a character, and otherwise nothing.
   std::string_view flush() { return take(false); }
 
  private:

@@ -16,7 +16,7 @@ struct Utf8Char {
   char32_t code = 0xFFFD;
 };
 
-/// `bytes` must not be empty.
+/// Decodes the first character of `bytes`, which must not be empty.
 constexpr Utf8Char first_char(std::string_view bytes) {
   const auto lead = static_cast<uint8_t>(bytes[0]);
   if (lead < 0x80) return {Utf8Char::whole, 1, lead};
@@ -68,7 +68,7 @@ inline size_t append_repaired(std::string& out, std::string_view bytes, bool mor
   }
 }
 
-/// As Python's `str.isspace`.
+/// Does what Python's `str.isspace` does.
 constexpr bool is_space(char32_t c) {
   return (c >= 9 && c <= 13) || (c >= 28 && c <= 32) || c == 0x85 || c == 0xA0 || c == 0x1680 ||
          (c >= 0x2000 && c <= 0x200A) || c == 0x2028 || c == 0x2029 || c == 0x202F || c == 0x205F || c == 0x3000;

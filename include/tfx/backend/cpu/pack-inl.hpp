@@ -110,7 +110,7 @@ void for_each_field(Fields& fields, size_t lane, size_t lanes, const Visit& visi
   visit_all(fields.bytes, Fields::bytes_at);
 }
 
-/// The same for a format with its own layout.
+/// Does the same for a format with its own layout.
 template <OwnLayoutBlock Block>
 void pack_rows(StoredRows rows, size_t columns, std::byte* panel, size_t lane, size_t lanes) {
   static_assert(10 * packed_block_bytes<Block> <= 11 * sizeof(Block),
@@ -127,7 +127,7 @@ void pack_rows(StoredRows rows, size_t columns, std::byte* panel, size_t lane, s
   }
 }
 
-/// The same for floats. Those of 16 bits are transposed eight columns at a time.
+/// Does the same for floats. Those of 16 bits are transposed eight columns at a time.
 template <FloatBlock Block>
 void pack_rows(StoredRows rows, size_t columns, std::byte* panel, size_t lane, size_t lanes) {
   using Floats16 = uint16_t __attribute__((vector_size(16)));
@@ -220,6 +220,7 @@ void decode_lane(const std::byte* panel, size_t lane, size_t lanes, std::span<fl
   }
 }
 
+/// The functions that write and read one format's panels.
 struct PanelFormat {
   size_t block_bytes;
   void (*pack_rows)(StoredRows rows, size_t columns, std::byte* panel, size_t lane, size_t lanes);

@@ -323,7 +323,7 @@ struct IQ4_XS {
   }
 };
 
-/// The levels are FP4 values doubled, which makes them integers, so d = 2^(exponent - 128).
+/// A block of FP4 values. The levels are those doubled, which makes them integers, so d = 2^(exponent - 128).
 struct MXFP4 {
   static constexpr uint32_t id = 39;
   static constexpr std::string_view name = "MXFP4";

@@ -24,6 +24,7 @@ struct FloatE8M0 {
   explicit operator float() const { return bits == 255 ? NAN : std::ldexp(1.0F, bits - 127); }
 };
 
+/// A block of one plain value.
 template <class T>
 struct Element {
   T value;

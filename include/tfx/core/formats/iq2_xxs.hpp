@@ -6,7 +6,8 @@
 
 namespace tfx::detail {
 
-/// 2.06 bits a weight. Each octet of weights is one of 256 vectors of magnitudes, with an even number of minus signs.
+/// A codebook format with 2.06 bits for each weight. Each octet of weights is one of 256 vectors of magnitudes, with an
+/// even number of minus signs.
 /// A group of four octets has a 4-bit scale s, and a weight is `d / 8 * (2 s + 1) * magnitude * sign`.
 struct IQ2_XXS {
   static constexpr uint32_t id = 16;

@@ -35,7 +35,7 @@ concept OwnLayoutBlock = requires(const Block block, float* out) {
   Block::dequantize(block.repack(), out);
 };
 
-/// One whose products run in integers. The products of the others run in floats.
+/// A format with its own layout whose products run in integers. The products of the others run in floats.
 template <class Block>
 concept OwnIntegerBlock = OwnLayoutBlock<Block> && requires { Block::levels; };
 

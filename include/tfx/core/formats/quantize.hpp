@@ -9,12 +9,12 @@
 
 namespace tfx::detail {
 
-/// A group's weights are approximated by `step * level - floor`.
+/// A linear fit, which approximates a group's weights by `step * level - floor`.
 struct Line {
   float step = 0, floor = 0;
 };
 
-/// `value` rounded into [low, high]. NaN becomes `low`.
+/// Rounds `value` into [low, high]. NaN becomes `low`.
 inline int nearest(float value, int low, int high) {
   const float above_low = std::min(std::max(0.0F, value - static_cast<float>(low)), static_cast<float>(high - low));
   return static_cast<int>(above_low + 0.5F) + low;  // NOLINT(bugprone-incorrect-roundings): never negative

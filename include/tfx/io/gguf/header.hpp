@@ -11,6 +11,7 @@
 
 namespace tfx::detail {
 
+/// The header of a GGUF file that is being written.
 class GgufHeader {
  public:
   static constexpr size_t alignment = 32;  // the format's default

@@ -13,6 +13,7 @@
 
 namespace tfx::detail {
 
+/// A named choice of formats for a whole model, such as Q4_K_M.
 struct QuantMix {
   std::string_view name, usual;
   uint32_t file_type;  ///< `general.file_type`
@@ -39,6 +40,7 @@ inline const QuantMix* find_mix(std::string_view name) {
   return nullptr;
 }
 
+/// A chooser of each tensor's format under one mix.
 class FormatChooser {
  public:
   /// Without a `mix`, matrices keep their formats.
@@ -53,7 +55,7 @@ class FormatChooser {
     }
   }
 
-  /// To be called for each tensor, in the order of the layers.
+  /// Chooses the next format. It must be called for each tensor, in the order of the layers.
   Format next(std::string_view name, const TensorRecipe& tensor) {
     if (tensor.shape.empty() || tensor.size() == tensor.shape[0] || needs_floats(name)) return {};
     if (mix_ == nullptr) return kept(tensor);

@@ -11,7 +11,7 @@ namespace tfx::detail {
 
 enum class GgufType : uint32_t { u8, i8, u16, i16, u32, i32, f32, boolean, string, array, u64, i64, f64 };
 
-/// Parses the header of one file.
+/// A parser of the header of one file.
 class GgufParser {
  public:
   GgufParser(std::span<const std::byte> file, std::shared_ptr<const void> owner)
@@ -175,8 +175,8 @@ TFX_INLINE Metadata add_gguf_file(const std::filesystem::path& path, Checkpoint&
   });
 }
 
-/// What the names of a split model's parts share, given part `index` of `count`. The others may lie beside a symbolic
-/// link to it, or beside its target.
+/// Returns what the names of a split model's parts share, given part `index` of `count`. The others may lie beside a
+/// symbolic link to it, or beside its target.
 inline std::string split_stem(const std::filesystem::path& path, size_t index, size_t count) {
   const std::string ending = fmt::format("-{:05}-of-{:05}.gguf", index + 1, count);
   std::error_code absent;

@@ -15,6 +15,7 @@
 
 namespace tfx::detail {
 
+/// A writer of one GGUF file.
 class GgufWriter {
  public:
   /// `source` holds the keys, and the files that the tensors are read from.

@@ -10,6 +10,7 @@
 
 namespace tfx::detail {
 
+/// A reader of the added tokens, which merges what the files say into a `TokenList`.
 class AddedTokens {
  public:
   /// `rows` counts the model's embeddings.
@@ -40,7 +41,7 @@ class AddedTokens {
     return !decoder.is_null();
   }
 
-  /// `added_tokens.json`, which says nothing but ids.
+  /// Reads `added_tokens.json`, which says nothing but ids.
   void read_ids(const nlohmann::json& ids) {
     std::map<size_t, std::string> by_id;
     for (const auto& [text, id] : ids.items()) by_id[integer_of<size_t>(id, "a token's id")] = text;
@@ -52,7 +53,8 @@ class AddedTokens {
     }
   }
 
-  /// Those with a role, such as `pad_token`, and the lists of others. transformers adds any that are missing.
+  /// Reads the tokens with a role, such as `pad_token`, and the lists of others. transformers adds any that are
+  /// missing.
   void read_special_tokens(const nlohmann::json& json) {
     constexpr std::string_view roles[]{"bos_token", "eos_token", "unk_token", "sep_token",
                                        "pad_token", "cls_token", "mask_token"};

@@ -9,7 +9,8 @@
 
 namespace tfx::detail {
 
-/// Masks, tables and counters that checkpoints save beside their weights. The model computes them, whatever they hold.
+/// Whether this is one of the masks, tables and counters that checkpoints save beside their weights. The model computes
+/// them, whatever they hold.
 inline bool is_saved_buffer(std::string_view name) {
   return name.ends_with(".inv_freq") || name.ends_with(".masked_bias") || name.ends_with(".attn.bias") ||
          name.ends_with(".attention.bias") || name.ends_with(".num_batches_tracked") || name == "codebook_offsets";

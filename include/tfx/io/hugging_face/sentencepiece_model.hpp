@@ -10,6 +10,7 @@
 
 namespace tfx::detail {
 
+/// One field of a protobuf message.
 struct ProtoField {
   uint64_t number = 0;
   uint64_t integer = 0;    ///< a varint, or the bits of a fixed-width value

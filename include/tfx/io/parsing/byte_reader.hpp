@@ -12,7 +12,7 @@ inline std::string_view as_text(std::span<const std::byte> bytes) {
 }
 inline std::string_view as_text(const Pages& file) { return as_text(std::span(file.data(), file.size())); }
 
-/// Reads little-endian values from untrusted bytes, never past their end.
+/// A reader of little-endian values from untrusted bytes, which never goes past their end.
 class ByteReader {
  public:
   explicit ByteReader(std::string_view bytes) : bytes_(bytes) {}

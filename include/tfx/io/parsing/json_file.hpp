@@ -54,14 +54,14 @@ void with_json_file(const std::filesystem::path& path, const Use& use) {
   });
 }
 
-/// `object[key]`, or null if there is none.
+/// Returns `object[key]`, or null if there is none.
 inline const nlohmann::json& member(const nlohmann::json& object, std::string_view key) {
   static const nlohmann::json null;
   const auto found = object.find(key);
   return found == object.end() ? null : *found;
 }
 
-/// Empty unless the value is a string.
+/// Returns the value's text, which is empty unless it is a string.
 inline std::string_view text_of(const nlohmann::json& value) {
   return value.is_string() ? value.get_ref<const std::string&>() : std::string_view();
 }

@@ -24,7 +24,7 @@ inline void reject_non_models(std::string_view bytes) {
   }
 }
 
-/// For a file that lacks the signature of `format`. Text is quoted, because it is usually a server's complaint.
+/// Throws for a file that lacks the signature of `format`. Text is quoted, because it is usually a server's complaint.
 [[noreturn]] inline void refuse_as(std::string_view format, std::string_view bytes) {
   reject_non_models(bytes);
   const std::string_view line = bytes.substr(0, std::min<size_t>(bytes.find_first_of("\r\n"), 200));
@@ -34,7 +34,7 @@ inline void reject_non_models(std::string_view bytes) {
   throw Error(ErrorCode::bad_file, "not a {} file", format);
 }
 
-/// For a model that cannot be run: throws if that is because it is an encoder.
+/// Throws if a model cannot be run because it is an encoder.
 inline void reject_encoder(const Metadata& metadata) {
   const auto text = [&](std::string_view key) { return metadata.find<std::string>(key).value_or(""); };
   const std::string type = text(metadata.contains("config.model_type") ? "config.model_type" : "general.architecture");

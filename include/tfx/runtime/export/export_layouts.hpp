@@ -6,14 +6,14 @@
 
 namespace tfx::detail {
 
-/// "blk.N.", for each layer that has a tensor of this name.
+/// Returns "blk.N." for each layer that has a tensor of this name.
 inline std::vector<std::string> layers_with(const Exporter& out, std::string_view name) {
   std::vector<std::string> prefixes = out.checkpoint.names(fmt::format("blk.#.{}.weight", name));
   for (std::string& prefix : prefixes) prefix.resize(prefix.rfind(name));
   return prefixes;
 }
 
-/// One tensor each for all gates, all ups and all downs.
+/// Makes one tensor each for all gates, all ups and all downs.
 inline void stack_experts(Exporter& out) {
   for (const std::string& name : out.checkpoint.names("blk.#.ffn_*_exps")) {
     if (name.ends_with("_exps")) out.checkpoint.tensors[name + ".weight"] = out.take(name);
@@ -37,7 +37,7 @@ inline void stack_experts(Exporter& out) {
   }
 }
 
-/// Latent attention as one key head, with `attn_kv_b` cut into a map for keys and one for values.
+/// Writes latent attention as one key head, with `attn_kv_b` cut into a map for keys and one for values.
 inline void split_latent_maps(Exporter& out) {
   if (!out.has("attention.kv_lora_rank")) return;
   const size_t heads = out.count("attention.head_count"), rank = out.count("attention.kv_lora_rank");

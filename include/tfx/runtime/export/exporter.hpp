@@ -10,7 +10,7 @@
 
 namespace tfx::detail {
 
-/// Keys omit the architecture, and patterns are those of `Checkpoint`.
+/// A model on its way into a GGUF file. Keys omit the architecture, and patterns are those of `Checkpoint`.
 struct Exporter {
   Checkpoint checkpoint;
 
@@ -24,7 +24,7 @@ struct Exporter {
 
   // Only the members above are promised to users' mappings.
 
-  /// One value of a key, an array's first.
+  /// Returns a key's value, or the first of its array.
   double number(std::string_view key, double fallback = 0) const {
     return checkpoint.metadata.find<double>(checkpoint.key(key), 0).value_or(fallback);
   }
@@ -40,7 +40,7 @@ struct Exporter {
   void set(std::string_view key, T value) {
     checkpoint.metadata.set(checkpoint.key(key), std::move(value));
   }
-  /// For a key that llama.cpp requires, and tfx does not.
+  /// Supplies a key that llama.cpp requires, and tfx does not.
   template <class T>
   void supply(std::string_view key, T value) {
     if (!has(key)) set(key, std::move(value));
@@ -51,7 +51,7 @@ struct Exporter {
   }
   size_t head_size() const { return count("attention.key_length", width_per_head()); }
 
-  /// llama.cpp works with this one value of the key. It is compared once all keys are final.
+  /// Declares that llama.cpp works with this one value of the key. It is compared once all keys are final.
   template <class T>
   void assume(std::string_view key, T value) {
     assumptions.emplace_back(key, static_cast<double>(value));
@@ -74,7 +74,7 @@ struct Exporter {
     }
   }
 
-  /// llama.cpp attends to the whole context.
+  /// Declares that llama.cpp attends to the whole context.
   void ignore_window() {
     double shortest = number("context_length");
     for (const double window : numbers("attention.sliding_window")) {
@@ -85,10 +85,10 @@ struct Exporter {
     }
   }
 
-  /// llama.cpp requires `output`.
+  /// Declares that llama.cpp requires the tensor `output`.
   void untie_head() { checkpoint.tensors.try_emplace("output.weight", checkpoint.tensors.at("token_embd.weight")); }
 
-  /// llama.cpp refuses `output`.
+  /// Declares that llama.cpp refuses the tensor `output`.
   void tie_head() {
     const auto found = checkpoint.tensors.find("output.weight");
     if (found == checkpoint.tensors.end()) return;
@@ -102,7 +102,8 @@ struct Exporter {
     checkpoint.tensors.erase(found);
   }
 
-  /// llama.cpp requires the vector `bias` in each layer that has `matrix`, with a value for each of its rows.
+  /// Declares that llama.cpp requires the vector `bias` in each layer that has `matrix`, with a value for each of its
+  /// rows.
   void supply_bias(std::string_view matrix, std::string_view bias) {
     for (const std::string& name : checkpoint.names(fmt::format("blk.#.{}.weight", matrix))) {
       const std::vector<float> zeros(checkpoint.tensors.at(name).rows());

@@ -29,6 +29,7 @@ inline std::vector<std::vector<size_t>> probe_cuts(const std::vector<std::string
   return cuts;
 }
 
+/// The named splitting rule that differs least from a model's own.
 struct NearestRule {
   std::string_view name;
   size_t differences = SIZE_MAX;
@@ -49,6 +50,7 @@ inline NearestRule nearest_split_rule(const SplitRule& rule) {
   return best;
 }
 
+/// A translator of a tokenizer's keys into those that llama.cpp reads.
 class TokenizerExport {
  public:
   TokenizerExport(Metadata& metadata, std::vector<std::string>& warnings)

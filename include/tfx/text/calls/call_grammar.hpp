@@ -21,7 +21,8 @@ class CallGrammar {
   explicit CallGrammar(const Tool& tool)
       : tool_(&tool), schema_(jinja::parse_json(tool.parameters)), json_(rules_), parts_(rules_, call_gbnf) {}
 
-  /// Empty if the notation names each parameter and the schema does not.
+  /// Returns the constraint on what follows the head. It is empty if the notation names each parameter and the schema
+  /// does not.
   Constraint after(const CallHead& head) {
     const bool by_keyword = head.notation == CallNotation::python || head.notation == CallNotation::tagged;
     if (by_keyword && properties() == nullptr) return {};
@@ -58,7 +59,7 @@ class CallGrammar {
     return rules_.sequence({needless ? rules_.optional(member) : rules_.sequence(member), parts_.rule("brace")});
   }
 
-  /// In the schema's order, as the members of a JSON object come.
+  /// Matches the parameters in the schema's order, as the members of a JSON object come.
   Symbol parameters(Symbol (CallGrammar::*spell)(const std::string&), Symbol separator) {
     const jinja::Value* required = jinja::member_of(schema_, "required");
     const jinja::List* needed = required != nullptr ? required->as<jinja::List>() : nullptr;
@@ -89,7 +90,7 @@ class CallGrammar {
                        replace_all(jinja::json_text(whole), R"("$ref": "#)", R"("$ref": "#/$defs/tool)"));
   }
 
-  /// JSON, and Python's words for its constants.
+  /// Matches JSON, and Python's words for its constants.
   std::vector<Sequence> literals(const std::string& name) {
     const std::string schema = schema_of(name);
     const Grammar values = Grammar::from_json_schema(schema);
@@ -121,7 +122,7 @@ class CallGrammar {
     return rules_.sequence({open, line, rules_.choice(std::move(options)), line, rules_.literal(close)});
   }
 
-  /// Any text up to the first `tag`, and the tag, whose first character occurs in it only once.
+  /// Matches any text up to the first `tag`, and the tag, whose first character occurs in it only once.
   Symbol through(std::string_view tag) {
     std::vector<Symbol> seen(tag.size());  // the rest, after this much of the tag
     for (Symbol& rest : seen) rest = rules_.declare();

@@ -6,7 +6,8 @@
 
 namespace tfx::detail {
 
-/// Leaves a reply free, but for each stretch from the head of a strict tool's call to the end of that call.
+/// A guide that leaves a reply free, but for each stretch from the head of a strict tool's call to the end of that
+/// call.
 class CallGuide {
  public:
   CallGuide(CallRules rules, Tokenizer tokenizer) : rules_(std::move(rules)), tokenizer_(std::move(tokenizer)) {}

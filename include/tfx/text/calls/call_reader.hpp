@@ -13,12 +13,13 @@ namespace tfx::detail {
 /// id.
 inline constexpr std::string_view mistral_call = "[TOOL_CALLS]", mistral_id = "[CALL_ID]", mistral_arguments = "[ARGS]";
 
-/// Values may be JSON or Python literals, and come out as JSON. Anything malformed throws.
+/// A parser of the text of tool calls. Values may be JSON or Python literals, and come out as JSON. Anything malformed
+/// throws.
 class CallReader {
  public:
   CallReader(std::string_view text, std::span<const Tool> tools) : rest_(text), tools_(tools) {}
 
-  /// One call or more, alone or as a list.
+  /// Reads one call or more, alone or as a list.
   std::vector<ToolCall> calls() {
     std::vector<ToolCall> found;
     const bool listed = accept("[");
@@ -30,7 +31,7 @@ class CallReader {
     return found;
   }
 
-  /// Of the calls in a text that may break off anywhere.
+  /// Returns the heads of the calls in a text that may break off anywhere.
   std::vector<CallHead> heads() {
     try {
       calls();
@@ -146,7 +147,7 @@ class CallReader {
     return std::string(scalar);
   }
 
-  /// {"name": "f", "arguments": {"x": 1}}
+  /// Reads {"name": "f", "arguments": {"x": 1}}
   ToolCall object_call() {
     ToolCall call;
     items("}", [&] {
@@ -177,7 +178,7 @@ class CallReader {
     return call;
   }
 
-  /// f(x=1), or Llama 3's f.call(x=1)
+  /// Reads f(x=1), or Llama 3's f.call(x=1)
   ToolCall python_call(std::string_view name) {
     if (name.ends_with(".call")) name.remove_suffix(5);
     expect("(");
@@ -189,7 +190,8 @@ class CallReader {
                                    }) + '}'};
   }
 
-  /// Qwen3-Coder's <function=f><parameter=x>1</parameter></function>, in which only the schema tells text from JSON.
+  /// Reads Qwen3-Coder's <function=f><parameter=x>1</parameter></function>, in which only the schema tells text from
+  /// JSON.
   ToolCall tagged_call() {
     ToolCall call{{}, std::string(take_until(">")), "{"};
     note_head(call.name, CallNotation::tagged);

@@ -6,7 +6,7 @@
 namespace tfx {
 namespace detail {
 
-/// How a call's arguments follow its name.
+/// The way in which a call's arguments follow its name.
 enum class CallNotation : uint8_t {
   object,  ///< {"name": "f", "arguments": {"x": 1}}
   json,    ///< f[ARGS]{"x": 1}
@@ -22,19 +22,20 @@ struct CallHead {
   std::string_view close{};  ///< the marker that has to follow this call, if any
 };
 
-/// An interface, so that a generation needs no grammar's code unless it is given one.
+/// A checker of tool calls. It is an interface so that a generation needs no grammar's code unless it is given one.
 class CallChecker : NonCopyable {
  public:
   ~CallChecker() override = default;
 
   virtual bool admits(const ToolCall& call) const = 0;
-  /// For all that follows the head. It allows an end token once the call is whole. Empty if the call is free.
+  /// Constrains all that follows the head, and allows an end token once the call is whole. It is empty if the call is
+  /// free.
   virtual Constraint constraint_after(const CallHead& head) const = 0;
 };
 
 }  // namespace detail
 
-/// What holds for the calls that a model chooses to make. `strict_calls` makes it. Immutable, and cheap to copy.
+/// The rules for the calls that a model chooses to make, from `strict_calls`. They are immutable, and cheap to copy.
 using CallRules = std::shared_ptr<const detail::CallChecker>;
 
 }  // namespace tfx

@@ -10,21 +10,23 @@
 
 namespace tfx::detail::jinja {
 
-/// Where a template finds the tools, in the order in which the places are tried.
+/// The place where a template finds the tools, in the order in which the places are tried.
 enum class ToolPlace : uint8_t {
   variable,        ///< `tools`
   system_message,  ///< its member `tools`, as JSON text: Phi-4-mini
   text,            ///< nowhere, so the first message describes them
 };
 
-/// What a template does itself. The rest is written into the messages' text, in the Hermes convention.
+/// The parts of tool use that a template writes itself. The rest is written into the messages' text, in the Hermes
+/// convention.
 struct ToolSupport {
   ToolPlace tools = ToolPlace::variable;
   bool writes_calls = true, writes_results = true;
   bool python_calls = false;  ///< LFM2's, which leave the calls to the messages
 };
 
-/// All that callers wrote is escaped.
+/// A translator of messages into a template's variables, and of its text into tokens. All that callers wrote is
+/// escaped.
 class Conversation {
  public:
   Conversation(const Tokenizer& tokenizer, Markers markers, const ToolSupport& support)
@@ -75,7 +77,7 @@ class Conversation {
     return turns;
   }
 
-  /// What the template made of the messages, with each attachment in the place of its sentinel.
+  /// Encodes what the template made of the messages, with each attachment in the place of its sentinel.
   Prompt encode(std::string_view rendered) const {
     const std::string restored = replace_all(rendered, mark_in_ascii, literal_mark);
     std::string_view text = restored;
@@ -104,7 +106,7 @@ class Conversation {
  private:
   /// Escaping never puts a `literal_mark` before this, so no text can forge the two.
   static constexpr std::string_view media_mark = "\xEF\xB7\x91";
-  /// What `tojson(ensure_ascii=true)` makes of a `literal_mark`.
+  /// This is what `tojson(ensure_ascii=true)` makes of a `literal_mark`.
   static constexpr std::string_view mark_in_ascii = R"(\ufdd0)";
 
   std::string escape(std::string_view text, Scope scope = Scope::token) const {

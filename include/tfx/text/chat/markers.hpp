@@ -20,12 +20,12 @@ namespace tfx::detail {
 /// where a text has one itself, it is escaped like any other.
 inline constexpr std::string_view literal_mark = "\xEF\xB7\x90";
 
-/// ASCII punctuation, but for the underscore, which is part of names.
+/// Whether this is ASCII punctuation, but for the underscore, which is part of names.
 constexpr bool is_sign(char c) {
   return c > ' ' && c < 0x7F && c != '_' && (c < '0' || c > '9') && ((c | 0x20) < 'a' || (c | 0x20) > 'z');
 }
 
-/// Escaped text, taken apart again.
+/// An escaped text, taken apart into its plain text and the places of its marks.
 class MarkedText {
  public:
   explicit MarkedText(std::string_view escaped) {
@@ -51,7 +51,8 @@ class MarkedText {
   std::vector<size_t> marks_;
 };
 
-/// What a marker delimits. Text is kept from the markers up to some scope, and the later ones are harmless in it.
+/// The kind of thing that a marker delimits. Text is kept from the markers up to some scope, and the later ones are
+/// harmless in it.
 enum class Scope : uint8_t {
   turn,     ///< turns and tool results
   token,    ///< anything else that has a token of its own, such as Qwen3's `<think>`
@@ -59,13 +60,15 @@ enum class Scope : uint8_t {
   listing,  ///< the parts of the list of tools
 };
 
+/// A spelling that gives a prompt structure.
 struct Marker {
   std::string text;
   Scope scope = Scope::turn;
   Token token = Merger::no_token;  ///< if it has its own
 };
 
-/// Every control token is a marker of turns unless it is listed here, and needs only `watch`.
+/// The markers of one template and tokenizer. Every control token is a marker of turns unless it is listed here, and
+/// needs only `watch`.
 class Markers {
  public:
   /// Makes `escape` mark the first and the last sign of `marker`. One without signs is marked only where it stands

@@ -12,13 +12,14 @@ namespace tfx::detail {
 /// Stands for every text in a sample. It has the length that Mistral demands of a call's id.
 inline constexpr std::string_view sample_text = "tfxsample";
 
-/// Each is empty if the template refuses it.
+/// The texts that a template makes of sample conversations. Each is empty if the template refuses it.
 struct TemplateSamples {
   std::string turns;   ///< every role but the tool's, with no BOS and no EOS
   std::string call;    ///< tools, a user, and an assistant that reasons and calls one
   std::string result;  ///< the same, continued with results and a reply
 };
 
+/// The markers that one template writes.
 class TemplateMarkers {
  public:
   TemplateMarkers(std::string_view source, const TemplateSamples& samples)
@@ -40,7 +41,7 @@ class TemplateMarkers {
     }
   }
 
-  /// What the user asks in the samples with tools, and what the tool answers.
+  /// These are what the user asks in the samples with tools, and what the tool answers.
   static constexpr std::string_view question = "tfxsample?", answer = "tfxsample!";
 
   Markers for_tokenizer(const TokenizerAccess::Impl& tokenizer) const {

@@ -9,6 +9,7 @@
 
 namespace tfx::detail::jinja {
 
+/// A trial rendering of one request, which finds what the template drops and moves that elsewhere.
 class TemplateProbe {
  public:
   using Render = FunctionRef<std::string(std::span<const Message>, std::span<const Tool>, const ToolSupport&)>;
@@ -53,7 +54,7 @@ class TemplateProbe {
     return numbers;
   }
 
-  /// Nothing if the template refuses the request, which it will then tell in the request's own words.
+  /// Returns nothing if the template refuses the request, which it will then tell in the request's own words.
   std::optional<Losses> losses(Render render) const {
     size_t count = 0;
     const auto stand_in = [&] { return fmt::format("{}{}x", prefix, count++); };

@@ -4,7 +4,7 @@
 
 namespace tfx::detail::grammar {
 
-/// Reads llama.cpp's grammar notation. A rule lasts until the next one begins, however its lines are broken.
+/// A parser of llama.cpp's grammar notation. A rule lasts until the next one begins, however its lines are broken.
 class Gbnf : Scanner {
  public:
   Gbnf(Rules& rules, std::string_view source) : Scanner(rules, without_byte_order_mark(source)) {

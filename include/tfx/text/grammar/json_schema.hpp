@@ -11,6 +11,7 @@
 
 namespace tfx::detail::grammar {
 
+/// A compiler from a JSON Schema to `Rules`.
 class JsonSchema {
  public:
   explicit JsonSchema(Rules& rules) : rules_(&rules), json_(rules, json_gbnf) {}
@@ -30,7 +31,7 @@ class JsonSchema {
   using Value = jinja::Value;
   using List = jinja::List;
 
-  /// Of the characters or items beyond the least that a value must have.
+  /// This limits the characters or items beyond the least that a value must have.
   static constexpr size_t most_counted = 16384;
 
   SchemaNode read(const Value& schema) {
@@ -116,7 +117,7 @@ class JsonSchema {
                                       : "null";
   }
 
-  /// Without `type`, what the other keywords are evidently about.
+  /// Without `type`, the types are those that the other keywords are evidently about.
   static std::set<std::string> types_of(const SchemaNode& node) {
     std::set<std::string> types = node.strings("type");
     SchemaNode::require(!types.empty() || node.find("type") == nullptr, "type", "at least one type");

@@ -7,8 +7,8 @@
 
 namespace tfx::detail::grammar {
 
-/// Follows all readings of a text at once. Each set of readings is numbered when it is first met, and each of its moves
-/// is worked out when it is first made, so that from then on a byte costs one look into a table.
+/// A matcher that follows all readings of a text at once. Each set of readings is numbered when it is first met, and
+/// each of its moves is worked out when it is first made, so that from then on a byte costs one look into a table.
 class Matcher {
  public:
   using State = uint32_t;
@@ -56,7 +56,7 @@ class Matcher {
  private:
   using Place = Stacks::Place;
   using Tops = Stacks::Tops;
-  /// Each a place in the program, and the stacks of places to return to.
+  /// Each reading is a place in the program, and the stacks of places to return to.
   using Readings = Stacks::Tops;
 
   /// A reading that stands before a rule of this rank.

@@ -6,7 +6,7 @@
 
 namespace tfx::detail::grammar {
 
-/// Rules in the form that is matched: checked, without the options that can never end, and in one array.
+/// A grammar in the form that is matched: checked, without the options that can never end, and in one array.
 struct Program {
   Program(const Rules& rules, Symbol root) : can_be_empty(derivable(rules, false)) {
     const std::vector<bool> can_end = derivable(rules, true);

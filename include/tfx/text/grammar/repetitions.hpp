@@ -7,8 +7,8 @@
 
 namespace tfx::detail::grammar {
 
-/// Finds the repetitions that add readings but no text. In `e ::= t ("+" e)*`, a second round matches nothing that the
-/// inner `e` could not have taken, so `e ::= t ("+" e)?` is the same language, and needs no stack.
+/// An analysis that finds the repetitions that add readings but no text. In `e ::= t ("+" e)*`, a second round matches
+/// nothing that the inner `e` could not have taken, so `e ::= t ("+" e)?` is the same language, and needs no stack.
 class Repetitions {
  public:
   Repetitions(const Rules& rules, const std::vector<bool>& can_be_empty)
@@ -46,7 +46,7 @@ class Repetitions {
     return symbol.kind == Symbol::rule && symbol.index == index;
   }
 
-  /// How `symbols` end, provided that the rules that it adds to `open` take the repetition too.
+  /// Returns how `symbols` end, provided that the rules that it adds to `open` take the repetition too.
   Ending ending(std::span<const Symbol> symbols, uint32_t repetition, std::vector<uint32_t>& open) {
     for (size_t i = symbols.size(); i-- > 0;) {
       if (symbols[i].kind != Symbol::rule || ++work_ > max_symbols) return Ending::other;  // Giving up is safe.

@@ -17,6 +17,7 @@ namespace tfx::detail::grammar {
 inline constexpr size_t max_symbols = size_t{1} << 20, max_nesting = 128;
 inline constexpr size_t unbounded = SIZE_MAX;
 
+/// One element of a rule: a range of bytes, another rule, or the end.
 struct Symbol {
   enum Kind : uint8_t { bytes, rule, end };
 
@@ -27,7 +28,7 @@ struct Symbol {
 
 using Sequence = std::vector<Symbol>;
 
-/// Sorted, separate ranges of code points.
+/// A set of code points, as sorted and separate ranges.
 class CharSet {
  public:
   static constexpr char32_t last_code = 0x10FFFF;
@@ -77,6 +78,7 @@ class CharSet {
   std::map<char32_t, char32_t> ranges_;
 };
 
+/// A grammar under construction.
 class Rules {
  public:
   struct Rule {
@@ -127,7 +129,7 @@ class Rules {
     return sequence(std::move(parts));
   }
 
-  /// One character, in valid UTF-8.
+  /// Matches one character, in valid UTF-8.
   Symbol character(const CharSet& set) {
     constexpr std::array<CharSet::Range, 5> of_one_length{
         {{0, 0x7F}, {0x80, 0x7FF}, {0x800, 0xD7FF}, {0xE000, 0xFFFF}, {0x10000, CharSet::last_code}}};

@@ -34,7 +34,7 @@ class Scanner {
     if (depth > max_nesting) fail("groups nest more than {} deep", max_nesting);
   }
 
-  /// Itself or escaped.
+  /// Reads one character, which may be escaped.
   char32_t character() {
     if (!accept("\\")) return plain_character();
     const char32_t letter = plain_character();
@@ -48,7 +48,7 @@ class Scanner {
     return letter;
   }
 
-  /// \d, \w, \s and their opposites.
+  /// Reads \d, \w, \s or one of their opposites.
   std::optional<CharSet> shorthand() {
     CharSet digits{{'0', '9'}}, word{{'0', '9'}, {'A', 'Z'}, {'_', '_'}, {'a', 'z'}}, blanks{{9, 13}, {' ', ' '}};
     if (accept("\\d")) return digits;
@@ -60,7 +60,7 @@ class Scanner {
     return std::nullopt;
   }
 
-  /// After its '['.
+  /// Reads a class of characters, after its '['.
   CharSet character_class() {
     const bool inverted = accept("^");
     CharSet set, universe = CharSet().inverse();
@@ -77,7 +77,7 @@ class Scanner {
     return inverted ? universe.without(set) : set;
   }
 
-  /// `item` under the *, +, ? or {m,n} that comes next, if one does.
+  /// Returns `item` under the *, +, ? or {m,n} that comes next, if one does.
   std::optional<Symbol> repetition(Symbol item) {
     if (accept("*")) return rules_->repeat(item, 0, unbounded);
     if (accept("+")) return rules_->repeat(item, 1, unbounded);

@@ -6,7 +6,7 @@
 
 namespace tfx::detail::grammar {
 
-/// Equality as JSON Schema has it. Unlike Python's, it tells true from 1.
+/// Compares as JSON Schema does. Unlike Python's, it tells true from 1.
 inline bool same_json(const jinja::Value& a, const jinja::Value& b, WorkBudget& work) {
   work.spend(WorkBudget::step);
   if (const auto *ours = a.as<jinja::List>(), *theirs = b.as<jinja::List>(); ours != nullptr && theirs != nullptr) {
@@ -51,7 +51,7 @@ class SchemaNode {
     }
   }
 
-  /// What reading the whole of it costs.
+  /// Returns the work that reading the whole of it takes.
   size_t bytes() const {
     size_t sum = 0;
     for (const auto& [name, value] : keywords_) sum += WorkBudget::step + value.bytes();
@@ -63,7 +63,7 @@ class SchemaNode {
     return found == keywords_.end() ? nullptr : &found->second;
   }
 
-  /// Null if the keyword is absent.
+  /// Returns null if the keyword is absent.
   template <class T>
   const T* get(std::string_view name, std::string_view kind) const {
     const Value* value = find(name);
@@ -91,7 +91,7 @@ class SchemaNode {
     return all;
   }
 
-  /// Those that `enum` and `const` both allow.
+  /// Returns the values that `enum` and `const` both allow.
   std::optional<jinja::List> values(WorkBudget& work) const {
     const auto* listed = get<jinja::List>("enum", "a list");
     const Value* only = find("const");
@@ -106,7 +106,8 @@ class SchemaNode {
     return rest;
   }
 
-  /// Both at once, if no keyword has to be reconciled. `cause` is the keyword that joins them.
+  /// Returns a schema that requires both at once, if no keyword has to be reconciled. `cause` is the keyword that joins
+  /// them.
   SchemaNode joined(SchemaNode other, std::string_view cause, WorkBudget& work) const {
     // Each of these speaks of what its own partner leaves over, so it must not get the partner of another.
     for (const auto& [rest, listed] : {std::pair{"additionalProperties", "properties"}, {"items", "prefixItems"}}) {

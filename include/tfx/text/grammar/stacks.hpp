@@ -6,9 +6,9 @@
 
 namespace tfx::detail::grammar {
 
-/// Sets of stacks of places in a program: a graph-structured stack. A set is its different tops, each with the set of
-/// what lies below it, and equal sets are stored once. So stacks that are exponentially many take little room, and the
-/// same ambiguity is never worked through twice.
+/// A graph-structured stack, which holds sets of stacks of places in a program. A set is its different tops, each with
+/// the set of what lies below it, and equal sets are stored once. So stacks that are exponentially many take little
+/// room, and the same ambiguity is never worked through twice.
 class Stacks {
  public:
   using Place = uint32_t;

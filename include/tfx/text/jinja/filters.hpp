@@ -35,7 +35,8 @@ inline bool apply_test(std::string_view name, const Value& value, const Argument
   return apply_operator(comparisons.at(name), value, other, arguments.work).truth();
 }
 
-/// `item.a[0]`, for the path "a.0"; without a path, the item itself. `fallback` stands in for a step that is undefined.
+/// Returns `item.a[0]` for the path "a.0", and the item itself without a path. `fallback` stands in for a step that is
+/// undefined.
 inline Value attribute_of(Value item, const Value& path, WorkBudget& work, const Value& fallback = {}) {
   if (path.is_absent()) return item;
   work.spend(path.bytes());
@@ -129,7 +130,7 @@ inline std::optional<Value> scalar_filter(std::string_view name, const Value& va
   return std::nullopt;
 }
 
-/// select, reject, selectattr and rejectattr.
+/// Implements select, reject, selectattr and rejectattr.
 inline Value select_items(std::string_view name, const Value& value, const Arguments& arguments) {
   const size_t skipped = name.ends_with("attr") ? 1 : 0;
   const Value path = skipped > 0 ? arguments.get(0, "") : Value(), test = arguments.get(skipped, "");
@@ -144,7 +145,7 @@ inline Value select_items(std::string_view name, const Value& value, const Argum
   return items;
 }
 
-/// sort, dictsort, unique, min and max, which ignore case unless told otherwise.
+/// Implements sort, dictsort, unique, min and max, which ignore case unless told otherwise.
 inline Value order_items(std::string_view name, const Value& value, const Arguments& arguments) {
   const bool by_pair = name == "dictsort";
   if (by_pair && !value.is<Pairs>()) value.refuse("a mapping");
@@ -186,7 +187,7 @@ inline Value order_items(std::string_view name, const Value& value, const Argume
 
 inline Value apply_filter(std::string_view name, const Value& value, const Arguments& arguments);
 
-/// `map(filter, its arguments...)`, or `map(attribute=..., default=...)`.
+/// Implements `map(filter, its arguments...)`, or `map(attribute=..., default=...)`.
 inline Value map_items(const Value& value, const Arguments& arguments) {
   const bool by_attribute = arguments.positional.empty();
   if (by_attribute) check_arguments("map", std::array<std::string_view, 2>{"attribute", "default"}, 1, arguments);

@@ -10,7 +10,7 @@
 
 namespace tfx::detail::jinja {
 
-/// Renders one template once.
+/// An interpreter that renders one template once.
 class Interpreter {
  public:
   Interpreter(const Pairs& variables, const std::tm& now) : now_(now) {
@@ -31,7 +31,7 @@ class Interpreter {
   }
 
  private:
-  /// Names are views of the template or of the caller's variables.
+  /// A scope of variables, whose names are views of the template or of the caller's variables.
   struct Scope {
     const Scope* outer = nullptr;
     std::map<std::string_view, Value> variables{};
@@ -39,7 +39,7 @@ class Interpreter {
 
   enum class Flow : uint8_t { onward, next_item, leave_loop };
 
-  /// Counts one step, and bounds the interpreter's own recursion.
+  /// A guard that counts one step, and bounds the interpreter's own recursion.
   class Visit {
    public:
     Visit(Interpreter& interpreter, const Node& node) : depth_(&interpreter.depth_) {
@@ -133,7 +133,7 @@ class Interpreter {
     return items.empty() ? run(node.children[4], scope) : Flow::onward;
   }
 
-  /// What `body` prints.
+  /// Returns what `body` prints.
   Value capture(const Node& body, Scope scope) {
     std::string outer = std::exchange(out_, {});
     run(body, scope);
@@ -258,7 +258,7 @@ class Interpreter {
     return Namespace{&namespaces_.emplace_back(std::move(fields))};
   }
 
-  /// Of a mapping, or of a list of keys with their values.
+  /// Returns the pairs of a mapping, or of a list of keys with their values.
   Pairs pairs_of(const Value& source) {
     if (const auto* pairs = source.as<Pairs>()) return *pairs;
     Pairs pairs;

@@ -77,7 +77,7 @@ inline Value parse_json(std::string_view text) {
 
 inline std::string json_text(const Value& value) { return Printer({.json = true}).print(value); }
 
-/// Null unless `object` is a mapping with this key.
+/// Returns null unless `object` is a mapping with this key.
 inline const Value* member_of(const Value& object, std::string_view key) {
   return object.is<Pairs>() ? find_name(*object.as<Pairs>(), key) : nullptr;
 }

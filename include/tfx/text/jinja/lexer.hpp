@@ -7,6 +7,7 @@
 
 namespace tfx::detail::jinja {
 
+/// One token of a template's source.
 struct Lexeme {
   /// `output` is `{{`, `statement` is `{%`, and `close` ends either.
   enum Kind : uint8_t { text, output, statement, close, name, literal, symbol, end };
@@ -16,7 +17,7 @@ struct Lexeme {
   size_t line = 0;
 };
 
-/// Cuts a template into lexemes, with `trim_blocks` and `lstrip_blocks` on, as transformers has them.
+/// A lexer for templates, with `trim_blocks` and `lstrip_blocks` on, as transformers has them.
 class Lexer {
  public:
   explicit Lexer(std::string_view source)

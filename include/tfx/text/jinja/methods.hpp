@@ -123,7 +123,7 @@ inline Value search(const Value& whole, std::string_view name, const Arguments& 
   return at == std::string::npos ? -1 : first + static_cast<int64_t>(length(text.substr(0, at)));
 }
 
-/// `format.format(...)`, for {}, {0} and {name}.
+/// Implements `format.format(...)` for {}, {0} and {name}.
 inline Value format_fields(std::string_view format, const Arguments& arguments) {
   std::string text;
   size_t automatic = 0;
@@ -185,7 +185,8 @@ inline Value mapping_method(const Pairs& pairs, std::string_view name, const Arg
   return items;
 }
 
-/// Nothing, if the object has no such method. Methods that would change it do not exist, as in transformers' sandbox.
+/// Returns nothing if the object has no such method. Methods that would change it do not exist, as in transformers'
+/// sandbox.
 inline std::optional<Value> call_method(const Value& object, std::string_view name, const Arguments& arguments) {
   if (object.is<std::string>() && admit(string_signatures, name, arguments))
     return string_method(object, name, arguments);

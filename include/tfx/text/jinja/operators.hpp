@@ -15,7 +15,7 @@ inline std::vector<uint32_t> character_offsets(std::string_view text) {
   return offsets;
 }
 
-/// What a new string or list counts as, however short it is.
+/// The work that a new string or list counts as, however short it is.
 inline constexpr size_t allocation_work = 4 * WorkBudget::step;
 
 inline size_t length(const Value& value) {
@@ -28,7 +28,7 @@ inline size_t length(const Value& value) {
   return count;
 }
 
-/// What a `for` loop visits.
+/// Returns the items that a `for` loop visits.
 inline List iterate(const Value& value, WorkBudget& work) {
   work.spend(length(value) * (value.is<std::string>() ? allocation_work : WorkBudget::step));
   if (const auto* items = value.as<List>()) return *items;
@@ -69,7 +69,7 @@ inline Value slice(const Value& value, const Value& start, const Value& stop, co
   return value.is<List>() ? Value(std::move(items), value.is_tuple()) : Value(std::move(text));
 }
 
-/// `object[key]` and `object.key`. What is missing is undefined, under `name`.
+/// Implements `object[key]` and `object.key`. What is missing is undefined, under `name`.
 inline Value subscript(const Value& object, const Value& key, WorkBudget& work, std::string_view name = {}) {
   if (object.is<Undefined>()) object.refuse("an object");
   const Pairs* pairs = object.is<Namespace>() ? object.as<Namespace>()->fields : object.as<Pairs>();
@@ -128,7 +128,7 @@ inline Value arithmetic(std::string_view symbol, const Value& a, const Value& b)
   return static_cast<int64_t>(result);
 }
 
-/// `format % values`, for %s, %d, %r and %%.
+/// Implements `format % values` for %s, %d, %r and %%.
 inline Value interpolate(std::string_view format, const List& values) {
   std::string text;
   size_t used = 0;
@@ -151,7 +151,7 @@ inline Value interpolate(std::string_view format, const List& values) {
   return text;
 }
 
-/// Every binary operator but `and` and `or`.
+/// Applies any binary operator but `and` and `or`.
 inline Value apply_operator(std::string_view symbol, const Value& a, const Value& b, WorkBudget& work) {
   if (symbol == "==" || symbol == "!=") return equal(a, b, work) == (symbol == "==");
   if (symbol == "<" || symbol == ">=") return less(a, b, work) == (symbol == "<");

@@ -4,6 +4,7 @@
 
 namespace tfx::detail::jinja {
 
+/// A node of a template's syntax tree.
 struct Node {
   // Each kind with its children; an optional child is `empty` when left out.
   enum Kind : uint8_t {
@@ -40,6 +41,7 @@ struct Node {
   size_t height = 0;
 };
 
+/// A recursive-descent parser for templates.
 class Parser {
  public:
   explicit Parser(std::string_view source) : lexemes_(Lexer(source).run()) {}
@@ -49,7 +51,7 @@ class Parser {
  private:
   using Words = std::initializer_list<std::string_view>;
 
-  /// Bounds the parser's own recursion.
+  /// A guard that bounds the parser's own recursion.
   class Nesting {
    public:
     explicit Nesting(Parser& parser) : depth_(&parser.depth_) {
@@ -203,7 +205,7 @@ class Parser {
     return node;
   }
 
-  /// `a`, `a.b` or `a, b`, with or without parentheses.
+  /// Reads `a`, `a.b` or `a, b`, with or without parentheses.
   Node targets() {
     const Nesting nesting(*this);
     Node all = make(Node::tuple, "");
@@ -247,7 +249,7 @@ class Parser {
     return node;
   }
 
-  /// How tightly the next lexeme binds as a binary operator; 0 if it is none.
+  /// Returns how tightly the next lexeme binds as a binary operator, or 0 if it is none.
   int precedence() const {
     if (sees({"==", "!=", "<", "<=", ">", ">=", "in"}) || (sees({"not"}) && sees({"in"}, 1))) return comparison;
     return sees({"or"})                  ? 1

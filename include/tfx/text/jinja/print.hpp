@@ -9,6 +9,7 @@
 
 namespace tfx::detail::jinja {
 
+/// The settings of a `Printer`.
 struct PrintStyle {
   bool json = false;
   bool ascii = false, sort_keys = false;
@@ -16,6 +17,7 @@ struct PrintStyle {
   std::string comma = ", ", colon = ": ";
 };
 
+/// A printer of values, in Python's notation or as JSON.
 class Printer {
  public:
   explicit Printer(PrintStyle style) : style_(std::move(style)) {}
@@ -119,7 +121,7 @@ class Printer {
   WorkBudget sorting_{ErrorCode::bad_template, "sorting the keys"};
 };
 
-/// What `{{ value }}` prints.
+/// Returns what `{{ value }}` prints.
 inline std::string to_text(const Value& value) {
   if (value.is<Undefined>()) return {};
   return value.is<std::string>() ? value.text() : Printer({}).print(value);

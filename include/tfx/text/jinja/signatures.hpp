@@ -9,10 +9,11 @@
 
 namespace tfx::detail::jinja {
 
+/// The parameters of one or more built-ins.
 struct Signature {
   std::string_view names;  ///< of the built-ins that have it, between blanks
   size_t required = 0;
-  /// In order. An empty one has no name, "*" takes any number without names, and "**" also any with names.
+  /// These are in order. An empty one has no name, "*" takes any number without names, and "**" also any with names.
   std::array<const char*, 4> parameters{};
 };
 

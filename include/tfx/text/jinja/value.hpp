@@ -34,6 +34,7 @@ struct Node;
 using List = std::vector<Value>;
 using Pairs = std::vector<std::pair<Value, Value>>;
 
+/// The value of a name that has none.
 struct Undefined {
   std::string_view name;  ///< for messages
 };
@@ -51,7 +52,7 @@ struct Function {
   const Node* macro = nullptr;
 };
 
-/// Immutable, and cheap to copy.
+/// A value in a template. It is immutable, and cheap to copy.
 class Value {
  public:
   Value() = default;
@@ -86,7 +87,7 @@ class Value {
     data_ = std::make_shared<const Pairs>(std::move(pairs));
   }
 
-  /// Null unless the value is a `T`.
+  /// Returns null unless the value is a `T`.
   template <class T>
   const T* as() const {
     if constexpr (std::same_as<T, std::string> || std::same_as<T, List> || std::same_as<T, Pairs>) {
@@ -105,7 +106,7 @@ class Value {
   bool is_integral() const { return is<int64_t>() || is<bool>(); }
   bool is_number() const { return is_integral() || is<double>(); }
   bool is_absent() const { return is<Undefined>() || is<Null>(); }
-  /// What printing or comparing the whole value costs.
+  /// Returns the work that printing or comparing the whole value takes.
   size_t bytes() const { return bytes_; }
 
   std::string_view type() const {

@@ -7,7 +7,7 @@ namespace tfx::detail {
 /// The work that a template or a schema may still cause. The unit is a byte made or scanned.
 class WorkBudget {
  public:
-  /// What one step of an interpreter, one comparison or one slot of a list counts as.
+  /// The work that one step of an interpreter, one comparison or one slot of a list counts as.
   static constexpr size_t step = 32;
   static constexpr size_t total = size_t{1} << 30;
 

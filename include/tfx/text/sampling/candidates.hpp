@@ -23,9 +23,9 @@ class Candidates {
   /// The tokens before this position.
   std::span<const Token> history() const { return history_; }
 
-  /// In no particular order.
+  /// Returns them all, in no particular order.
   std::span<Entry> all();
-  /// Null if the token is out.
+  /// Returns a token's logit, or null if the token is out.
   float* find(Token token);
   /// Returns those that are left, best first.
   std::span<Entry> keep_best(size_t count);

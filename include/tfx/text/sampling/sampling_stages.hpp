@@ -9,17 +9,17 @@ namespace tfx::stage {
 /// Adds each entry's `logit` to its token's. -infinity bans the token.
 SamplingStage bias(std::vector<Candidates::Entry> biases);
 
-/// For the tokens among the latest `window`: divides positive logits by `repeat` and multiplies negative ones, then
-/// subtracts `frequency` once per occurrence and `presence` once.
+/// Penalises the tokens among the latest `window`. It divides positive logits by `repeat` and multiplies negative ones,
+/// then subtracts `frequency` once per occurrence and `presence` once.
 SamplingStage penalties(size_t window, float repeat, float frequency, float presence);
 
-/// 0 keeps all.
+/// Keeps the best `count` tokens, or all if that is 0.
 SamplingStage top_k(size_t count);
 /// Keeps the fewest tokens whose probabilities reach `mass`.
 SamplingStage top_p(float mass);
 /// Keeps the tokens at least this likely, relative to the best.
 SamplingStage min_p(float share);
-/// 0 keeps only the best token.
+/// Divides the logits by `value`. A value of 0 keeps only the best token.
 SamplingStage temperature(float value);
 
 }  // namespace tfx::stage

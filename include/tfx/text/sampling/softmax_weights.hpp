@@ -7,7 +7,7 @@
 
 namespace tfx::detail {
 
-/// Probabilities relative to the best candidate's.
+/// The softmax of some candidates before it is normalised: the best one has the weight 1.
 class SoftmaxWeights {
  public:
   explicit SoftmaxWeights(std::span<const Candidates::Entry> entries) : entries_(entries) {

@@ -15,7 +15,7 @@ inline size_t unfinished(std::string_view text, std::string_view marker) {
   return length;
 }
 
-/// Passes text on up to the first stop string, and holds back what may turn out to begin one.
+/// A filter that passes text on up to the first stop string, and holds back what may turn out to begin one.
 class StopStrings {
  public:
   explicit StopStrings(std::vector<std::string> strings) : strings_(std::move(strings)) {
@@ -26,7 +26,7 @@ class StopStrings {
 
   bool found() const { return found_; }
 
-  /// What can be shown now; valid until the next call.
+  /// Returns what can be shown now, which is valid until the next call.
   std::string_view push(std::string_view text) {
     if (strings_.empty()) return text;
     held_.erase(0, shown_).append(text);
@@ -40,7 +40,7 @@ class StopStrings {
     return std::string_view(held_).substr(0, shown_);
   }
 
-  /// What is left when the text ends.
+  /// Returns what is left when the text ends.
   std::string_view rest() const { return found_ ? std::string_view() : std::string_view(held_).substr(shown_); }
 
  private:

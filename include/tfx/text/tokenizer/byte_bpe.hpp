@@ -23,7 +23,7 @@ inline constexpr auto letter_bytes = [] {
   return bytes;
 }();
 
-/// Byte-level BPE: `tokenizer.ggml.model` = "gpt2".
+/// The byte-level BPE encoder, for files whose `tokenizer.ggml.model` is "gpt2".
 class ByteBpe {
  public:
   ByteBpe(const Metadata& metadata, const Vocabulary& vocabulary)
@@ -58,7 +58,7 @@ class ByteBpe {
   bool composes() const { return rule_.composes; }
   static bool hides_first_space() { return false; }
 
-  /// `text` without the bytes that `encode` drops.
+  /// Returns `text` without the bytes that `encode` drops.
   std::string as_read(std::string text) const {
     std::erase_if(text, [&](uint8_t byte) { return byte_tokens_[byte] == Merger::no_token; });
     return text;

@@ -9,11 +9,11 @@
 
 namespace tfx::detail {
 
-/// Joins adjacent symbols, best pair first and leftmost on ties, in O(n log n). BPE and SentencePiece differ only in
-/// how they rate a pair.
+/// The core of BPE. It joins adjacent symbols, best pair first and leftmost on ties, in O(n log n). BPE and
+/// SentencePiece differ only in how they rate a pair.
 class Merger {
  public:
-  /// Bytes [begin, end) of the text, and their token if they have one.
+  /// The bytes [begin, end) of the text, and their token if they have one.
   struct Symbol {
     size_t begin, end;
     Token token;

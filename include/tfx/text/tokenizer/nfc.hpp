@@ -35,7 +35,7 @@ inline void append_composed(std::string& out, std::string_view whole_characters)
   for (const utf8proc_int32_t code : codes) append_utf8(out, static_cast<char32_t>(code));
 }
 
-/// `text` in NFC. Bytes that are not UTF-8 stay as they are.
+/// Returns `text` in NFC. Bytes that are not UTF-8 stay as they are.
 inline std::string composed(std::string_view text) {
   constexpr uint8_t first_accent = 0xCC;  // Text below U+0300 is composed already.
   if (std::ranges::all_of(text, [](uint8_t byte) { return byte < first_accent; })) return std::string(text);

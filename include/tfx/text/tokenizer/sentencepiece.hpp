@@ -9,7 +9,7 @@
 
 namespace tfx::detail {
 
-/// SentencePiece BPE with byte fallback: `tokenizer.ggml.model` = "llama".
+/// The SentencePiece BPE encoder with byte fallback, for files whose `tokenizer.ggml.model` is "llama".
 class SentencePiece {
  public:
   SentencePiece(const Metadata& metadata, const Vocabulary& vocabulary)
@@ -34,7 +34,7 @@ class SentencePiece {
   static bool composes() { return false; }
   bool hides_first_space() const { return space_prefix_; }
 
-  /// `text` with spaces for the signs that `encode` cannot tell from them.
+  /// Returns `text` with spaces for the signs that `encode` cannot tell from them.
   static std::string as_read(const std::string& text) { return replace_all(text, space, " "); }
 
   void encode(std::string_view text, Preceded preceded, std::vector<Token>& out) const {

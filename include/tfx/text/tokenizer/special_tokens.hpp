@@ -22,7 +22,7 @@ inline bool phi3_strips_after(std::string_view added) {
   return added != "<unk>" && added != "<s>" && added != "<|endoftext|>";
 }
 
-/// As `\w` in a Unicode pattern.
+/// Whether this matches `\w` in a Unicode pattern.
 inline bool is_word_character(char32_t code) {
   const utf8proc_category_t category = utf8proc_category(static_cast<utf8proc_int32_t>(code));
   return category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_PC && category != UTF8PROC_CATEGORY_NO;
@@ -67,7 +67,7 @@ class SpecialTokens {
     }
   }
 
-  /// Those that need no template to be told.
+  /// Returns the markers that are known without a template.
   const Markers& markers() const { return markers_; }
   const std::vector<Token>& user_defined() const { return user_defined_; }
 

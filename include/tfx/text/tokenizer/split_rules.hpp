@@ -16,6 +16,7 @@
 
 namespace tfx::detail {
 
+/// The way in which a BPE tokenizer cuts text into words, and the habits that go with it.
 struct SplitRule {
   /// Each pattern cuts the pieces of the one before. Unmatched text is a piece too.
   std::vector<std::string> patterns;
@@ -28,7 +29,7 @@ namespace splitting {
 
 enum Flag : uint8_t { whole_words = 1, adds_bos = 2, composes = 4 };
 
-/// What `(?&name)` stands for. A part may use those after it.
+/// These are the patterns that `(?&name)` stands for. A part may use those after it.
 inline constexpr std::array<std::string_view, 2> parts[]{
     {"gpt2", gpt2_split_pattern},
     {"llama3", R"((?&words)|\p{N}{1,3}|(?&signs)[\r\n]*|(?&blanks))"},
@@ -128,7 +129,7 @@ inline constexpr Entry entries[]{
      adds_bos},
 };
 
-/// Published vocabularies, by the `Checksum` of their merges. Files from before May 2024 name no rule.
+/// These are published vocabularies, by the `Checksum` of their merges. Files from before May 2024 name no rule.
 inline constexpr std::pair<uint64_t, std::string_view> vocabularies[]{
     {0x78bd156b878a58fa, "gpt-2"},          {0x369d6605ee7092f1, "olmo"},         {0x97e64390f59b75a6, "llama-bpe"},
     {0x9e3ae1998dbc8914, "qwen2"},          {0x0f3c19b2040a1410, "smollm"},       {0x0b2c9dae9877fdbe, "starcoder"},

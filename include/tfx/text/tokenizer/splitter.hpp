@@ -9,7 +9,7 @@
 
 namespace tfx::detail {
 
-/// Cuts text into words with a chain of patterns. Safe to use from several threads.
+/// A chain of patterns that cuts text into words. Safe to use from several threads.
 class Splitter {
  public:
   using Visit = FunctionRef<void(std::string_view)>;

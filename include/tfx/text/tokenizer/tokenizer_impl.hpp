@@ -134,7 +134,7 @@ struct Tokenizer::Impl {
   mutable std::optional<detail::PieceTrie> trie;
 };
 
-/// For conversations, which have more markers than a tokenizer knows of.
+/// The way into a tokenizer for conversations, which have more markers than a tokenizer knows of.
 struct detail::TokenizerAccess {
   using Impl = Tokenizer::Impl;
   static const Impl& of(const Tokenizer& tokenizer) { return *tokenizer.impl_; }

@@ -8,7 +8,7 @@
 
 namespace tfx::detail {
 
-/// What comes before a stretch of text, which decides whether it gets a space in front.
+/// The thing that comes before a stretch of text, which decides whether it gets a space in front.
 enum class Preceded : uint8_t { by_nothing, by_token, by_text };
 
 /// `<|…|>` is never prose, even where a vocabulary does not call it special.
@@ -49,7 +49,7 @@ class Vocabulary {
   const std::string& text(Token token) const { return texts_[static_cast<size_t>(token)]; }
   TokenType type(Token token) const { return types_[static_cast<size_t>(token)]; }
 
-  /// Control and unknown tokens, which ordinary text never produces.
+  /// Whether this is a control or unknown token, which ordinary text never produces.
   bool is_control(Token token) const { return type(token) == TokenType::control || type(token) == TokenType::unknown; }
 
   Token find(std::string_view text) const {

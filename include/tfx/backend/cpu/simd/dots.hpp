@@ -15,13 +15,13 @@
 HWY_BEFORE_NAMESPACE();
 namespace tfx::detail::HWY_NAMESPACE {
 
-/// AVX2 and AVX-512 without VNNI: unsigned weights, two products per int16. Summing several of those before widening
-/// nearly halves the multiplications.
+/// The dot product of AVX2, and of AVX-512 without VNNI. It takes unsigned weights, and sums two products per int16.
+/// Summing several of those before widening nearly halves the multiplications.
 struct PairDot {
   using Partial = Shorts;
   static constexpr bool takes_unsigned_bytes = false;  // Two products of 255 * 127 would saturate.
 
-  /// How many quads a partial sum holds, for weights up to this magnitude.
+  /// Returns how many quads a partial sum holds, for weights up to this magnitude.
   static constexpr size_t chain(int magnitude) {
     return std::bit_floor(static_cast<size_t>(32767 / (2 * 127 * magnitude)));
   }
@@ -54,7 +54,8 @@ struct PairDot {
   }
 };
 
-/// Four products straight into an int32: unsigned weights with VNNI, signed ones on Arm.
+/// The dot product that sums four products straight into an int32. It takes unsigned weights with VNNI, and signed ones
+/// on Arm.
 template <bool unsigned_weights>
 struct QuadDot {
   using Partial = Ints;

@@ -13,7 +13,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace tfx::detail::HWY_NAMESPACE {
 
-/// Prefetches, a part at a time, as many bytes as one block of each stream consumes.
+/// The prefetcher of `gemv`. It asks for, a part at a time, as many bytes as one block of each stream consumes.
 template <size_t streams, size_t block_bytes>
 struct StreamAhead {
   static constexpr size_t distance = 384;
@@ -28,8 +28,8 @@ struct StreamAhead {
   }
 };
 
-/// One token is bound by memory. It decodes in registers, and reads four distant streams, which keeps more cache misses
-/// in flight than one would.
+/// Multiplies one token, which is bound by memory. It decodes in registers, and reads four distant streams, which keeps
+/// more cache misses in flight than one would.
 template <class Tile, class Packed, size_t block_bytes>
 void gemv(const StripProduct& product, size_t blocks) {
   constexpr size_t streams = strip_panels;
@@ -54,7 +54,8 @@ void gemv(const StripProduct& product, size_t blocks) {
 
 inline constexpr size_t gemm_panels = 2;
 
-/// Prefetches the next chunk evenly over the work on this one. In bursts, the misses would stall the arithmetic.
+/// The prefetcher of `gemm`. It asks for the next chunk evenly over the work on this one. In bursts, the misses would
+/// stall the arithmetic.
 struct ChunkAhead {
   const std::byte* chunk;
   size_t panel_bytes;
@@ -118,7 +119,7 @@ struct Chunk {
   }
 };
 
-/// Several tokens are bound by arithmetic, so each weight is decoded once for all of them.
+/// Multiplies several tokens. That is bound by arithmetic, so each weight is decoded once for all of them.
 template <class Tile, class Packed, size_t block_bytes>
 void gemm(const StripProduct& product, size_t blocks) {
   const size_t panel_bytes = blocks * block_bytes;
