@@ -40,13 +40,7 @@ class Archive {
   }
 
   /// For states: some bytes at an address on `device`.
-  void bytes(const Device& device, std::span<std::byte> memory) {
-    if (device.is_cpu()) return transfer(memory);
-    std::vector<std::byte> copy(memory.size());
-    if (!restoring()) detail::copy_bytes(device, memory.data(), {}, copy.data(), copy.size());
-    transfer(copy);
-    if (restoring()) detail::copy_bytes({}, copy.data(), device, memory.data(), copy.size());
-  }
+  void bytes(const Device& device, std::span<std::byte> memory);
 
   /// When restoring, a bound on the bytes still to come.
   virtual size_t available() const = 0;
@@ -80,3 +74,7 @@ class Archive {
 };
 
 }  // namespace tfx
+
+#ifndef TFX_COMPILED
+#include "tfx/backend/archive-inl.hpp"
+#endif

@@ -10,14 +10,7 @@ namespace tfx {
 namespace detail {
 
 /// Between the host and a device, or within either.
-inline void copy_bytes(const Device& source, const std::byte* from, const Device& target, std::byte* to, size_t bytes) {
-  if (bytes == 0) return;
-  if (Accelerator* accelerator = (source.is_cpu() ? target : source).accelerator()) {
-    accelerator->copy(from, to, bytes);
-  } else {
-    std::copy_n(from, bytes, to);
-  }
-}
+void copy_bytes(const Device& source, const std::byte* from, const Device& target, std::byte* to, size_t bytes);
 
 }  // namespace detail
 
@@ -25,19 +18,12 @@ inline void copy_bytes(const Device& source, const std::byte* from, const Device
 class Buffer {
  public:
   Buffer() = default;
-  Buffer(size_t size, Device device) : device_(std::move(device)) {
-    if (device_.is_cpu()) {
-      pages_ = detail::Pages(size);
-      bytes_ = {pages_.data(), size};
-    } else if (size > 0) {
-      bytes_ = {device_.accelerator()->allocate(size), size};
-    }
-  }
+  Buffer(size_t size, Device device);
 
   Buffer(const Buffer& other) : Buffer(other, other.device_) {}
   /// A copy on the CPU, or one of the CPU's on a device.
   Buffer(const Buffer& other, Device device) : Buffer(other.size(), std::move(device)) { fill_from(other); }
-  Buffer(Buffer&& other) noexcept { *this = std::move(other); }
+  Buffer(Buffer&& other) noexcept;
   Buffer& operator=(const Buffer& other) { return *this = Buffer(other); }
   Buffer& operator=(Buffer&& other) noexcept {
     std::swap(device_, other.device_);
@@ -45,9 +31,7 @@ class Buffer {
     std::swap(bytes_, other.bytes_);
     return *this;
   }
-  ~Buffer() {
-    if (!device_.is_cpu() && !bytes_.empty()) device_.accelerator()->release(data());
-  }
+  ~Buffer();
 
   const Device& device() const { return device_; }
   size_t size() const { return bytes_.size(); }
@@ -56,16 +40,7 @@ class Buffer {
   StateView floats() { return {{reinterpret_cast<float*>(data()), size() / sizeof(float)}, device_}; }
 
   /// Keeps the contents; the address may change.
-  void grow(size_t size) {
-    if (device_.is_cpu()) {
-      pages_.grow(size);
-      bytes_ = {pages_.data(), size};
-    } else {
-      Buffer larger(size, device_);
-      larger.fill_from(*this);
-      *this = std::move(larger);
-    }
-  }
+  void grow(size_t size);
 
  private:
   void fill_from(const Buffer& other) const {
@@ -78,3 +53,7 @@ class Buffer {
 };
 
 }  // namespace tfx
+
+#ifndef TFX_COMPILED
+#include "tfx/backend/buffer-inl.hpp"
+#endif

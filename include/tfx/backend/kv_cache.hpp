@@ -72,14 +72,11 @@ struct KvTiles;
 class KvCache {
  public:
   /// It never takes room for more than `context` positions in advance.
-  explicit KvCache(const AttentionShape& shape, Device device = {}, size_t context = UINT32_MAX)
-      : shape_(shape), layout_(shape), context_(context), memory_(0, std::move(device)) {}
+  explicit KvCache(const AttentionShape& shape, Device device = {}, size_t context = UINT32_MAX);
 
   KvCache(const KvCache& other) : KvCache(other, other.device()) {}
   /// A copy on the CPU, or one of the CPU's on a device.
-  KvCache(const KvCache& other, Device device) : KvCache(other.shape_, std::move(device), other.context_) {
-    adopt(other, other.end_tile() - other.first_tile_);
-  }
+  KvCache(const KvCache& other, Device device);
   KvCache(KvCache&&) = default;
   KvCache& operator=(const KvCache& other) { return *this = KvCache(other); }
   KvCache& operator=(KvCache&&) = default;
@@ -103,16 +100,7 @@ class KvCache {
     return true;
   }
 
-  void archive(Archive& archive) {
-    archive(first_tile_);
-    if (archive.restoring()) {
-      size_ = archive.position();
-      Archive::require(first_tile_ <= shape_.first_visible(size_) / tile &&
-                       end_tile() - first_tile_ <= archive.available() / layout_.tile_bytes);
-      memory_ = Buffer((end_tile() - first_tile_) * layout_.tile_bytes, device());
-    }
-    for (size_t t = first_tile_; t < end_tile(); ++t) archive.bytes(device(), {slot(t), layout_.tile_bytes});
-  }
+  void archive(Archive& archive);
 
  private:
   friend struct detail::KvTiles;
@@ -123,35 +111,12 @@ class KvCache {
   size_t end_tile() const { return detail::ceil_div(size_, tile); }
   std::byte* slot(size_t index) const { return memory_.data() + index % slots() * layout_.tile_bytes; }
 
-  void extend(size_t position, size_t rows) {
-    const size_t end = detail::ceil_div(position + rows, tile);
-    const size_t needed = end - shape_.first_visible(position) / tile;
-    if (needed > slots() && first_tile_ == 0) {
-      memory_.grow(slots_for(needed) * layout_.tile_bytes);
-    } else if (needed > slots()) {
-      KvCache larger(shape_, device(), context_);
-      larger.adopt(*this, slots_for(needed));
-      *this = std::move(larger);
-    }
-    size_ = position + rows;
-    if (end > slots()) first_tile_ = std::max(first_tile_, end - slots());
-  }
+  void extend(size_t position, size_t rows);
 
   /// Doubles, so that it seldom moves; but a ring touches all its slots, so it gets only one spare.
-  size_t slots_for(size_t needed) const {
-    const size_t most = shape_.window == 0 ? SIZE_MAX : std::max(needed, shape_.window / tile) + 2;
-    return std::max(needed, std::min({2 * needed, most, detail::ceil_div(context_, tile)}));
-  }
+  size_t slots_for(size_t needed) const;
 
-  void adopt(const KvCache& other, size_t slot_count) {
-    memory_ = Buffer(slot_count * layout_.tile_bytes, device());
-    first_tile_ = other.first_tile_;
-    size_ = other.size_;
-    for (size_t t = first_tile_, run = 0; t < end_tile(); t += run) {
-      run = std::min({end_tile() - t, slots() - t % slots(), other.slots() - t % other.slots()});
-      detail::copy_bytes(other.device(), other.slot(t), device(), slot(t), run * layout_.tile_bytes);
-    }
-  }
+  void adopt(const KvCache& other, size_t slot_count);
 
   AttentionShape shape_;
   detail::KvLayout layout_;
@@ -179,3 +144,7 @@ struct detail::KvTiles {
 };
 
 }  // namespace tfx
+
+#ifndef TFX_COMPILED
+#include "tfx/backend/kv_cache-inl.hpp"
+#endif

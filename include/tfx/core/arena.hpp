@@ -42,28 +42,25 @@ class Arena {
 
   template <class T>
     requires std::is_trivially_destructible_v<T>
-  std::span<T> take(size_t count) try {
+  std::span<T> take(size_t count) {
     // NOLINTNEXTLINE(bugprone-sizeof-expression): T may be a pointer
-    const size_t bytes = round_up(count * sizeof(T), alignment) + fence_bytes;
-    if (top_.used > 0 && top_.used + bytes > slabs_[top_.slab].size()) top_ = {top_.slab + 1, 0};
-    if (top_.slab == slabs_.size()) slabs_.emplace_back();
-    Pages& slab = slabs_[top_.slab];
-    if (slab.size() < bytes) slab = Pages(std::max(slab_bytes_, bytes));
-    T* first = reinterpret_cast<T*>(slab.data() + top_.used);
-    if constexpr (fence_bytes > 0) slab.fence(top_.used, top_.used + bytes - fence_bytes);
-    top_.used += bytes;
-    return {first, count};
+    return {reinterpret_cast<T*>(take_bytes(count * sizeof(T))), count};
   }
-  TFX_CATCH_OUT_OF_MEMORY
 
   Mark mark() const { return top_; }
   void release(Mark mark) { top_ = mark; }
   void clear() { top_ = {}; }
 
  private:
+  std::byte* take_bytes(size_t wanted);
+
   size_t slab_bytes_;
   std::vector<Pages> slabs_;
   Mark top_;
 };
 
 }  // namespace tfx::detail
+
+#ifndef TFX_COMPILED
+#include "tfx/core/arena-inl.hpp"
+#endif

@@ -4,6 +4,7 @@
 
 #include "tfx/backend/cpu/cpu_ops.hpp"
 #include "tfx/backend/cpu/turn_table.hpp"
+#include "tfx/backend/weight_store.hpp"
 #include "tfx/modality/options.hpp"
 #include "tfx/model/stages.hpp"
 #include "tfx/policy/policies.hpp"

@@ -4,6 +4,7 @@
 #include "tfx/mpi/outline.hpp"
 #include "tfx/mpi/ring.hpp"
 #include "tfx/runtime/engine/engine.hpp"
+#include "tfx/runtime/engine/sequence_state.hpp"
 #include "tfx/runtime/lora.hpp"
 
 namespace tfx::detail {

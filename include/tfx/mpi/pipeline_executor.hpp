@@ -6,6 +6,7 @@
 #include "tfx/runtime/adapter.hpp"
 #include "tfx/runtime/engine/executor.hpp"
 #include "tfx/runtime/engine/sequence.hpp"
+#include "tfx/runtime/engine/sequence_state.hpp"
 
 namespace tfx::detail {
 

@@ -127,37 +127,16 @@ class CachedAttention {
 };
 
 /// The numbers and sizes of heads that the file states, with the usual scale.
-inline AttentionShape load_attention_shape(const Loader& loader) {
-  AttentionShape shape;
-  shape.heads = loader.size("attention.head_count");
-  shape.kv_heads = loader.size("attention.head_count_kv", shape.heads);
-  loader.require(shape.heads % shape.kv_heads == 0, "attention.head_count_kv", "divide the number of heads");
-  shape.key_size = loader.size("attention.key_length", loader.width() / shape.heads);
-  shape.value_size = loader.size("attention.value_length", loader.width() / shape.heads);
-  shape.scale = 1 / std::sqrt(static_cast<float>(shape.key_size));
-  return shape;
-}
+AttentionShape load_attention_shape(const Loader& loader);
 
 namespace detail {
 
 /// The q, k and v projections, from three tensors or from `attn_qkv`.
-inline std::vector<Linear> load_qkv(const Loader& loader, const AttentionShape& shape, bool gated) {
-  const size_t width = loader.width(), q = shape.heads * shape.key_size * (gated ? 2 : 1);
-  const size_t k = shape.kv_heads * shape.key_size, v = shape.kv_heads * shape.value_size;
-  if (loader.has("attn_qkv")) return loader.split_linear("attn_qkv", width, {q, k, v});
-  return {loader.linear("attn_q", width, q), loader.linear("attn_k", width, k), loader.linear("attn_v", width, v)};
-}
+std::vector<Linear> load_qkv(const Loader& loader, const AttentionShape& shape, bool gated);
 
 /// Outside the rotated dimensions, the keys' bias adds the same to all of a query's scores, which the softmax ignores.
 /// Some models have grown it so large that it would take most of the F16 cache's precision.
-inline Vector rotated_part(const Loader& loader, Vector key_bias, const Rotation& rotation) {
-  std::vector<float> kept(key_bias.size());
-  for (size_t head = 0; head < kept.size(); head += rotation.head_size) {
-    std::ranges::copy(key_bias.subspan(head + rotation.offset, 2 * rotation.frequencies.size()),
-                      &kept[head + rotation.offset]);
-  }
-  return loader.keep(std::move(kept));
-}
+Vector rotated_part(const Loader& loader, Vector key_bias, const Rotation& rotation);
 
 }  // namespace detail
 
@@ -251,3 +230,7 @@ inline constexpr bool portable<Attention<Position, Options...>> =
     portable<Position> && portable<typename detail::SlotOf<QkNorm, None, Options...>::type>;
 
 }  // namespace tfx
+
+#ifndef TFX_COMPILED
+#include "tfx/policy/attention-inl.hpp"
+#endif

@@ -34,8 +34,7 @@ concept HeadPolicy = MixerPolicy<P> || (std::constructible_from<P, const Loader&
 /// Rows of `token_embd`.
 class TokenEmbedding {
  public:
-  explicit TokenEmbedding(const Loader& loader)
-      : table_(loader.table("token_embd", {loader.width(), loader.vocabulary_size()})) {}
+  explicit TokenEmbedding(const Loader& loader);
 
   void forward(Step& step, std::span<const Token> tokens, Rows out) const { step.ops().look_up(table_, tokens, out); }
 
@@ -61,12 +60,7 @@ class LinearHead {
   void forward(Step& step, Input in, Output logits) const { step.ops().project(in, {{&linear_, logits, finish_}}); }
 
  protected:
-  LinearHead(const Loader& loader, float cap) : finish_{cap > 0 ? Elementwise::soft_cap : Elementwise::identity, cap} {
-    const size_t vocabulary = loader.vocabulary_size();
-    const Tensor weight = loader.tensor(loader.has("output") ? "output" : "token_embd", {loader.width(), vocabulary});
-    linear_ = {loader.matrix({weight.named("output.weight")}, Loader::Precision::high),
-               loader.optional_vector("output.bias", {vocabulary})};
-  }
+  LinearHead(const Loader& loader, float cap);
 
  private:
   Linear linear_;
@@ -84,3 +78,7 @@ template <>
 inline constexpr bool portable<CappedHead> = true;
 
 }  // namespace tfx
+
+#ifndef TFX_COMPILED
+#include "tfx/policy/embedding-inl.hpp"
+#endif

@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include "tfx/backend/weight_store.hpp"
 #include "tfx/io/layers.hpp"
 #include "tfx/policy/loader.hpp"
 
@@ -180,6 +181,16 @@ TFX_INLINE Tensor Loader::tensor(std::string_view name, const Shape& shape) cons
   if (shape.size() > 1) context_->origins.tensors.emplace(stored_name, lent);
   return shape.empty() || stored.columns() == shape[0] ? lent : Tensor::from(stored.values(), shape).named(stored_name);
 }
+
+TFX_INLINE Tensor Loader::table(std::string_view name, const Shape& shape) const {
+  return context_->store->add_table(tensor(name, shape));
+}
+
+TFX_INLINE Vector Loader::vector(std::string_view name, const Shape& shape) const {
+  return keep(tensor(name, shape).values());
+}
+
+TFX_INLINE Vector Loader::keep(std::vector<float> values) const { return context_->store->add(std::move(values)); }
 
 TFX_INLINE Linear Loader::linear(std::string_view name, size_t inputs, size_t outputs, Precision precision) const {
   return {matrix({tensor(name, {inputs, outputs})}, precision),

@@ -3,13 +3,16 @@
 #include <set>
 
 #include "tfx/backend/kernel.hpp"
-#include "tfx/backend/weight_store.hpp"
+#include "tfx/io/checkpoint.hpp"
 #include "tfx/policy/declarations.hpp"
 #include "tfx/policy/inventory.hpp"
 #include "tfx/policy/origins.hpp"
 
 namespace tfx {
 namespace detail {
+
+class WeightDigest;
+class WeightStore;
 
 /// What the loaders of one model share.
 struct LoadContext {
@@ -133,10 +136,8 @@ class Loader {
   /// Takes a tensor and checks its shape, in which dimensions of 1 do not count.
   Tensor tensor(std::string_view name, const Shape& shape) const;
   /// The same for a tensor that only `Ops::look_up` reads. It takes no memory if a later matrix has the same rows.
-  Tensor table(std::string_view name, const Shape& shape) const {
-    return context_->store->add_table(tensor(name, shape));
-  }
-  Vector vector(std::string_view name, const Shape& shape) const { return keep(tensor(name, shape).values()); }
+  Tensor table(std::string_view name, const Shape& shape) const;
+  Vector vector(std::string_view name, const Shape& shape) const;
   Vector optional_vector(std::string_view name, const Shape& shape) const {
     return has(name) ? vector(name, shape) : Vector{};
   }
@@ -146,7 +147,7 @@ class Loader {
   std::vector<Linear> split_linear(std::string_view name, size_t inputs, std::initializer_list<size_t> outputs) const;
 
   /// Hands values that the policy computed to the model, which keeps them for its own lifetime.
-  Vector keep(std::vector<float> values) const { return context_->store->add(std::move(values)); }
+  Vector keep(std::vector<float> values) const;
   /// Makes a matrix, or a stack of them, from tensors of one shape.
   Matrix matrix(std::vector<Tensor> stack, Precision precision = Precision::normal) const;
 

@@ -28,25 +28,14 @@ namespace detail {
 
 class StandardNorm {
  public:
-  StandardNorm(const Loader& loader, const NormSite& site, bool centred) {
-    const Shape shape = loader.extent(site.name, 1).value_or(1) > 1 ? Shape{site.width, site.heads} : Shape{site.width};
-    norm_ = {.width = site.width,
-             .epsilon = site.epsilon ? *site.epsilon : loader.positive(epsilon_key(loader, centred)),
-             .centred = centred,
-             .weight = loader.vector(site.name, shape),
-             .bias = centred ? loader.optional_vector(fmt::format("{}.bias", site.name), shape) : Vector{}};
-  }
+  StandardNorm(const Loader& loader, const NormSite& site, bool centred);
 
   void forward(Step& step, Rows in, Rows out) const { step.ops().normalize(norm_, in, out); }
   const Normalization& fused() const { return norm_; }
 
  private:
   /// Each kind has its own key, and borrows the other's when it has been swapped into a family.
-  static std::string_view epsilon_key(const Loader& loader, bool centred) {
-    std::string_view own = "attention.layer_norm_rms_epsilon", other = "attention.layer_norm_epsilon";
-    if (centred) std::swap(own, other);
-    return !loader.find<float>(own) && loader.find<float>(other) ? other : own;
-  }
+  static std::string_view epsilon_key(const Loader& loader, bool centred);
 
   Normalization norm_;
 };
@@ -81,3 +70,7 @@ Input normed(Step& step, const Norm& norm, Rows x) {
 }
 
 }  // namespace tfx
+
+#ifndef TFX_COMPILED
+#include "tfx/policy/norm-inl.hpp"
+#endif

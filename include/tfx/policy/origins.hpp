@@ -13,21 +13,14 @@ struct Origins {
   std::map<size_t, std::vector<Tensor>> matrices;  ///< by `Matrix::id`
 
   /// Does nothing unless the stack is made of views of one of `tensors`.
-  void add_matrix(size_t id, std::vector<Tensor> stack) {
-    const auto whole = tensors.find(stack[0].name());
-    const auto is_view = [&](const Tensor& part) {
-      const auto& owner = whole->second.bytes_;
-      return part.name() == whole->first && !part.bytes_.owner_before(owner) && !owner.owner_before(part.bytes_);
-    };
-    if (whole != tensors.end() && std::ranges::all_of(stack, is_view)) matrices.emplace(id, std::move(stack));
-  }
+  void add_matrix(size_t id, std::vector<Tensor> stack);
 
   /// Lets the weights be freed. From then on, the address of a row only tells which row it is.
-  void release_weights() {
-    const auto release = [](Tensor& tensor) { tensor.bytes_ = {std::shared_ptr<void>(), tensor.bytes_.get()}; };
-    for (auto& [name, tensor] : tensors) release(tensor);
-    for (auto& [id, stack] : matrices) std::ranges::for_each(stack, release);
-  }
+  void release_weights();
 };
 
 }  // namespace tfx::detail
+
+#ifndef TFX_COMPILED
+#include "tfx/policy/origins-inl.hpp"
+#endif

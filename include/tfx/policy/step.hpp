@@ -105,22 +105,7 @@ class Step {
 
   /// For residual policies, once the mixer has run: in the last layer, drops the rows of the stream `x` that nobody
   /// asked for. The segments, tokens, ids and shared values follow, so ask for them again. Otherwise returns `x`.
-  Rows narrow(Rows x) const {
-    if (!std::exchange(frame_->may_narrow, false)) return x;
-    for (Rows& value : frame_->shared_values) value = wanted_rows(value);
-    for (std::span<Token>& ids : frame_->id_inputs) ids = wanted_ids(ids);
-    if (frame_->tokens.data() != nullptr) frame_->tokens = wanted_ids(frame_->tokens);
-    x = wanted_rows(x);
-
-    const auto kept = frame_->scratch->take<Segment>(segments().size());
-    for (size_t s = 0, row = 0; s < kept.size(); row += kept[s++].rows) {
-      const Segment& segment = segments()[s];
-      kept[s] = detail::part_of(segment, segment.rows - frame_->outputs[s], frame_->outputs[s]);
-      kept[s].first_row = row;
-    }
-    frame_->segments = kept;
-    return x;
-  }
+  Rows narrow(Rows x) const;
 
   /// Null when nobody watches.
   const Observer* observer() const { return frame_->observer; }
@@ -145,10 +130,12 @@ class Step {
     work();
     ops().finish();
     const auto elapsed = std::chrono::steady_clock::now() - start;
-    frame_->profile->times[name()] += elapsed;
+    book(name(), elapsed);
   }
 
  private:
+  void book(const std::string& name, std::chrono::duration<double> time) const;
+
   /// Calls `move(from, to, count)` until the rows that were asked for stand first, and returns their number. No call's
   /// source overlaps its target.
   template <class Move>
@@ -163,19 +150,15 @@ class Step {
     return rows;
   }
 
-  Rows wanted_rows(Rows x) const {
-    const auto move = [&](size_t from, size_t to, size_t count) {
-      ops().copy(x.slice(from, count), x.slice(to, count));
-    };
-    return x.slice(0, gather_wanted(move));
-  }
+  Rows wanted_rows(Rows x) const;
 
-  std::span<Token> wanted_ids(std::span<Token> ids) const {
-    return ids.first(
-        gather_wanted([&](size_t from, size_t to, size_t count) { std::copy_n(&ids[from], count, &ids[to]); }));
-  }
+  std::span<Token> wanted_ids(std::span<Token> ids) const;
 
   detail::StepFrame* frame_;
 };
 
 }  // namespace tfx
+
+#ifndef TFX_COMPILED
+#include "tfx/policy/step-inl.hpp"
+#endif

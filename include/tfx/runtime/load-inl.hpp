@@ -6,6 +6,7 @@
 #include "tfx/io/open.hpp"
 #include "tfx/io/parsing/wrong_files.hpp"
 #include "tfx/model/end_states.hpp"
+#include "tfx/runtime/engine/model_data.hpp"
 #include "tfx/runtime/load.hpp"
 #include "tfx/runtime/load_checks.hpp"
 #include "tfx/runtime/session/fingerprint.hpp"

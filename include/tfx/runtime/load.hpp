@@ -4,7 +4,6 @@
 #include "tfx/io/gguf/reader.hpp"
 #include "tfx/model/diagnostics.hpp"
 #include "tfx/model/dispatch.hpp"
-#include "tfx/runtime/engine/model_data.hpp"
 #include "tfx/runtime/load_builtin.hpp"
 
 namespace tfx {
@@ -83,7 +82,7 @@ TFX_CATCH_OUT_OF_MEMORY
 /// Checks a model as `load` does and describes it, without reading its matrices.
 template <class F>
 ModelInfo inspect(const std::filesystem::path& path, const LoadOptions& options = {}) try {
-  return detail::load_model(path, options, detail::variants<F>(), false)->info;
+  return Model(detail::load_model(path, options, detail::variants<F>(), false)).info();
 }
 TFX_CATCH_OUT_OF_MEMORY
 

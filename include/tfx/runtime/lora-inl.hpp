@@ -6,6 +6,7 @@
 
 #include "tfx/io/open.hpp"
 #include "tfx/policy/adapted_ops.hpp"
+#include "tfx/runtime/engine/model_data.hpp"
 #include "tfx/runtime/lora.hpp"
 
 namespace tfx {

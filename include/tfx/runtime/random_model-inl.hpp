@@ -2,6 +2,7 @@
 
 #include <random>
 
+#include "tfx/runtime/engine/model_data.hpp"
 #include "tfx/runtime/random_model.hpp"
 
 namespace tfx::detail {

@@ -4,6 +4,7 @@
 #include "tfx/runtime/adapter.hpp"
 #include "tfx/runtime/engine/executor.hpp"
 #include "tfx/runtime/engine/sequence.hpp"
+#include "tfx/runtime/engine/sequence_state.hpp"
 #include "tfx/runtime/engine/step_inputs.hpp"
 
 namespace tfx::detail {

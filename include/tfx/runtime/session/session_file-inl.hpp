@@ -5,6 +5,7 @@
 #include "tfx/io/open.hpp"
 #include "tfx/io/parsing/byte_reader.hpp"
 #include "tfx/runtime/engine/engine.hpp"
+#include "tfx/runtime/engine/sequence_state.hpp"
 #include "tfx/runtime/session/session_file.hpp"
 
 namespace tfx::detail {
