@@ -3,6 +3,7 @@
 #include <tfx/modality/speaker.hpp>
 
 #include "cli/sound_file.hpp"
+#include "support/devices.hpp"
 #include "support/stages.hpp"
 #include "support/trials.hpp"
 
@@ -81,6 +82,64 @@ TEST_CASE("Every stage of the sound encoder matches liquid-audio, from a folder 
     stages.values["rows"] = *encoder.encode({sound(rate, channels, instants), rate, channels}).insets.at(0).rows;
     stages.check(reference.at("stages"));
   }
+}
+
+TEST_CASE("Clips that share a step of the Conformer do not hear each other") {
+  const tfx::Model model = tfx::build_model<tfx::Lfm2Audio::Network>(
+      tfx::detail::open_audio_encoder(audio_path("mmproj-tiny.gguf")), {.context = 64});
+  const std::array clips{sound(16000, 1, 9000), sound(16000, 1, 4000)};
+  tfx::Engine engine(model);
+  std::vector<tfx::Sequence> sequences(2, tfx::Sequence(model));
+  std::vector<tfx::Work> batch;
+  std::vector<float> apart;
+  for (size_t i = 0; i < clips.size(); ++i) {
+    batch.push_back({.sequence = &sequences[i], .outputs = tfx::all_rows, .features = clips[i]});
+    std::ranges::copy(tfx::detail::values_of(engine.step(batch[i])), std::back_inserter(apart));
+    sequences[i].clear();
+  }
+  CHECK(std::ranges::equal(tfx::detail::values_of(engine.step(batch)), apart));
+}
+
+TEST_CASE("The sound encoder, the depth transformer and the decoders give the same under every placement") {
+  const tfx::Model model = tfx::load(audio_path("model"));
+  const std::vector<float> question = sound(16000, 1, 9000);
+  const auto results = [&](const tfx::ModalityOptions& options) {
+    const tfx::SpeechOptions speech{
+        .max_steps = 9, .text = {.stages = {tfx::stage::bias({{200, 99}})}}, .audio = tfx::Sampling::greedy()};
+    return std::array{*tfx::Lfm2Audio(model, audio_path("model"), options).encode({question}).insets.at(0).rows,
+                      tfx::AudioDecoder(audio_path("mimi"), options).decode(frames(17)),
+                      tfx::Speaker({model, audio_path("model"), options}).answer({{1, 2, 3}}, speech).samples};
+  };
+  const auto on_cpu = results({});
+  for (const auto& [name, placement] : placements(Mock::open())) {
+    if (placement.cpu_moe) continue;  // They have no experts.
+    const auto placed = results({.placement = placement});
+    for (size_t part = 0; part < placed.size(); ++part) {
+      CAPTURE(name, part);
+      REQUIRE(!placed[part].empty());
+      CHECK(worst_error(placed[part], on_cpu[part], 1) < 1e-3);
+    }
+  }
+}
+
+TEST_CASE("Mimi's embedding and head keep their states through a fork and a checkpoint") {
+  const tfx::Model model = tfx::build_model<tfx::detail::Mimi>(
+      tfx::detail::import_mimi(tfx::open_checkpoint(audio_path("mimi"))), {.context = 64});
+  const std::vector<float> codes = tfx::detail::features_of(frames(3));
+  tfx::Engine engine(model);
+  const auto decode = [&](tfx::Sequence& sequence, size_t outputs = tfx::all_rows) {
+    return tfx::detail::values_of(engine.step({.sequence = &sequence, .outputs = outputs, .features = codes}));
+  };
+  tfx::Sequence sequence(model);
+  const std::vector<float> first = decode(sequence);
+  sequence.checkpoint();
+  tfx::Sequence fork = sequence;
+  const std::vector<float> second = decode(sequence);
+  CHECK_FALSE(std::ranges::equal(first, second));
+  CHECK(std::ranges::equal(decode(fork), second));
+  CHECK(sequence.rewind(9) == 6);
+  CHECK(std::ranges::equal(decode(sequence), second));
+  check_fails(invalid_argument, {"has a state", "all 6 rows"}, [&] { decode(sequence, 1); });
 }
 
 TEST_CASE("Mimi and the detokenizer match their references") {
@@ -234,7 +293,7 @@ TEST_CASE("A Mimi whose residual block changes the width is refused as it loads"
   file.tensors["decoder.12.block.3.bias"] = tfx::Tensor::from(std::vector<float>(5), {5});
   file.tensors["decoder.14.weight"] = tfx::Tensor::from(std::vector<float>(15), {3, 5, 1});
   check_fails(bad_model, {"decoder.12", "5 channels to 2"},
-              [&] { tfx::detail::Module<tfx::detail::Mimi>(file, {}, ""); });
+              [&] { tfx::build_model<tfx::detail::Mimi>(file, {.context = 8}); });
 }
 
 TEST_CASE("Audio parts that run out of memory throw an Error, leak nothing and go on") {

@@ -1,9 +1,10 @@
 #include <nlohmann/json.hpp>
-#include <tfx/modality/lfm2_vision.hpp>
+#include <tfx/modality/encoders.hpp>
 #include <tfx/runtime/convert.hpp>
 #include <tfx/runtime/scheduler.hpp>
 
 #include "cli/image_file.hpp"
+#include "support/devices.hpp"
 #include "support/gguf_bytes.hpp"
 #include "support/stages.hpp"
 #include "support/trials.hpp"
@@ -16,7 +17,8 @@ using enum tfx::ErrorCode;
 namespace {
 
 /// As `picture` in fixtures/make_vision.py.
-tfx::Media picture(const tfx::Lfm2Vision& vision, size_t width, size_t height) {
+template <class Encoder = tfx::Lfm2Vision>
+tfx::Media picture(const Encoder& vision, size_t width, size_t height) {
   std::vector<uint8_t> pixels(3 * width * height);
   for (size_t i = 0; i < pixels.size(); ++i) {
     const size_t x = i / 3 % width, y = i / 3 / width;
@@ -61,6 +63,21 @@ struct Levels {
 };
 static_assert(tfx::Encoder<Levels, std::vector<float>>);
 
+/// A user's encoder for the dispatcher: one row, of an image's first byte.
+struct Brightness {
+  static constexpr std::string_view kind = "brightness";
+  static bool matches(const tfx::Metadata& keys) { return keys.find<std::string>("config.model_type") == kind; }
+
+  Brightness(const tfx::Model& backbone, const fs::path& /*path*/, const tfx::ModalityOptions& /*options*/)
+      : levels{backbone.info().width} {}
+
+  tfx::Media encode(const tfx::Image& image, const tfx::Control& /*control*/) const {
+    return levels.encode({static_cast<float>(image.pixels[0])});
+  }
+
+  Levels levels;
+};
+
 }  // namespace
 
 TEST_CASE("Every stage of LFM2-VL matches transformers, from a folder and from GGUF") {
@@ -84,7 +101,7 @@ TEST_CASE("Every stage of LFM2-VL matches transformers, from a folder and from G
   }
 }
 
-TEST_CASE("An encoder may list its heads layer by layer, if the layers agree") {
+TEST_CASE("An encoder may list its heads layer by layer") {
   const tfx::Model model = tfx::load(data_path("vision/model"));
   const TemporaryFolder folder;
   tfx::Checkpoint file = tfx::open_checkpoint(data_path("vision/mmproj.gguf"));
@@ -99,7 +116,62 @@ TEST_CASE("An encoder may list its heads layer by layer, if the layers agree") {
   const auto plain = std::ranges::find_if(cases, [](const json& each) { return each.at("settings").empty(); });
   check_case(*plain, model, write_as("even.gguf"));
   heads[1] = 1;
-  check_fails(bad_model, {"layers 0 and 1", "heads"}, [&] { return tfx::Lfm2Vision(model, write_as("uneven.gguf")); });
+  CHECK(picture({model, write_as("uneven.gguf")}, 90, 70) != picture({model, folder / "even.gguf"}, 90, 70));
+}
+
+TEST_CASE("An image encoder gives the same rows under every placement") {
+  const tfx::Model model = tfx::load(data_path("vision/model"));
+  const fs::path mmproj = data_path("vision/mmproj.gguf");
+  const std::vector<float> expected_rows = *picture({model, mmproj}, 90, 70).insets.at(0).rows;
+  for (const auto& [name, placement] : placements(Mock::open())) {
+    CAPTURE(name);
+    const size_t free_bytes = placement.device.accelerator()->free_bytes();
+    const tfx::Lfm2Vision vision(model, mmproj, {.placement = placement});
+    CHECK(placement.device.accelerator()->free_bytes() < free_bytes);
+    CHECK(worst_error(*picture(vision, 90, 70).insets.at(0).rows, expected_rows, 1) < 1e-3);
+  }
+}
+
+TEST_CASE("Images share a step of the vision network, and each needs its grid") {
+  const tfx::Model model = tfx::build_model<tfx::Lfm2Vision::Network>(
+      tfx::detail::open_vision(data_path("vision/mmproj.gguf")), {.context = 64});
+  std::vector<float> patches(24 * model.info().features);
+  for (size_t i = 0; i < patches.size(); ++i) patches[i] = std::sin(static_cast<float>(i));
+  const std::array grids{tfx::patch_coordinates(2, 4), tfx::patch_coordinates(6, 4), tfx::patch_coordinates(3, 2)};
+  tfx::Engine engine(model);
+  const auto encode = [&](std::initializer_list<size_t> images, bool with_grids = true) {
+    std::vector<tfx::Sequence> sequences(images.size(), tfx::Sequence(model));
+    std::vector<tfx::Work> batch;
+    for (const size_t image : images) {
+      batch.push_back({.sequence = &sequences[batch.size()],
+                       .outputs = tfx::all_rows,
+                       .features = std::span(patches).first(grids[image].size() * model.info().features),
+                       .coordinates = std::span(grids[image]).first(with_grids ? grids[image].size() : 0)});
+    }
+    return tfx::detail::values_of(engine.step(batch));
+  };
+  std::vector<float> apart = encode({0});
+  std::ranges::copy(encode({1}), std::back_inserter(apart));
+  CHECK(apart.size() == 8 * model.info().outputs);
+  CHECK(encode({0, 1}) == apart);
+  check_fails(invalid_argument, {"8 patches", "coordinates"}, [&] { encode({0}, false); });
+  check_fails(invalid_argument, {"3 x 2 patches"}, [&] { encode({2}); });
+}
+
+TEST_CASE("A file's keys choose its encoder, from the built-in ones or a user's") {
+  const tfx::Model model = tfx::load(data_path("vision/model"));
+  for (const fs::path& path : {data_path("vision/model"), data_path("vision/mmproj.gguf")}) {
+    CHECK((tfx::has_encoder<tfx::Image>(tfx::read_keys(path)) && !tfx::has_encoder<tfx::Sound>(tfx::read_keys(path))));
+    CHECK(picture(tfx::load_encoder<tfx::Image>(model, path), 90, 70) == picture({model, path}, 90, 70));
+    check_fails(unsupported, {"lfm2", "sounds need 'lfm2a'"}, [&] { tfx::load_encoder<tfx::Sound>(model, path); });
+  }
+
+  using Mine = tfx::BuiltinEncoders::With<Brightness>;
+  const TemporaryFolder folder;
+  write_file(folder / "config.json", R"({"model_type": "brightness"})");
+  CHECK(picture(tfx::load_encoder<tfx::Image, Mine>(model, folder / ""), 90, 70).tokens.size() == 1);
+  check_fails(unsupported, {"'brightness'", "images need 'lfm2'"},
+              [&] { tfx::load_encoder<tfx::Image>(model, folder / ""); });
 }
 
 TEST_CASE("Images of any shape are laid out as transformers lays them out") {

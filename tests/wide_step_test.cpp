@@ -1,8 +1,11 @@
 // Layers that list their parts, and all that a step carries beside the residual stream. Each family is compared with a
 // scalar computation, on the CPU and under every placement.
 
+#include <nlohmann/json.hpp>
 #include <tfx/runtime/conformance.hpp>
 
+#include "custom/bert.hpp"
+#include "custom/cross_attention.hpp"
 #include "custom/hyper_connection.hpp"
 #include "custom/moving_average.hpp"
 #include "custom/per_layer_inputs.hpp"
@@ -76,24 +79,28 @@ using Listed = Family<
     "test",
     OneOf<When<InLayers<0>, Branches<Attend, Keep<"skip">>>,
           When<InLayers<1>, Branches<Add<Rms<"ffn_norm">, Mlp<Relu>>>>, When<InLayers<2>, Branches<>>, TwoMixers>,
-    OutputNorm<None>>;
+    Prologue<Add<MovingAverage>>, OutputNorm<None>>;
+
+scalar::Matrix moving_average(Weights& w, scalar::Matrix x) {
+  const scalar::Row memory = w.tensor("average_memory", width, 1, 1)[0];
+  for (size_t t = 0; t < length; ++t) {
+    for (size_t i = 0; i < width; ++i) {
+      const double before = t == 0 ? 0 : x[t - 1][i];
+      x[t][i] = before + (x[t][i] - before) / (1 + std::abs(memory[i]));
+    }
+  }
+  return w.linear("average_output", x, width);
+}
 
 scalar::Matrix listed_logits(Weights& w) {
   scalar::Matrix x = w.look_up("token_embd", ids_below(vocabulary));
+  x = scalar::plus(x, moving_average(w, x));
   w.enter(0);
   const scalar::Matrix skip = x = scalar::plus(x, w.attention(w.rms_norm("attn_norm", x)));
   w.enter(1);
   x = scalar::plus(x, w.relu_mlp(w.rms_norm("ffn_norm", x)));
   w.enter(3);
-  scalar::Matrix averages = w.rms_norm("average_norm", x);
-  const scalar::Row memory = w.tensor("average_memory", width, 1, 1)[0];
-  for (size_t t = 0; t < length; ++t) {
-    for (size_t i = 0; i < width; ++i) {
-      const double before = t == 0 ? 0 : averages[t - 1][i];
-      averages[t][i] = before + (averages[t][i] - before) / (1 + std::abs(memory[i]));
-    }
-  }
-  x = scalar::plus(x, w.linear("average_output", averages, width));
+  x = scalar::plus(x, moving_average(w, w.rms_norm("average_norm", x)));
   x = scalar::plus(x, w.rms_norm("post_norm", w.attention(x, "second_")), 0.5);
   x = w.rms_norm("last_norm", w.relu_mlp(scalar::plus(x, skip)));
   w.enter({});
@@ -171,6 +178,48 @@ scalar::Matrix hyper_logits(Weights& w) {
   }
   w.enter({});
   return w.linear("output", w.rms_norm("output_norm", mixed(scalar::Row(stream_count, 1))), vocabulary);
+}
+
+// ---- Shared keys, and an encoder's
+
+using Sharing = Family<
+    "test",
+    Block<RmsNorm, Attention<Rope<Halves>, SlidingWindow, If<InLastLayers<"attention.shared_kv_layers">, SharedKeys>>,
+          Mlp<Relu>, Sequential>>;
+
+/// Layers 3 and 4 share: the one has the window of layers 0 and 2, and the other sees all, as layer 1 does.
+scalar::Matrix sharing_logits(Weights& w) {
+  const std::vector<int64_t> windows{9, 0, 9, 9, 0};
+  w.view.metadata.set("test.attention.sliding_window", windows);
+  scalar::Matrix x = w.look_up("token_embd", ids_below(vocabulary));
+  std::map<int64_t, Weights::Keys> latest;
+  for (size_t layer = 0; layer < windows.size(); ++layer) {
+    w.enter(layer);
+    const int64_t window = windows[layer];
+    const scalar::Matrix normed = w.rms_norm("attn_norm", x);
+    if (layer < 3) latest[window] = w.keys(normed);
+    const auto sees = [&](size_t t, size_t j) { return j <= t && (window == 0 || std::cmp_less(t - j, window)); };
+    x = scalar::plus(x, w.attention(normed, latest[window], sees));
+    x = scalar::plus(x, w.relu_mlp(w.rms_norm("ffn_norm", x)));
+  }
+  w.enter({});
+  return w.linear("output", w.rms_norm("output_norm", x), vocabulary);
+}
+
+using Decoder =
+    Family<"test", Branches<Attend, Renamed<"cross_*", Add<Rms<"attn_norm">, CrossAttention>>>, OutputNorm<None>>;
+
+scalar::Matrix decoder_logits(Weights& w, const scalar::Matrix& encoded) {
+  scalar::Matrix x = w.look_up("token_embd", ids_below(vocabulary));
+  for (size_t layer = 0; layer < 2; ++layer) {
+    w.enter(layer);
+    x = scalar::plus(x, w.attention(w.rms_norm("attn_norm", x)));
+    const Weights::Keys keys = w.keys(encoded, "cross_", /*rope=*/false);
+    x = scalar::plus(x,
+                     w.attention(w.rms_norm("cross_attn_norm", x), keys, scalar::everything, "cross_", /*rope=*/false));
+  }
+  w.enter({});
+  return w.linear("output", x, vocabulary);
 }
 
 // ---- Coordinates and named inputs
@@ -360,6 +409,91 @@ DEVICE_TEST_CASE("Hyper-connections keep several residual streams", "[wide]") {
   Weights weights({{"block_count", 2}, {"hyper_connection.count", stream_count}});
   const scalar::Matrix logits = hyper_logits(weights);
   under_each_placement<Hyper>(weights, TestType::open(), [&](const Model& model) { check_logits(model, logits); });
+}
+
+DEVICE_TEST_CASE("Layers that share keys read the latest cache of their kind", "[wide]") {
+  Weights weights({{"block_count", 5}, {"attention.shared_kv_layers", 2}});
+  const scalar::Matrix logits = sharing_logits(weights);
+  under_each_placement<Sharing>(weights, TestType::open(), [&](const Model& model) { check_logits(model, logits); });
+}
+
+TEST_CASE("Shared keys are stored once, and must be at hand", "[wide]") {
+  const auto sharing = [](double layer_count, double sharers) {
+    return make_random_model<Sharing>(
+        {.keys = {{"block_count", layer_count}, {"attention.shared_kv_layers", sharers}}});
+  };
+  const Model model = sharing(4, 3);
+  CHECK(model.state_bytes(300) == sharing(1, 0).state_bytes(300));
+  check_fails(bad_model, {"layer 0 shares keys"}, [&] { sharing(2, 2); });
+
+  Engine engine(model);
+  Sequence sequence(model);
+  const std::vector<Token> tokens = ids_below(vocabulary, 4);
+  const std::vector<float> rows = values_of(engine.step({&sequence, tokens, {}, all_rows}, {.end_layer = 1}));
+  engine.step({&sequence, tokens}, {.end_layer = 1});
+  check_fails(invalid_argument, {"layer 1 reads the state of layer 0"},
+              [&] { engine.step({&sequence, {}, rows}, {.first_layer = 1}); });
+}
+
+TEST_CASE("Decoding with shared keys, values and streams allocates nothing", "[wide]") {
+  const RandomModel recipe{.keys = {{"attention.shared_kv_layers", 2},
+                                    {"attention.sliding_window", 0},
+                                    {"embedding_length_per_layer_input", per_layer_size},
+                                    {"hyper_connection.count", stream_count}}};
+  for (const Model& model :
+       {make_random_model<Sharing>(recipe), make_random_model<PerLayer>(recipe), make_random_model<Hyper>(recipe)}) {
+    Session session(model, {.threads = 1});
+    session.feed(ids_below(vocabulary, 10));
+    session.feed(1);
+    const size_t before = test::allocations();
+    for (Token token = 0; token < 20; ++token) session.feed(token);
+    CHECK(test::allocations() == before);
+  }
+}
+
+DEVICE_TEST_CASE("A decoder attends to the rows that came with its first step", "[wide]") {
+  Weights weights({{"block_count", 2}});
+  const scalar::Matrix encoded = some_rows(67, width);
+  const std::vector<float> expected = scalar::flat(decoder_logits(weights, encoded)), rows = scalar::flat(encoded);
+  const std::vector<Token> tokens = ids_below(vocabulary);
+  const NamedInput input{.name = "encoder_output", .rows = rows};
+
+  under_each_placement<Decoder>(weights, TestType::open(), [&](const Model& model) {
+    Engine engine(model);
+    Sequence sequence(model);
+    check_fails(invalid_argument, {"needs the input 'encoder_output'"}, [&] { engine.step({&sequence, tokens}); });
+    std::vector<float> logits = values_of(engine.step(
+        {.sequence = &sequence, .tokens = std::span(tokens).first(3), .outputs = all_rows, .inputs = {&input, 1}}));
+    std::ranges::copy(values_of(engine.step({&sequence, std::span(tokens).subspan(3), {}, all_rows})),
+                      std::back_inserter(logits));
+    CHECK(test::worst_error(logits, expected, length) < tolerance);
+    check_conforms(model);
+  });
+}
+
+DEVICE_TEST_CASE("A user's BERT matches transformers, and keeps no cache", "[wide]") {
+  const auto texts = nlohmann::json::parse(test::read_file(test::data_path("encoders/bert.json")));
+  const std::vector<Token> tokens = texts[0].at("tokens"), types = texts[0].at("types"),
+                           untyped = texts[1].at("tokens");
+  const std::vector<float> expected = texts[0].at("hidden"), of_untyped = texts[1].at("hidden");
+  std::vector<float> mean(width);
+  for (size_t i = 0; i < of_untyped.size(); ++i) mean[i % width] += of_untyped[i] / static_cast<float>(untyped.size());
+
+  auto all = test::placements(TestType::open());
+  all["on the CPU"] = {};
+  for (const auto& [name, placement] : all) {
+    CAPTURE(name);
+    const Model model = load<Bert>(test::data_path("encoders/bert"), {.threads = 1, .placement = placement});
+    Engine engine(model);
+    Sequence sequence(model);
+    const NamedInput input{.name = "token_types", .ids = types};
+    const Work work{.sequence = &sequence, .tokens = tokens, .outputs = all_rows, .inputs = {&input, 1}};
+    const Rows hidden = engine.step(work, {.hidden_states = true});
+    CHECK(test::worst_error(values_of(hidden), expected, tokens.size()) < tolerance);
+    CHECK(test::worst_error(Embedder(model, {.batch = 4}).embed(untyped, {.normalize = false}), mean, 1) < tolerance);
+    CHECK(model.state_bytes(80) == 0);
+    check_conforms(model);
+  }
 }
 
 DEVICE_TEST_CASE("Coordinates and named inputs reach each sequence's rows", "[wide]") {

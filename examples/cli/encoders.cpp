@@ -1,7 +1,6 @@
 #include "cli/encoders.hpp"
 
-#include <tfx/modality/lfm2_audio.hpp>
-#include <tfx/modality/lfm2_vision.hpp>
+#include <tfx/modality/encoders.hpp>
 
 #include "cli/files.hpp"
 #include "cli/hub.hpp"
@@ -11,9 +10,13 @@
 namespace cli {
 namespace {
 
-std::optional<Medium> medium_of(const tfx::Metadata& keys) {
-  if (keys.contains("clip.audio.block_count") || keys.contains("config.encoder.d_model")) return Medium::sound;
-  return keys.contains_prefix("config.vision_config.") ? std::optional(Medium::image) : std::nullopt;
+/// The media that a file or a folder has an encoder for. Of a folder, only config.json is read.
+std::vector<Medium> media_of(const std::filesystem::path& path) {
+  const tfx::Metadata keys = tfx::read_keys(path);
+  std::vector<Medium> media;
+  if (tfx::has_encoder<tfx::Image>(keys)) media.push_back(Medium::image);
+  if (tfx::has_encoder<tfx::Sound>(keys)) media.push_back(Medium::sound);
+  return media;
 }
 
 }  // namespace
@@ -22,20 +25,23 @@ Encoders::Encoders(tfx::Model model, std::string model_name, const std::string& 
     : model_(std::move(model)), model_name_(std::move(model_name)), options_(std::move(options)) {
   if (encoder.empty()) return;
   path_ = locate(encoder);
-  open(medium_of(tfx::open_checkpoint(path_).metadata).value_or(Medium::image));
+  const std::vector<Medium> media = media_of(path_);
+  if (media.empty()) open(Medium::image);  // This fails, and says what the file is and what it should be.
+  for (const Medium medium : media) open(medium);
 }
 
 void Encoders::preload() {
   if (!path_.empty()) return;
   const std::filesystem::path path = locate(model_name_);
-  const std::optional<Medium> medium =
-      std::filesystem::is_directory(path) ? medium_of(tfx::open_checkpoint(path).metadata) : std::nullopt;
-  try {
-    if (medium) open(*medium);
-  } catch (const tfx::Error& error) {  // Text does without it.
-    encoders_[*medium].encode = [error](std::string_view /*bytes*/, const tfx::Control&) -> tfx::Media {
-      throw tfx::Error(error);
-    };
+  if (!std::filesystem::is_directory(path)) return;
+  for (const Medium medium : media_of(path)) {
+    try {
+      open(medium);
+    } catch (const tfx::Error& error) {  // Text does without it.
+      encoders_[medium].encode = [error](std::string_view /*bytes*/, const tfx::Control&) -> tfx::Media {
+        throw tfx::Error(error);
+      };
+    }
   }
 }
 
@@ -47,14 +53,14 @@ Encoders::Encoder& Encoders::open(Medium medium) {
     throw tfx::Error(tfx::ErrorCode::unsupported, "images and sounds need an encoder: give --mmproj");
   }
   if (medium == Medium::image) {
-    encoder.encode = [eye = tfx::Lfm2Vision(model_, path, options_)](std::string_view bytes,
-                                                                     const tfx::Control& control) {
+    encoder.encode = [eye = tfx::load_encoder<tfx::Image>(model_, path, options_)](std::string_view bytes,
+                                                                                   const tfx::Control& control) {
       const Pixels pixels = decode_image(bytes);
       return eye.encode({pixels.width, pixels.height, pixels.rgb}, control);
     };
   } else {
-    encoder.encode = [ear = tfx::Lfm2Audio(model_, path, options_)](std::string_view bytes,
-                                                                    const tfx::Control& control) {
+    encoder.encode = [ear = tfx::load_encoder<tfx::Sound>(model_, path, options_)](std::string_view bytes,
+                                                                                   const tfx::Control& control) {
       const Recording recording = decode_sound(bytes);
       return ear.encode({recording.samples, recording.sample_rate}, control);
     };

@@ -9,8 +9,8 @@ namespace cli {
 
 enum class Medium : uint8_t { image, sound };
 
-/// Turns image and sound files into a model's media, and remembers the latest few. Any thread may use it; they take
-/// turns.
+/// A model's encoders, which turn image and sound files into its media and remember the latest few. Any thread may use
+/// them; the threads take turns.
 class Encoders {
  public:
   /// Without an `encoder`, the model's own folder is tried when the first file comes.

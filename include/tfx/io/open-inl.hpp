@@ -53,6 +53,13 @@ TFX_INLINE bool is_part_of(const std::filesystem::path& file, const std::filesys
 }
 TFX_CATCH_OUT_OF_MEMORY
 
+TFX_INLINE Metadata read_keys(const std::filesystem::path& path) {
+  return detail::naming(path.native(), [&] {
+    std::error_code ignored;
+    return std::filesystem::is_directory(path, ignored) ? detail::read_config(path) : detail::open_gguf(path).metadata;
+  });
+}
+
 TFX_INLINE Checkpoint open_checkpoint(const std::filesystem::path& path) {
   return detail::naming(path.native(), [&] {
     std::error_code ignored;

@@ -7,6 +7,10 @@ namespace tfx {
 /// Maps a GGUF file (any part of a split one) or a Hugging Face folder. No weight is read yet.
 Checkpoint open_checkpoint(const std::filesystem::path& path);
 
+/// The keys of a GGUF file, or those of a folder's `config.json` under "config.". A folder's other files are not
+/// opened.
+Metadata read_keys(const std::filesystem::path& path);
+
 /// Whether the file is a GGUF or safetensors file, or holds the settings, tokenizer or template of a folder that has
 /// weights. For programs that must not write over one.
 bool is_model_file(const std::filesystem::path& path);

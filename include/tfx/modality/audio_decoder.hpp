@@ -1,18 +1,40 @@
 #pragma once
 
-#include "tfx/modality/detokenizer.hpp"
-#include "tfx/modality/mimi.hpp"
-#include "tfx/modality/mimi_import.hpp"
+#include "tfx/modality/common/side_model.hpp"
+#include "tfx/modality/speech/detokenizer.hpp"
+#include "tfx/modality/speech/mimi.hpp"
+#include "tfx/modality/speech/mimi_import.hpp"
 
 namespace tfx {
 
-/// Turns `AudioFrame`s into mono samples at `AudioFrame::sample_rate`, with Mimi or with LFM2.5-Audio's detokenizer.
-/// Immutable, and cheap to copy. It is never quantised at load.
+/// A decoder of `AudioFrame`s to mono samples at `AudioFrame::sample_rate`: Mimi, or LFM2.5-Audio's detokenizer.
+/// It is immutable and cheap to copy, and is never quantised at load.
 class AudioDecoder {
-  /// One sound on its way through either network.
-  struct Synthesis : detail::NonCopyable {
-    virtual void decode(std::span<const AudioFrame> frames, std::vector<float>& samples) = 0;
-    virtual void finish(std::vector<float>& samples) = 0;
+  /// One sound on its way through the network.
+  class Synthesis {
+   public:
+    Synthesis(const detail::SideModel& network, bool makes_waves)
+        : engine_(network.make_engine()), sequence_(network.model), observer_(network.observer) {
+      if (makes_waves) waves_.emplace();
+    }
+
+    void decode(std::span<const AudioFrame> frames, std::vector<float>& samples) {
+      const std::vector<float> features = detail::features_of(frames);
+      const Rows rows =
+          engine_.step({.sequence = &sequence_, .outputs = all_rows, .features = features}, {.observer = observer_});
+      if (waves_) return waves_->add(rows, samples);
+      samples.insert(samples.end(), rows.data, rows.data + rows.count * rows.width);
+    }
+
+    void finish(std::vector<float>& samples) {
+      if (waves_) waves_->finish(samples);
+    }
+
+   private:
+    Engine engine_;
+    Sequence sequence_;
+    const Observer* observer_;
+    std::optional<detail::OverlapAdd> waves_;  // Mimi's rows are samples already.
   };
 
  public:
@@ -23,7 +45,7 @@ class AudioDecoder {
     /// The samples that these frames complete; valid until the next call. A code out of range changes nothing. After
     /// any other failure the stream is over.
     std::span<const float> push(std::span<const AudioFrame> frames) {
-      constexpr size_t chunk = 16;  // frames whose convolutions take some tens of MB
+      constexpr size_t chunk = 16;  // The convolutions of this many frames take some tens of MB.
       for (const AudioFrame& frame : frames) {
         for (const Token code : frame.codes) {
           if (code >= 0 && std::cmp_less(code, AudioFrame::codebook_size)) continue;
@@ -64,32 +86,19 @@ class AudioDecoder {
   /// `path` is Mimi as a Hugging Face folder or as Kyutai's safetensors file, or the detokenizer as the folder
   /// `audio_detokenizer` or as `tokenizer-*.gguf`. The last needs `vocoder-*.gguf`, which holds its code table.
   explicit AudioDecoder(const std::filesystem::path& path, ModalityOptions options = {},
-                        const std::filesystem::path& vocoder = {}) {
-    using detail::Detokenizer;
-    options.quantize.reset();
-    detail::naming(path.native(), [&] {
-      if (path.extension() == ".safetensors") {
-        return load<detail::Mimi>(detail::import_mimi(detail::open_safetensors(path)), options);
-      }
-      Checkpoint file = open_checkpoint(path);
-      if (file.config<std::string>("model_type") == "mimi") {
-        load<detail::Mimi>(detail::import_mimi(std::move(file)), options);
-      } else if (file.tensors.contains("emb.emb.weight") && file.tensors.contains("lin.weight")) {
-        load<Detokenizer>(Detokenizer::import_folder(std::move(file)), options);
-      } else if (!file.tensors.contains("dense_2.weight")) {
-        throw Error(ErrorCode::unsupported, "this is neither Mimi nor LFM2.5-Audio's detokenizer");
-      } else if (vocoder.empty() || detail::is_folder(vocoder)) {
-        throw Error(ErrorCode::invalid_argument,
-                    "this detokenizer's code table is in vocoder-*.gguf, so give that too");
-      } else {
-        load<Detokenizer>(Detokenizer::import_gguf(std::move(file), open_checkpoint(vocoder)), options);
-      }
-    });
+                        const std::filesystem::path& vocoder = {})
+      : network_(detail::naming(path.native(), [&] {
+          options.quantize.reset();
+          return load(path, options, vocoder);
+        })) {}
+
+  Stream stream() const {
+    const bool makes_waves = network_.model.info().outputs == detail::WaveHead::outputs();
+    return Stream(
+        detail::naming("the audio decoder", [&] { return std::make_unique<Synthesis>(network_, makes_waves); }));
   }
 
-  Stream stream() const { return Stream(detail::naming("the audio decoder", start_)); }
-
-  /// A whole sound: `AudioFrame::samples` for each frame.
+  /// Decodes a whole sound, with `AudioFrame::samples` for each frame.
   std::vector<float> decode(std::span<const AudioFrame> frames) const {
     Stream whole = stream();
     whole.push(frames);
@@ -98,30 +107,28 @@ class AudioDecoder {
   }
 
  private:
-  template <class Net>
-  class SynthesisBy final : public Synthesis {
-   public:
-    explicit SynthesisBy(std::shared_ptr<const detail::Module<Net>> module) : module_(std::move(module)) {}
-
-    void decode(std::span<const AudioFrame> frames, std::vector<float>& samples) override {
-      module_->net().decode(runner_, state_, frames, samples);
+  static detail::SideModel load(const std::filesystem::path& path, const ModalityOptions& options,
+                                const std::filesystem::path& vocoder) {
+    using detail::Detokenizer, detail::Mimi, detail::SideModel;
+    const bool is_kyutai_file = path.extension() == ".safetensors";
+    Checkpoint file = is_kyutai_file ? detail::open_safetensors(path) : open_checkpoint(path);
+    if (is_kyutai_file || file.config<std::string>("model_type") == "mimi") {
+      return SideModel::build<Mimi>(detail::import_mimi(std::move(file)), options);
     }
-    void finish(std::vector<float>& samples) override { Net::finish(state_, samples); }
-
-   private:
-    std::shared_ptr<const detail::Module<Net>> module_;
-    detail::Runner runner_ = module_->runner();
-    typename Net::State state_ = module_->net().make_state();
-  };
-
-  template <class Net>
-  void load(const Checkpoint& file, const ModalityOptions& options) {
-    start_ = [module = std::make_shared<const detail::Module<Net>>(file, options, "")] {
-      return std::make_unique<SynthesisBy<Net>>(module);
-    };
+    if (file.tensors.contains("emb.emb.weight") && file.tensors.contains("lin.weight")) {
+      return SideModel::build<Detokenizer>(detail::import_detokenizer_folder(std::move(file)), options);
+    }
+    if (!file.tensors.contains("dense_2.weight")) {
+      throw Error(ErrorCode::unsupported, "this is neither Mimi nor LFM2.5-Audio's detokenizer");
+    }
+    if (vocoder.empty() || detail::is_folder(vocoder)) {
+      throw Error(ErrorCode::invalid_argument, "this detokenizer's code table is in vocoder-*.gguf, so give that too");
+    }
+    return SideModel::build<Detokenizer>(detail::import_detokenizer_gguf(std::move(file), open_checkpoint(vocoder)),
+                                         options);
   }
 
-  std::function<std::unique_ptr<Synthesis>()> start_;
+  detail::SideModel network_;
 };
 
 }  // namespace tfx

@@ -7,7 +7,7 @@
 
 namespace tfx {
 
-/// Turns an input, such as an `Image`, into rows for one model. The model itself knows nothing of it.
+/// Something that turns an input, such as an `Image`, into rows for one model. The model itself knows nothing of it.
 template <class E, class Input>
 concept Encoder = requires(const E& encoder, const Input& input, const Control& control) {
   { encoder.encode(input, control) } -> std::same_as<Media>;

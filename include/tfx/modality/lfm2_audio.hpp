@@ -1,69 +1,56 @@
 #pragma once
 
-#include "tfx/modality/audio_import.hpp"
-#include "tfx/modality/backbone.hpp"
-#include "tfx/modality/conformer.hpp"
+#include "tfx/modality/audio/conformer.hpp"
+#include "tfx/modality/audio/import.hpp"
+#include "tfx/modality/audio/resample.hpp"
+#include "tfx/modality/common/backbone.hpp"
+#include "tfx/modality/common/projector.hpp"
+#include "tfx/modality/common/side_model.hpp"
 #include "tfx/modality/encoder.hpp"
-#include "tfx/modality/mel.hpp"
 #include "tfx/modality/sound.hpp"
-#include "tfx/modality/subsampler.hpp"
-#include "tfx/runtime/model.hpp"
 
 namespace tfx {
 
-/// LFM2-Audio's `Encoder` of sounds: one row for each 80 ms. Immutable, and cheap to copy.
+/// LFM2-Audio's `Encoder` of sounds, which makes one row for each 80 ms. It is immutable, and cheap to copy.
 /// An observer gets the "waveform" at 16 kHz, "mel", "embedding", and "hidden" of each layer.
 class Lfm2Audio {
  public:
+  using Network = Extend<FastConformer, Head<Projector>>;
+
+  static constexpr std::string_view kind = "lfm2a";
+  static bool matches(const Metadata& keys) {
+    return keys.find<std::string>("clip.projector_type") == kind || detail::is_audio_folder(keys);
+  }
+
   /// `path` is an mmproj GGUF file, or the model's Hugging Face folder. Throws if it does not fit `backbone`.
   Lfm2Audio(const Model& backbone, const std::filesystem::path& path, const ModalityOptions& options = {})
-      : module_(detail::naming(path.native(), [&] {
-          return std::make_shared<const detail::Module<Net>>(detail::open_audio_encoder(path), options,
-                                                             backbone.info().simd, backbone.info().width);
-        })) {}
+      : network_(detail::naming(path.native(),
+                                [&] { return build(backbone, detail::open_audio_encoder(path), options); })) {}
 
   Media encode(const Sound& sound, const Control& control = {}) const {
     return detail::naming("the sound", [&] {
-      detail::Runner runner = module_->runner();
-      Media media = module_->net().encode(runner, sound, control.stop);
+      const std::vector<float> samples =
+          detail::resampled(detail::mono(sound), sound.sample_rate, MelSubsampler::sample_rate);
+      Engine engine = network_.make_engine();
+      Sequence sequence(network_.model);
+      const Rows rows = engine.step({.sequence = &sequence, .outputs = all_rows, .features = samples},
+                                    {.observer = network_.observer, .stop = control.stop});
+      Media media;
+      media.add_rows(detail::values_of(rows), rows.width, /*sentinel=*/0);
       detail::report(control, 1, 1);
       return media;
     });
   }
 
  private:
-  class Net {
-   public:
-    Net(detail::LoadContext& context, size_t backbone_width)
-        : projector_(Loader(context), Loader(context).width(), backbone_width),
-          subsampler_(Loader(context), Loader(context).size("num_mel_bins")),
-          mel_(Loader(context), Loader(context).size("num_mel_bins")),
-          layers_(detail::Stack::uniform<detail::ConformerBlock>(context)) {}
+  static detail::SideModel build(const Model& backbone, Checkpoint view, ModalityOptions options) {
+    detail::require_width(view, "mm.2.weight", 1, backbone);
+    // A GPU multiplies in F16, which is too narrow for the powers of a spectrum.
+    options.placement.rules.push_back({R"(^mel\.)", /*on_device=*/false});
+    return detail::SideModel::build<Network>(std::move(view), options, backbone.info().simd);
+  }
 
-    Media encode(detail::Runner& runner, const Sound& sound, const std::stop_token& stop) const {
-      std::vector<float> samples =
-          detail::resampled(detail::mono(sound), sound.sample_rate, detail::MelSpectrogram::sample_rate);
-      runner.begin(1).observe("waveform", detail::rows_of(samples, samples.size()));
-      const Rows mel = mel_.forward(runner, samples);
-      runner.advance(mel.count, 0).observe("mel", mel);
-      const Rows x = subsampler_.forward(runner, mel, stop);
-      Step step = runner.advance(x.count, 0);
-      step.observe("embedding", x);
-      layers_.forward_whole(runner, x, stop);
-
-      Media media;
-      media.add_rows(projector_.forward(step, x), projector_.outputs(), /*sentinel=*/0);
-      return media;
-    }
-
-   private:
-    detail::Projector projector_;
-    detail::Subsampler subsampler_;
-    detail::MelSpectrogram mel_;
-    detail::Stack layers_;
-  };
-
-  std::shared_ptr<const detail::Module<Net>> module_;
+  detail::SideModel network_;
 };
 
 static_assert(Encoder<Lfm2Audio, Sound>);

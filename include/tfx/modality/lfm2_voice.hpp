@@ -2,12 +2,12 @@
 
 #include "tfx/core/paths.hpp"
 #include "tfx/modality/audio_decoder.hpp"
-#include "tfx/modality/depth_transformer.hpp"
+#include "tfx/modality/speech/depth_transformer.hpp"
 #include "tfx/runtime/model.hpp"
 
 namespace tfx {
 
-/// What LFM2-Audio needs to speak, for a `Speaker` to use. Immutable, and cheap to copy.
+/// The weights that LFM2-Audio needs to speak, for a `Speaker` to use. It is immutable, and cheap to copy.
 /// An observer gets the depth transformer's "hidden" and "logits", and the decoder's "embedding" and "hidden".
 class Lfm2Voice {
  public:
@@ -16,17 +16,9 @@ class Lfm2Voice {
   Lfm2Voice(const Model& backbone, const std::filesystem::path& path, ModalityOptions options = {},
             const std::filesystem::path& decoder = {}) try
       : backbone_(backbone),
-        depth_(detail::naming(path.native(),
-                              [&] {
-                                if (!options.pool)
-                                  options.pool = std::make_shared<ThreadPool>();  // The decoder shares it.
-                                auto depth = std::make_shared<const detail::Module<detail::DepthTransformer>>(
-                                    detail::DepthTransformer::open(path), options, backbone.info().simd,
-                                    backbone.info().width);
-                                audio_start_ = detail::marker(backbone.tokenizer(), "<|audio_start|>");
-                                text_end_ = detail::marker(backbone.tokenizer(), "<|text_end|>");
-                                return depth;
-                              })),
+        depth_(load_depth(backbone, path, options)),
+        audio_start_(marker(path, "<|audio_start|>")),
+        text_end_(marker(path, "<|text_end|>")),
         decoder_(decoder.empty() ? published_decoder(path) : decoder, options, path) {}
   TFX_CATCH_OUT_OF_MEMORY
 
@@ -35,6 +27,20 @@ class Lfm2Voice {
 
  private:
   friend class Speaker;
+
+  /// If `options` have no pool, they get one, which the decoder then shares.
+  static std::shared_ptr<const detail::DepthTransformer> load_depth(const Model& backbone,
+                                                                    const std::filesystem::path& path,
+                                                                    ModalityOptions& options) {
+    return detail::naming(path.native(), [&] {
+      if (!options.pool) options.pool = std::make_shared<ThreadPool>();
+      return std::make_shared<const detail::DepthTransformer>(backbone, detail::open_depth_transformer(path), options);
+    });
+  }
+
+  Token marker(const std::filesystem::path& path, std::string_view spelling) const {
+    return detail::naming(path.native(), [&] { return detail::marker(backbone_.tokenizer(), spelling); });
+  }
 
   static std::filesystem::path published_decoder(const std::filesystem::path& path) {
     constexpr std::string_view prefix = "vocoder-";
@@ -49,8 +55,8 @@ class Lfm2Voice {
   }
 
   Model backbone_;
-  Token audio_start_ = 0, text_end_ = 0;
-  std::shared_ptr<const detail::Module<detail::DepthTransformer>> depth_;
+  std::shared_ptr<const detail::DepthTransformer> depth_;
+  Token audio_start_, text_end_;
   AudioDecoder decoder_;
 };
 

@@ -5,18 +5,21 @@
 
 #include "tfx/core/format.hpp"
 #include "tfx/core/thread_pool.hpp"
+#include "tfx/model/placement.hpp"
 #include "tfx/policy/observer.hpp"
 
 namespace tfx {
 
-/// For the networks that run beside a language model, always on the CPU.
+/// Options of the networks that run beside a language model.
 struct ModalityOptions {
   /// Quantises the matrices that the file holds in floats.
   std::optional<Format> quantize{};
   /// Without one, the network starts `default_thread_count()` threads of its own.
   std::shared_ptr<ThreadPool> pool{};
-  /// Gets each stage's values. It must outlive the network.
+  /// It gets each stage's values, and must outlive the network.
   const Observer* observer = nullptr;
+  /// Where the network's own weights go. The default is the CPU, wherever the language model is.
+  Placement placement{};
 };
 
 }  // namespace tfx

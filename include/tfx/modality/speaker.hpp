@@ -102,7 +102,7 @@ class Speaker {
     }
 
    private:
-    const detail::DepthTransformer& depth() const { return voice_->depth_->net(); }
+    const detail::DepthTransformer& depth() const { return *voice_->depth_; }
     bool interleaved() const { return options_->mode == SpeechMode::interleaved; }
 
     void add_token(std::span<const float> logits) {
@@ -114,8 +114,8 @@ class Speaker {
     }
 
     void add_frame(Rows hidden) {
-      const AudioFrame frame = depth().sample(runner_, depth_state_, hidden, audio_sampler_);
-      made_.add_rows(depth().embed(runner_, frame), hidden.width, /*sentinel=*/0);
+      const AudioFrame frame = frames_.sample(hidden, audio_sampler_);
+      made_.add_rows(depth().embed(frame), hidden.width, /*sentinel=*/0);
       if (interleaved() && --left_ == 0 && !text_done_) switch_to(false);
       if (frame.codes[0] == detail::DepthTransformer::end_code) {
         hidden_states = false;  // The text gets what is left of this turn, as in liquid-audio.
@@ -152,8 +152,7 @@ class Speaker {
     detail::CompletionBuilder text_;
     Sampler audio_sampler_{options_->audio};
     AudioDecoder::Stream sound_ = voice_->decoder().stream();
-    detail::Runner runner_ = voice_->depth_->runner();
-    detail::Stack::State depth_state_ = depth().make_state();
+    detail::DepthTransformer::FrameSampler frames_{depth()};
     size_t left_ = depth().turns().text;  // It counts the turn's steps down. Past 0 it wraps, and the turn has no end.
     bool text_done_ = false;
     Media made_;  // It has a position for each token and each frame.

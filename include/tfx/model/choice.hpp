@@ -45,6 +45,14 @@ struct InLayers {
   static bool matches(const Loader& loader) { return ((loader.layer() == layers) || ...); }
 };
 
+/// Holds in as many of the last layers as the key says, and in none if the key is absent.
+template <Name key>
+struct InLastLayers {
+  static bool matches(const Loader& loader) {
+    return loader.layer() && loader.layer_count() - *loader.layer() <= loader.get<size_t>(key, 0);
+  }
+};
+
 namespace detail {
 
 namespace mp = boost::mp11;

@@ -69,7 +69,8 @@ struct CheckActivation : Need<ActivationPolicy<P>, BadActivation, P> {};
 
 template <class P>
 struct CheckAttentionOption
-    : Need<AttentionOption<P> || std::same_as<P, OutputGate> || std::same_as<P, None>, BadAttentionOption, P> {};
+    : Need<AttentionOption<P> || std::same_as<P, OutputGate> || std::same_as<P, SharedKeys> || std::same_as<P, None>,
+           BadAttentionOption, P> {};
 template <MeantAsModifier P>
 struct CheckAttentionOption<P> : All<CheckModifier<P>, Need<LoadsModifier<P>, BadModifierConstructor, P>> {};
 template <class Norm>

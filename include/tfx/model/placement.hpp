@@ -38,7 +38,8 @@ struct Placement {
   size_t memory = 0;
   /// In steps of this many rows or more, the CPU's layers stream through the device. SIZE_MAX means never.
   size_t stream_threshold = 256;
-  /// The most rows in a step, unless a session says otherwise; 0 means what suits the placement.
+  /// The most rows in a step, unless a session says otherwise; 0 means what suits the placement, or the context
+  /// if the model is not causal.
   size_t batch = 0;
 };
 

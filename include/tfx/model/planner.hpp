@@ -96,7 +96,7 @@ class Planner {
     const bool streams = large && stream_bytes > 0 && placement_->stream_threshold != SIZE_MAX;
     // A streamed layer is copied once per step, so long steps spread its cost. An expert sees few of a step's rows.
     const size_t suitable = streams ? (host_experts ? 4096 : 1024) : large && stream_bytes == 0 ? 2048 : 512;
-    plan.batch = placement_->batch != 0 ? placement_->batch : suitable;
+    plan.batch = placement_->batch != 0 ? placement_->batch : inventory_->causal ? suitable : inventory_->context;
     plan.stream_threshold = streams ? placement_->stream_threshold : SIZE_MAX;
     plan.tokens = inventory_->tokens;
     plan.unmatched_rules = unmatched_;
@@ -105,7 +105,8 @@ class Planner {
     plan.device = placement_->device.name();
     plan.on_device.weights += inventory_->vector_bytes;
     plan.on_device.working =
-        scratch_bytes(std::min(plan.batch, inventory_->context)) + (streams ? 2 * stream_bytes : 0);
+        scratch_bytes(std::min(plan.batch, inventory_->causal ? inventory_->context : inventory_->tokens)) +
+        (streams ? 2 * stream_bytes : 0);
     return placed;
   }
 

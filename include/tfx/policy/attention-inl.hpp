@@ -15,15 +15,26 @@ TFX_INLINE AttentionShape load_attention_shape(const Loader& loader) {
   return shape;
 }
 
-}  // namespace tfx
-
-namespace tfx::detail {
-
 TFX_INLINE std::vector<Linear> load_qkv(const Loader& loader, const AttentionShape& shape, bool gated) {
   const size_t width = loader.width(), q = shape.heads * shape.key_size * (gated ? 2 : 1);
   const size_t k = shape.kv_heads * shape.key_size, v = shape.kv_heads * shape.value_size;
   if (loader.has("attn_qkv")) return loader.split_linear("attn_qkv", width, {q, k, v});
   return {loader.linear("attn_q", width, q), loader.linear("attn_k", width, k), loader.linear("attn_v", width, v)};
+}
+
+namespace detail {
+
+TFX_INLINE size_t layer_with_keys(const Loader& loader, const AttentionShape& shape) {
+  const auto layout = [](const AttentionShape& of) {
+    return std::array{of.kv_heads, of.key_size, of.value_size, of.window, size_t{of.latent}, size_t{of.causal}};
+  };
+  for (size_t layer = loader.layer().value_or(0); layer-- > 0;) {
+    const std::optional<AttentionShape> cache = loader.cache_in(layer);
+    if (cache && layout(*cache) == layout(shape)) return layer;
+  }
+  throw Error(ErrorCode::bad_model,
+              "layer {} shares keys, but no earlier layer caches {} heads of {} with a window of {}",
+              loader.layer().value_or(0), shape.kv_heads, shape.key_size, shape.window);
 }
 
 TFX_INLINE Vector rotated_part(const Loader& loader, Vector key_bias, const Rotation& rotation) {
@@ -35,4 +46,5 @@ TFX_INLINE Vector rotated_part(const Loader& loader, Vector key_bias, const Rota
   return loader.keep(std::move(kept));
 }
 
-}  // namespace tfx::detail
+}  // namespace detail
+}  // namespace tfx

@@ -16,6 +16,10 @@ struct QkNorm {};
 /// Option: `attn_q` gives each head a query and then a gate, whose sigmoid multiplies that head's output.
 struct OutputGate {};
 
+/// Option: the layer has no keys and values of its own. It reads the cache of the latest earlier layer that has the
+/// same key heads and window, so they are stored once.
+struct SharedKeys {};
+
 /// Any other option of attention adjusts its shape (the scale, the cap or the window), or is a `Modifier` with a
 /// constructor from `(const Loader&, const AttentionShape&)`, or both.
 template <class P>
@@ -35,24 +39,23 @@ struct ScoreCap {
   }
 };
 
-/// Option, for encoders: a position also sees the later ones of its step.
+/// Option, for encoders: a position also sees the later ones. Each sequence then comes whole, and no cache is kept.
 struct Bidirectional {
   static void configure(const Loader& /*loader*/, AttentionShape& shape) { shape.causal = false; }
 };
 
 namespace detail {
 
+/// The norm of the heads of q or of k, if there is one.
 template <class Norm>
-struct HeadNorms {
-  HeadNorms(const Loader& loader, const AttentionShape& shape)
-      : query(loader, NormSite{"attn_q_norm", shape.key_size, shape.heads}),
-        key(loader, NormSite{"attn_k_norm", shape.key_size, shape.kv_heads}) {}
-  Norm query, key;
+struct HeadNormOf {
+  HeadNormOf(const Loader& loader, const NormSite& site) : norm(loader, site) {}
+  Norm norm;
 };
 
 template <>
-struct HeadNorms<None> {
-  HeadNorms(const Loader& /*loader*/, const AttentionShape& /*shape*/) {}
+struct HeadNormOf<None> {
+  HeadNormOf(const Loader& /*loader*/, const NormSite& /*site*/) {}
 };
 
 template <class Option>
@@ -82,30 +85,39 @@ Modifiers<First, Rest...> load_modifier(std::type_identity<Modifiers<First, Rest
 
 }  // namespace detail
 
-/// A base for mixers whose state is a `KvCache`. It has all the members of a mixer but `forward`.
+/// A base for mixers that attend within their sequence, and whose state is a `KvCache`. It has all the members of a
+/// mixer but `forward`. The cache stays empty if the shape is not causal, or if the keys are another layer's.
 class CachedAttention {
  public:
   using State = KvCache;
 
   State make_state() const { return KvCache(shape_, device_, context_); }
-  bool rewind(State& cache, size_t position) const { return cache.rewind(position); }
-  void archive(State& cache, Archive& archive) const { archive(cache); }
-  size_t state_bytes(size_t tokens) const { return KvCache::bytes(shape_, tokens); }
+  bool rewind(State& cache, size_t position) const { return !stores_ || cache.rewind(position); }
+  void archive(State& cache, Archive& archive) const {
+    if (stores_) archive(cache);
+  }
+  size_t state_bytes(size_t tokens) const { return stores_ ? KvCache::bytes(shape_, tokens) : 0; }
 
  protected:
   /// The third argument names the modifier that `attend` will be given, as the cache must live where that can run.
   template <class M = Modifiers<>>
-  CachedAttention(const Loader& loader, const AttentionShape& shape, std::type_identity<M> /*modifier*/ = {})
-      : shape_(shape), device_(loader.state_device<op::Attend<M>>()), context_(loader.context()) {
-    shape_.quantized = loader.quantized_cache();
-    shape_.causal ? loader.announce_cache(shape_) : loader.depend_on_later_rows();
+  CachedAttention(const Loader& loader, const AttentionShape& shape, std::type_identity<M> /*modifier*/ = {},
+                  bool has_own_keys = true)
+      : shape_(shape),
+        device_(loader.state_device<op::Attend<M>>()),
+        context_(loader.context()),
+        stores_(shape.causal && has_own_keys) {
+    shape_.quantized = shape.causal && loader.quantized_cache();
+    if (!shape.causal) loader.depend_on_later_rows();
+    if (stores_) loader.announce_cache(shape_);
   }
 
   const AttentionShape& shape() const { return shape_; }
 
   /// Runs the pass, and shows its weights to an observer that asks for them.
   template <class M = Modifiers<>>
-  static void attend(Step& step, const AttentionPass& pass, const M& modifier = {}) {
+  static void attend(Step& step, AttentionPass pass, const M& modifier = {}) {
+    if (!pass.shape.causal) pass.caches = {};
     step.ops().attend(pass, modifier);
     if (step.observer() == nullptr || !step.observer()->attention_weights || pass.caches.empty()) return;
     for (size_t s = 0; s < pass.segments.size(); ++s) {
@@ -113,7 +125,7 @@ class CachedAttention {
       const Rows room = step.scratch(pass.shape.heads, pass.caches[s]->size());
       for (size_t i = 0; i < segment.rows; ++i) {
         const Segment token = detail::part_of(segment, i, 1);
-        const Rows weights = pass.shape.causal ? room.columns(0, token.position + 1) : room;
+        const Rows weights = room.columns(0, token.position + 1);
         if constexpr (Modifier<M>) step.ops().attention_weights(pass, token.first_row, weights, modifier);
         step.observe("attention_weights", weights, {&token, 1});
       }
@@ -124,15 +136,19 @@ class CachedAttention {
   AttentionShape shape_;
   Device device_;
   size_t context_;
+  bool stores_;
 };
 
 /// The numbers and sizes of heads that the file states, with the usual scale.
 AttentionShape load_attention_shape(const Loader& loader);
 
+/// The q, k and v projections, from three tensors or from `attn_qkv`. With `gated`, q is twice as wide.
+std::vector<Linear> load_qkv(const Loader& loader, const AttentionShape& shape, bool gated = false);
+
 namespace detail {
 
-/// The q, k and v projections, from three tensors or from `attn_qkv`.
-std::vector<Linear> load_qkv(const Loader& loader, const AttentionShape& shape, bool gated);
+/// The latest layer before this one whose cache a layer of this shape can read.
+size_t layer_with_keys(const Loader& loader, const AttentionShape& shape);
 
 /// Outside the rotated dimensions, the keys' bias adds the same to all of a query's scores, which the softmax ignores.
 /// Some models have grown it so large that it would take most of the F16 cache's precision.
@@ -140,36 +156,40 @@ Vector rotated_part(const Loader& loader, Vector key_bias, const Rotation& rotat
 
 }  // namespace detail
 
-/// Causal attention with any number of key heads: MHA, GQA or MQA. Biases are used where the file has them.
+/// Attention with any number of key heads: MHA, GQA or MQA. Biases are used where the file has them.
 template <class Position, class... Options>
 class Attention : public CachedAttention {
  public:
   explicit Attention(const Loader& loader)
-      : CachedAttention(loader, load_shape(loader), std::type_identity<Modified>{}),
-        qkv_(detail::load_qkv(loader, shape(), gated)),
+      : CachedAttention(loader, load_shape(loader), std::type_identity<Modified>{}, !shares_keys),
+        qkv_(load_projections(loader)),
         output_(loader.linear("attn_output", shape().heads * shape().value_size, loader.width())),
-        norms_(loader, shape()),
+        query_norm_(loader, {"attn_q_norm", shape().key_size, shape().heads}),
+        key_norm_(loader, {"attn_k_norm", shape().key_size, shape().kv_heads}),
         position_(loader, shape().key_size),
         modifier_(detail::load_modifier(std::type_identity<Modified>{}, loader, shape())) {
     loader.require(!gated || shape().key_size == shape().value_size, "attention.value_length", "equal the key length");
-    if (!std::same_as<HeadNorm, None> || shape().cap > 0 || detail::ChangesScores<Modified> ||
-        detail::HasSink<Modified>)
-      return;
-    if constexpr (FusedPosition<Position>) qkv_[1].bias = detail::rotated_part(loader, qkv_[1].bias, position_.fused());
-    if constexpr (std::same_as<Position, NoPosition>) qkv_[1].bias = {};
+    if constexpr (shares_keys) {
+      find_shared_keys(loader);
+    } else if (std::same_as<HeadNorm, None> && ignores_common_score()) {
+      if constexpr (FusedPosition<Position>)
+        qkv_[1].bias = detail::rotated_part(loader, qkv_[1].bias, position_.fused());
+      if constexpr (std::same_as<Position, NoPosition>) qkv_[1].bias = {};
+    }
   }
 
   void forward(Step& step, Input in, Output out, States<State> caches) const {
     const auto rows_for = [&](size_t width) { return step.scratch(in.rows.count, width); };
     const Rows projected = rows_for(qkv_[0].weight.rows);
-    AttentionPass pass{shape(),
-                       step.segments(),
-                       caches,
-                       projected,
-                       rows_for(qkv_[1].weight.rows),
-                       rows_for(qkv_[2].weight.rows),
-                       rows_for(output_.weight.columns)};
-    step.ops().project(in, {{&qkv_[0], projected}, {&qkv_[1], pass.k}, {&qkv_[2], pass.v}});
+    AttentionPass pass{shape(), step.segments(), caches, projected, {}, {}, rows_for(output_.weight.columns)};
+    if constexpr (shares_keys) {
+      pass.caches = step.states(shared_caches_);
+      step.ops().project(in, qkv_[0], projected);
+    } else {
+      pass.k = rows_for(qkv_[1].weight.rows);
+      pass.v = rows_for(qkv_[2].weight.rows);
+      step.ops().project(in, {{&qkv_[0], projected}, {&qkv_[1], pass.k}, {&qkv_[2], pass.v}});
+    }
 
     const size_t size = shape().key_size;
     if constexpr (gated) {
@@ -191,6 +211,8 @@ class Attention : public CachedAttention {
   using Modified =
       boost::mp11::mp_rename<boost::mp11::mp_filter<detail::IsModifier, boost::mp11::mp_list<Options...>>, Combined>;
   static constexpr bool gated = (std::same_as<Options, OutputGate> || ...);
+  static constexpr bool shares_keys = (std::same_as<Options, SharedKeys> || ...);
+  using KeyNorm = std::conditional_t<shares_keys, None, HeadNorm>;
 
   static AttentionShape load_shape(const Loader& loader) {
     AttentionShape shape = load_attention_shape(loader);
@@ -201,26 +223,50 @@ class Attention : public CachedAttention {
     return shape;
   }
 
+  std::vector<Linear> load_projections(const Loader& loader) const {
+    if (!shares_keys) return load_qkv(loader, shape(), gated);
+    return {loader.linear("attn_q", loader.width(), shape().heads * shape().key_size * (gated ? 2 : 1))};
+  }
+
+  /// Whether adding the same to all of a query's scores changes nothing.
+  bool ignores_common_score() const {
+    return shape().cap <= 0 && !detail::ChangesScores<Modified> && !detail::HasSink<Modified>;
+  }
+
+  void find_shared_keys(const Loader& loader) {
+    const size_t source = detail::layer_with_keys(loader, shape());
+    shared_caches_ = loader.earlier_state<KvCache>(source);
+    // That layer may have left part of its keys' bias out of the cache.
+    const auto has_bias = [&](std::string_view name) {
+      return loader.global().has(fmt::format("blk.{}.{}.bias", source, name));
+    };
+    if (ignores_common_score() || !(has_bias("attn_k") || has_bias("attn_qkv"))) return;
+    throw Error(ErrorCode::unsupported,
+                "the keys of layer {} have a bias, so a layer that caps or modifies scores cannot share them", source);
+  }
+
   /// Leaves to the attention kernel what it can do itself. The norm comes first, so it fuses only if the position does.
   void norm_and_place(Step& step, AttentionPass& pass) const {
     if constexpr (FusedNorm<HeadNorm> && FusedPosition<Position>) {
-      pass.query_norm = &norms_.query.fused();
-      pass.key_norm = &norms_.key.fused();
+      pass.query_norm = &query_norm_.norm.fused();
+      if constexpr (!shares_keys) pass.key_norm = &key_norm_.norm.fused();
     } else if constexpr (!std::same_as<HeadNorm, None>) {
-      norms_.query.forward(step, pass.q, pass.q);
-      norms_.key.forward(step, pass.k, pass.k);
+      query_norm_.norm.forward(step, pass.q, pass.q);
+      if constexpr (!shares_keys) key_norm_.norm.forward(step, pass.k, pass.k);
     }
     if constexpr (FusedPosition<Position>) {
       pass.rotation = &position_.fused();
     } else {
       position_.forward(step, pass.q);
-      position_.forward(step, pass.k);
+      if constexpr (!shares_keys) position_.forward(step, pass.k);
     }
   }
 
-  std::vector<Linear> qkv_;
+  std::vector<Linear> qkv_;  // With shared keys, it has only q.
   Linear output_;
-  [[no_unique_address]] detail::HeadNorms<HeadNorm> norms_;
+  EarlierState<KvCache> shared_caches_{};
+  [[no_unique_address]] detail::HeadNormOf<HeadNorm> query_norm_;
+  [[no_unique_address]] detail::HeadNormOf<KeyNorm> key_norm_;
   [[no_unique_address]] Position position_;
   [[no_unique_address]] Modified modifier_;
 };

@@ -27,6 +27,7 @@ struct Inventory {
   /// A rank of a pipeline counts its layers from this one, and only the last rank has the head.
   size_t first_layer = 0;
   bool has_head = true;
+  bool causal = true;  ///< otherwise a step must hold a whole sequence
 };
 
 /// Empty when all is on the CPU.

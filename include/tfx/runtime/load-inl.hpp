@@ -99,7 +99,8 @@ inline Inventory take_inventory(const ModelData& model, LoadContext& built, cons
                       .vector_bytes = model.weights.vector_bytes(),
                       .host_lanes = model.weights.kernels().lanes,
                       .first_layer = built.first_layer,
-                      .has_head = model.network.exit != nullptr};
+                      .has_head = model.network.exit != nullptr,
+                      .causal = model.network.declared.causal};
   for (const auto& layer : model.network.layers) inventory.state_bytes.push_back(layer->state_bytes(inventory.tokens));
   return inventory;
 }

@@ -40,13 +40,19 @@ inline void flatten_json(const std::string& key, const nlohmann::json& value, Me
   }
 }
 
-inline Checkpoint open_hf_folder(const std::filesystem::path& folder) {
+inline Metadata read_config(const std::filesystem::path& folder) {
   if (!file_exists(inside(folder, "config.json"))) {
     throw Error(ErrorCode::io, "the folder has no config.json; give a Hugging Face model folder or a GGUF file");
   }
-  Checkpoint checkpoint;
+  Metadata keys;
   with_json_file(inside(folder, "config.json"),
-                 [&](const nlohmann::json& json) { flatten_json("config", json, checkpoint.metadata); });
+                 [&](const nlohmann::json& json) { flatten_json("config", json, keys); });
+  return keys;
+}
+
+inline Checkpoint open_hf_folder(const std::filesystem::path& folder) {
+  Checkpoint checkpoint;
+  checkpoint.metadata = read_config(folder);
   if (const auto method = checkpoint.config<std::string>("quantization_config.quant_method")) {
     throw Error(ErrorCode::unsupported, "weights quantised by '{}' are not supported; use the unquantised model",
                 *method);

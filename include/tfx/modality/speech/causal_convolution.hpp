@@ -1,6 +1,7 @@
 #pragma once
 
-#include "tfx/modality/module.hpp"
+#include "tfx/policy/loader.hpp"
+#include "tfx/policy/step.hpp"
 
 namespace tfx::detail {
 
@@ -11,7 +12,7 @@ class CausalConvolution {
   /// The last rows that came in.
   using History = std::vector<float>;
 
-  /// From PyTorch's Conv1d, [output][input][tap].
+  /// Loads PyTorch's Conv1d, [output][input][tap].
   static CausalConvolution plain(const Loader& loader, const std::string& name, size_t inputs) {
     const size_t taps = extent(loader, name, 0), outputs = extent(loader, name, 2);
     const std::vector<float> stored = loader.tensor(name, {taps, inputs, outputs}).values();
@@ -20,7 +21,7 @@ class CausalConvolution {
             }};
   }
 
-  /// From a ConvTranspose1d, [input][output][tap], whose kernel is twice its stride. Each row and the one before it
+  /// Loads a ConvTranspose1d, [input][output][tap], whose kernel is twice its stride. Each row and the one before it
   /// make a stride's rows.
   static CausalConvolution transposed(const Loader& loader, const std::string& name, size_t inputs) {
     const size_t stride = ceil_div(extent(loader, name, 0), size_t{2}), outputs = extent(loader, name, 1);
@@ -31,7 +32,7 @@ class CausalConvolution {
   }
 
   size_t outputs() const { return linear_.weight.rows / stride_; }
-  /// Output rows for each input row.
+  /// The number of output rows for each input row.
   size_t stride() const { return stride_; }
 
   History make_history() const { return History(linear_.weight.columns - inputs_); }
@@ -39,7 +40,7 @@ class CausalConvolution {
   /// The convolution of `before(in)`.
   Rows forward(Step& step, const Elementwise& before, Rows in, History& history) const {
     const std::span<float> line = step.scratch<float>(history.size() + in.count * inputs_);
-    const Rows fresh = rows_of(line.subspan(history.size()), inputs_);
+    const Rows fresh{line.data() + history.size(), in.count, inputs_, inputs_};
     std::ranges::copy(history, line.begin());
     step.ops().copy(in, fresh);
     step.ops().activate(before, fresh);
@@ -67,7 +68,8 @@ class CausalConvolution {
         for (size_t input = 0; input < inputs; ++input) matrix.push_back(weight(output, tap, input));
       }
     }
-    linear_ = {loader.matrix({Tensor::from(matrix, {taps * inputs, stride * outputs})}), loader.keep(std::move(bias))};
+    linear_ = {loader.matrix({Tensor::from(matrix, {taps * inputs, stride * outputs}).named(name + ".weight")}),
+               loader.keep(std::move(bias))};
   }
 
   size_t inputs_, stride_;

@@ -2,8 +2,8 @@
 
 // An LFM2-VL encoder's keys and tensors, from either container, in the names that the policies read.
 
+#include "tfx/modality/common/import.hpp"
 #include "tfx/modality/image.hpp"
-#include "tfx/modality/import.hpp"
 
 namespace tfx::detail {
 
@@ -45,7 +45,7 @@ inline void import_vision_folder(Checkpoint& checkpoint) {
 inline void import_vision_gguf(Checkpoint& checkpoint) {
   require_projector(checkpoint, "lfm2", "images");
   checkpoint.rename({{"v.post_ln", "output_norm"}, {"v.*", "*"}});
-  // From a convolution's [channel][pixel] back to [pixel][channel].
+  // The converter made a convolution's [channel][pixel] of each patch, which goes back to [pixel][channel].
   checkpoint.edit("patch_embd.weight", [](const Tensor& kernel) {
     if (kernel.shape().size() != 4 || kernel.shape()[2] != Image::channels)
       throw Error(ErrorCode::bad_model, "it is no RGB kernel");
@@ -70,6 +70,9 @@ inline Checkpoint open_vision(const std::filesystem::path& path) {
   is_folder(path) ? import_vision_folder(checkpoint) : import_vision_gguf(checkpoint);
   checkpoint.rename(
       {{"blk.#.ln1", "blk.#.attn_norm"}, {"blk.#.ln2", "blk.#.ffn_norm"}, {"blk.#.attn_out", "blk.#.attn_output"}});
+  if (!checkpoint.metadata.contains(checkpoint.key("projector.scale_factor"))) {
+    hf::set(checkpoint, "projector.scale_factor", 2);
+  }
   return checkpoint;
 }
 

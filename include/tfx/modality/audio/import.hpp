@@ -2,16 +2,20 @@
 
 // An LFM2-Audio encoder's keys and tensors, from either container, in the names that the policies read.
 
-#include "tfx/modality/import.hpp"
+#include "tfx/modality/common/import.hpp"
 
 namespace tfx::detail {
 
+inline bool is_audio_folder(const Metadata& keys) {
+  return keys.contains("config.depthformer.dim") && keys.contains("config.encoder.d_model");
+}
+
 inline void require_audio_folder(const Checkpoint& checkpoint) {
-  if (checkpoint.config<size_t>("depthformer.dim") && checkpoint.config<size_t>("encoder.d_model")) return;
+  if (is_audio_folder(checkpoint.metadata)) return;
   throw Error(ErrorCode::unsupported, "this folder is not an LFM2-Audio model's: config.json lacks its parts");
 }
 
-/// As llama.cpp's converter does: the running statistics go into the weight and the bias.
+/// Folds the running statistics into the weight and the bias, as llama.cpp's converter does.
 inline void fold_batch_norm(Checkpoint& checkpoint, const std::string& name, size_t width) {
   const auto take = [&](std::string_view part) {
     return take_values(checkpoint, fmt::format("{}.{}", name, part), width);

@@ -1,6 +1,6 @@
 #pragma once
 
-// Steps that the modules' importers share.
+// Steps that the importers of encoders and decoders share.
 
 #include "tfx/family/import.hpp"
 #include "tfx/io/open.hpp"

@@ -1,23 +1,11 @@
 #pragma once
 
-#include "tfx/modality/module.hpp"
+#include "tfx/modality/common/fourier.hpp"
+#include "tfx/policy/activation.hpp"
+#include "tfx/policy/branch.hpp"
+#include "tfx/policy/loader.hpp"
 
 namespace tfx::detail {
-
-/// Point `i` of a Hann window that is 0 at 0 and at `period`.
-inline double hann(size_t i, size_t period) {
-  return 0.5 - 0.5 * std::cos(2 * std::numbers::pi * static_cast<double>(i) / static_cast<double>(period));
-}
-
-/// The cosine and the sine of each multiple of a turn's `size`th part.
-inline std::vector<std::array<double, 2>> unit_roots(size_t size) {
-  std::vector<std::array<double, 2>> roots(size);
-  for (size_t i = 0; i < size; ++i) {
-    const double angle = 2 * std::numbers::pi * static_cast<double>(i) / static_cast<double>(size);
-    roots[i] = {std::cos(angle), std::sin(angle)};
-  }
-  return roots;
-}
 
 /// NeMo's log-mel spectrogram, with each band normalised over the clip. The Fourier transform is a matrix product: at
 /// this size that costs a hundredth of the encoder, and needs no kernel of its own.
@@ -26,14 +14,15 @@ class MelSpectrogram {
   static constexpr size_t sample_rate = 16'000;
 
   MelSpectrogram(const Loader& loader, size_t bands)
-      : fourier_{loader.matrix({fourier_basis()}, Loader::Precision::stored)},
-        filters_{loader.matrix({slaney_filters(bands)}, Loader::Precision::stored)} {}
+      : fourier_{loader.matrix({fourier_basis().named("mel.fourier.weight")}, Loader::Precision::stored)},
+        filters_{loader.matrix({slaney_filters(bands).named("mel.filters.weight")}, Loader::Precision::stored)} {}
 
-  /// A row for each 10 ms, of which there must be two, and then one of zeros.
-  Rows forward(Runner& runner, std::span<const float> samples) const {
+  /// There is a row for each 10 ms, and then one of zeros. Under 20 ms there is none, as no deviation can be taken.
+  static size_t rows_for(size_t samples) { return samples < 2 * hop ? 0 : samples / hop + 1; }
+
+  Rows forward(Step& step, std::span<const float> samples) const {
     constexpr float pre_emphasis = 0.97F;
     constexpr size_t chunk = 512;  // frames whose spectra stay in cache
-    Step step(runner.frame());
     std::vector<float> padded(samples.size() + window);
     for (size_t i = 0; i < samples.size(); ++i) {
       padded[window / 2 + i] = samples[i] - (i > 0 ? pre_emphasis * samples[i - 1] : 0);

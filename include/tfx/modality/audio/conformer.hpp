@@ -1,10 +1,18 @@
 #pragma once
 
-// The policies of a Conformer block.
+// NeMo's FastConformer. A sequence is one clip, and its features are its samples.
 
-#include "tfx/modality/module.hpp"
+#include "tfx/modality/audio/subsampler.hpp"
+#include "tfx/model/family.hpp"
+#include "tfx/policy/policies.hpp"
 
-namespace tfx::detail {
+namespace tfx {
+namespace detail {
+
+/// `count` rows that all are `row`, for an operation to read.
+inline Rows repeated(Vector row, size_t count) { return {const_cast<float*>(row.data()), count, row.size(), 0}; }
+
+}  // namespace detail
 
 /// Transformer-XL's attention, in both directions: query i scores key j with (q + u)·k + (q + v)·W sinusoid(i - j).
 ///
@@ -14,17 +22,20 @@ class RelativeAttention : public CachedAttention {
  public:
   explicit RelativeAttention(const Loader& loader)
       : CachedAttention(loader, load_shape(loader)),
-        qkv_(load_qkv(loader, load_attention_shape(loader), false)),
+        qkv_(load_qkv(loader, load_attention_shape(loader))),
         output_(loader.linear("attn_output", loader.width(), loader.width())),
         content_bias_(loader.vector("pos_bias_u", {shape().value_size, shape().heads})),
         position_bias_(loader.vector("pos_bias_v", {shape().value_size, shape().heads})),
-        rotation_(load_rotation(loader, loader.width(), true)) {
+        rotation_(detail::load_rotation(loader, loader.width(), true)) {
     const size_t size = shape().value_size;
     const Tensor weight = loader.tensor("linear_pos", {loader.width(), loader.width()});
     std::vector<Tensor> heads;
     heads.reserve(shape().heads);
     for (size_t head = 0; head < shape().heads; ++head) heads.push_back(weight.slice(head * size, size).transposed());
     to_sinusoids_ = loader.matrix(std::move(heads), Loader::Precision::high);
+    std::vector<float> pairs(loader.width());
+    for (size_t i = 0; i < pairs.size(); ++i) pairs[i] = static_cast<float>(i % 2);
+    pairs_ = loader.keep(std::move(pairs));
     rotation_.head_size = shape().key_size;
     rotation_.offset = size;
     qkv_[1].bias = {};  // It would add the same to all of a query's scores.
@@ -44,17 +55,15 @@ class RelativeAttention : public CachedAttention {
                              .rotation = &rotation_};
     step.ops().project(in, {{&qkv_[0], q}, {&qkv_[1], k}, {&qkv_[2], pass.v}});
     step.ops().copy(q, shifted);
-    add_to_rows(step, content_bias_, q);
-    add_to_rows(step, position_bias_, shifted);
+    step.ops().copy(detail::repeated(content_bias_, count), onto(q));
+    step.ops().copy(detail::repeated(position_bias_, count), onto(shifted));
 
     const Rows queries = pass.q.split(extended), keys = pass.k.split(extended);
-    const std::span<float> pairs = step.scratch<float>(width);
-    for (size_t i = 0; i < width; ++i) pairs[i] = static_cast<float>(i % 2);
     step.ops().copy(q.split(size), queries.columns(0, size));
     step.ops().project_heads(shifted.split(size), to_sinusoids_, queries.columns(size, width));
     step.ops().copy(k.split(size), keys.columns(0, size));
-    step.ops().copy({pairs.data(), keys.count, width, 0}, keys.columns(size, width));
-    step.ops().attend(pass);
+    step.ops().copy(detail::repeated(pairs_, keys.count), keys.columns(size, width));
+    attend(step, pass);
     step.ops().project(pass.out, output_, out);
   }
 
@@ -72,17 +81,21 @@ class RelativeAttention : public CachedAttention {
 
   std::vector<Linear> qkv_;
   Linear output_;
-  Vector content_bias_, position_bias_;
+  Vector content_bias_, position_bias_, pairs_;
   Rotation rotation_;
   Matrix to_sinusoids_;
 };
 
-/// Pointwise with a sigmoid gate, a centred depthwise convolution, batch norm, SiLU, pointwise. For one whole sequence.
+/// A mixer of whole sequences: a pointwise layer with a sigmoid gate, a centred depthwise convolution, batch norm, SiLU
+/// and another pointwise layer.
 class ConformerConvolution {
  public:
+  struct State {};
+
   explicit ConformerConvolution(const Loader& loader)
       : halves_(loader.split_linear("conv_pw1", loader.width(), {loader.width(), loader.width()})),
         out_(loader.linear("conv_pw2", loader.width(), loader.width())) {
+    loader.depend_on_later_rows();
     const size_t width = loader.width(), length = loader.size("conv_kernel_size", loader.extent("conv_dw", 0));
     loader.require(length % 2 == 1, "conv_kernel_size", "be odd");
     const auto values = [&](std::string_view name) { return loader.tensor(name, {width}).values(); };
@@ -96,20 +109,33 @@ class ConformerConvolution {
     bias_ = loader.keep(std::move(bias));
   }
 
-  void forward(Step& step, Input in, Output out) const {
-    // A centred convolution is a causal one that is read `lag` rows late.
-    const size_t count = in.rows.count, width = in.rows.width, lag = taps_.size() / width / 2;
-    const Rows gated = step.scratch(count + lag, width), mixed = step.scratch(count + lag, width);
+  static State make_state() { return {}; }
+
+  void forward(Step& step, Input in, Output out, States<State> /*states*/) const {
+    // A centred convolution is a causal one that is read `lag` rows late. So each sequence is followed by that many
+    // rows of zeros, which also keep it apart from the next.
+    const size_t width = in.rows.width, lag = taps_.size() / width / 2;
+    const size_t count = in.rows.count + step.segments().size() * lag;
+    const Rows gated = step.scratch(in.rows.count, width), padded = step.scratch(count, width),
+               mixed = step.scratch(count, width);
     const std::span<float> history = step.scratch<float>(2 * lag * width);
     std::ranges::fill(history, 0.0F);
-    std::fill_n(gated.slice(count, lag).data, lag * width, 0.0F);
-    step.ops().project_gated(in, halves_[1], halves_[0], {Elementwise::sigmoid}, gated.slice(0, count));
-    step.ops().run(op::Convolve{taps_, history, gated, mixed});
+    std::fill_n(padded.data, count * width, 0.0F);
+    const auto for_sequences = [&](const auto& visit) {
+      size_t first = 0;
+      for (const Segment& segment : step.segments()) {
+        visit(gated.slice(segment), first);
+        first += segment.rows + lag;
+      }
+    };
 
-    const Rows centred = mixed.slice(lag, count);
-    add_to_rows(step, bias_, centred);
-    step.ops().activate(Silu::fused, centred);
-    step.ops().project(centred, out_, out);
+    step.ops().project_gated(in, halves_[1], halves_[0], {Elementwise::sigmoid}, gated);
+    for_sequences([&](Rows own, size_t first) { step.ops().copy(own, padded.slice(first, own.count)); });
+    step.ops().run(op::Convolve{taps_, history, padded, mixed});
+    for_sequences([&](Rows own, size_t first) { step.ops().copy(mixed.slice(first + lag, own.count), own); });
+    step.ops().copy(detail::repeated(bias_, gated.count), onto(gated));
+    step.ops().activate(Silu::fused, gated);
+    step.ops().project(gated, out_, out);
   }
 
  private:
@@ -118,40 +144,16 @@ class ConformerConvolution {
   Linear out_;
 };
 
-/// The residual: half an FFN, the mixer, the convolution and half a second FFN, each behind a norm, then a last norm.
-struct Macaron {
-  template <class Norm>
-  class With : PreNorms<Norm> {
-   public:
-    explicit With(const Loader& loader)
-        : PreNorms<Norm>(loader),
-          before_convolution_(loader, NormSite{"norm_conv", loader.width()}),
-          before_second_(loader, NormSite{"ffn_norm_1", loader.width()}),
-          last_(loader, NormSite{"output_norm", loader.width()}),
-          convolution_(loader),
-          second_(loader, "_1", loader.size("feed_forward_length", loader.extent("ffn_down_1", 0))) {}
+template <>
+inline constexpr bool portable<RelativeAttention> = true;
 
-    void forward(Step& step, Rows x, const auto& mixer, const auto& ffn) const {
-      add_half(step, x, this->before_ffn, ffn);
-      run_branch(step, mixer, normed(step, this->before_mixer, x), onto(x));
-      run_branch(step, convolution_, normed(step, before_convolution_, x), onto(x));
-      add_half(step, x, before_second_, second_);
-      last_.forward(step, x, x);
-    }
+using HalfStepFfn = Add<NamedNorm<"ffn_norm", LayerNorm>, Mlp<Silu>, Scale<1, 2>>;
+using ConformerLayer = Branches<HalfStepFfn,                                                   //
+                                Add<NamedNorm<"attn_norm", LayerNorm>, RelativeAttention>,     //
+                                Add<NamedNorm<"norm_conv", LayerNorm>, ConformerConvolution>,  //
+                                Renamed<"*_1", HalfStepFfn>,                                   //
+                                NamedNorm<"output_norm", LayerNorm>>;
 
-   private:
-    static void add_half(Step& step, Rows x, const Norm& norm, const auto& ffn) {
-      const Rows result = step.scratch(x.count, x.width);
-      run_branch(step, ffn, normed(step, norm, x), result);
-      step.ops().copy(result, onto(x), 0.5F);
-    }
+using FastConformer = Family<"clip.audio", ConformerLayer, Embed<MelSubsampler>, OutputNorm<None>, Head<None>>;
 
-    Norm before_convolution_, before_second_, last_;
-    ConformerConvolution convolution_;
-    Mlp<Silu> second_;
-  };
-};
-
-using ConformerBlock = Block<LayerNorm, RelativeAttention, Mlp<Silu>, Macaron>;
-
-}  // namespace tfx::detail
+}  // namespace tfx

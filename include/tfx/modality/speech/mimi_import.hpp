@@ -3,7 +3,7 @@
 // Mimi's decoder, from transformers' names or from Kyutai's own, in those that `Mimi` reads.
 
 #include "tfx/modality/audio_frame.hpp"
-#include "tfx/modality/import.hpp"
+#include "tfx/modality/common/import.hpp"
 
 namespace tfx::detail {
 
@@ -66,7 +66,7 @@ inline void import_transformers_mimi(Checkpoint& checkpoint) {
   }
 }
 
-/// One table. Training leaves each code as a sum and a count.
+/// Makes one table of the codebooks. Training leaves each code as a sum and a count.
 inline void join_codebooks(Checkpoint& checkpoint) {
   constexpr size_t codes = AudioFrame::codebook_size;
   const size_t width = find_tensor(checkpoint, "semantic.0.embed_sum").columns();

@@ -3,14 +3,14 @@
 #include <optional>
 
 #include "tfx/io/checkpoint.hpp"
-#include "tfx/modality/image.hpp"
+#include "tfx/modality/vision/resize.hpp"
 
 namespace tfx::detail {
 
-/// At which sizes LFM2-VL looks at an image. The defaults are transformers'; a GGUF file states none of them.
+/// The sizes at which LFM2-VL looks at an image. The defaults are transformers'; a GGUF file states none of them.
 class Tiling {
  public:
-  /// `unit`: the side of the square of pixels that becomes one token.
+  /// `unit` is the side of the square of pixels that becomes one token.
   Tiling(const Metadata& keys, size_t unit) : unit_(unit) {
     const auto read = [&](std::string_view name, size_t& setting, size_t most) {
       const std::string key = fmt::format("config.image_processor.{}", name);
@@ -31,7 +31,7 @@ class Tiling {
 
   size_t tile_side() const { return tile_side_; }
 
-  /// In pixels: the whole image, as an image of its own or as the thumbnail of its tiles.
+  /// The size in pixels of the whole image, as an image of its own or as the thumbnail of its tiles.
   Extent fitted(Extent image) const {
     const size_t area = rounded(image, unit_).area(), least = least_tokens_ * unit_ * unit_,
                  most = most_tokens_ * unit_ * unit_;
@@ -69,7 +69,7 @@ class Tiling {
  private:
   static double real(size_t count) { return static_cast<double>(count); }
 
-  /// To whole units, halves to even.
+  /// Rounds to whole units, with halves going to the even one.
   Extent rounded(Extent image, size_t least_side) const {
     const auto side = [&](size_t pixels) {
       return std::max(least_side, static_cast<size_t>(std::nearbyint(real(pixels) / real(unit_))) * unit_);

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "tfx/modality/options.hpp"
+#include "tfx/runtime/engine/engine.hpp"
+#include "tfx/runtime/load.hpp"
+
+namespace tfx::detail {
+
+/// A model that runs beside a language model, with the threads and the observer that its `ModalityOptions` gave it.
+struct SideModel {
+  /// `simd` is as in `LoadOptions`.
+  template <class F>
+  static SideModel build(Checkpoint view, const ModalityOptions& options, std::string simd = {}) {
+    constexpr size_t any_length =
+        INT32_MAX;  // These networks state no context, and their inputs have limits of their own.
+    view.metadata.set(view.key("context_length"), any_length);
+    auto pool = options.pool ? options.pool : std::make_shared<ThreadPool>();
+    const LoadOptions loading{
+        .quantize = options.quantize, .threads = pool->size(), .simd = std::move(simd), .placement = options.placement};
+    return {build_model<F>(std::move(view), loading), std::move(pool), options.observer};
+  }
+
+  Engine make_engine() const { return Engine(model, pool); }
+
+  Model model;
+  std::shared_ptr<ThreadPool> pool;
+  const Observer* observer;
+};
+
+/// The values of rows that have no gaps.
+inline std::vector<float> values_of(Rows rows) { return {rows.data, rows.data + rows.count * rows.width}; }
+
+}  // namespace tfx::detail
