@@ -295,6 +295,53 @@ void decodes_without_allocating() {
   check(rank > 1 || before > 0);
 }
 
+/// Scales each row by a function of its token.
+struct TokenScale {
+  explicit TokenScale(const tfx::Loader& loader) { loader.depend_on_tokens(); }
+  static void forward(tfx::Step& step, tfx::Rows x) {
+    for (size_t row = 0; row < x.count; ++row) {
+      for (float& value : x[row]) value *= 1 + static_cast<float>(step.tokens()[row] % 3);
+    }
+  }
+};
+
+struct WithoutLaterKeys {
+  static void prepare(tfx::Checkpoint& view) {
+    for (const char* name : {"blk.1.attn_k", "blk.1.attn_v"}) view.erase(name);
+  }
+};
+
+/// Llama, with options for its attention and a skip connection from the embedding to each layer.
+template <class... Options>
+using Skipping = tfx::Family<"llama",
+                             tfx::Branches<tfx::Add<tfx::NamedNorm<"attn_norm", tfx::RmsNorm>,
+                                                    tfx::Attention<tfx::Rope<tfx::Adjacent>, Options...>>,
+                                           tfx::Add<tfx::NamedNorm<"ffn_norm", tfx::RmsNorm>, tfx::GatedFfn<tfx::Silu>>,
+                                           tfx::Add<tfx::Recall<"embedding">, TokenScale>>,
+                             tfx::Prologue<tfx::Keep<"embedding">>, tfx::OutputNorm<tfx::RmsNorm>>;
+
+void carries_shared_values_and_refuses_the_rest() {
+  on_pipeline<Skipping<>>(pair, "llama", [](const Model& piped, const Model& /*plain*/) {
+    const Model alone = tfx::load<Skipping<>>(file("llama"));
+    check(values(Session(piped, small).feed(some_tokens(40), 9)) ==
+          values(Session(alone, small).feed(some_tokens(40), 9)));
+    check(tfx::check_conformance(piped).passed());
+
+    tfx::Sequence sequence(piped);
+    const std::array<tfx::Coordinates, 1> place{};
+    check_fails(unsupported, "coordinates", [&] {
+      tfx::Engine(piped).step({.sequence = &sequence, .tokens = some_tokens(1), .coordinates = place});
+    });
+  });
+  if (pair == MPI_COMM_NULL) return;
+  using Sharing = tfx::Extend<Skipping<tfx::If<tfx::InLayers<1>, tfx::SharedKeys>>, WithoutLaterKeys>;
+  check_fails(unsupported, "layer 1 reads the state of layer 0",
+              [] { tfx::load<Sharing>(file("llama"), {.threads = 1, .pipeline = tfx::mpi::pipeline(pair)}); });
+  check_fails(unsupported, "not causal", [] {
+    tfx::load<Skipping<tfx::Bidirectional>>(file("llama"), {.threads = 1, .pipeline = tfx::mpi::pipeline(pair)});
+  });
+}
+
 void fails_on_every_rank() {
   const auto load = [](const std::filesystem::path& path, const tfx::Control& control = {}) {
     return tfx::load(path, {.threads = 1, .control = control, .pipeline = tfx::mpi::pipeline(MPI_COMM_WORLD)});
@@ -332,6 +379,7 @@ int main(int argc, char** argv) {
   on_pipeline(pair, "llama", adapts);
   on_pipeline(pair, "llama", refuses_misuse);
   on_pipeline(pair, "llama", carries_large_messages, {.chunk = SIZE_MAX});
+  carries_shared_values_and_refuses_the_rest();
   places_each_rank_on_its_device();
   keeps_both_ranks_busy();
   survives_a_failed_step();

@@ -289,6 +289,21 @@ struct AnnotatedText {
   std::vector<NamedInput> inputs;
 };
 
+// ---- Positions of one's own
+
+/// Turns the end of each head, where `Rope` turns its start.
+class TrailingRope {
+ public:
+  TrailingRope(const Loader& loader, size_t head_size)
+      : rotation_(load_rotation(loader, head_size, /*adjacent=*/true)) {
+    rotation_.offset = head_size - 2 * rotation_.frequencies.size();
+  }
+  void forward(Step& step, Rows x) const { step.ops().rotate(rotation_, step.segments(), x); }
+
+ private:
+  Rotation rotation_;
+};
+
 // ---- Ends of one's own
 
 /// Makes one row of each two rows of features.
@@ -436,7 +451,9 @@ TEST_CASE("Shared keys are stored once, and must be at hand", "[wide]") {
 }
 
 TEST_CASE("Decoding with shared keys, values and streams allocates nothing", "[wide]") {
-  const RandomModel recipe{.keys = {{"attention.shared_kv_layers", 2},
+  const RandomModel recipe{.keys = {{"embedding_length", width},
+                                    {"vocab_size", vocabulary},
+                                    {"attention.shared_kv_layers", 2},
                                     {"attention.sliding_window", 0},
                                     {"embedding_length_per_layer_input", per_layer_size},
                                     {"hyper_connection.count", stream_count}}};
@@ -537,6 +554,38 @@ TEST_CASE("A step with a wrong input names it, and changes nothing", "[wide]") {
 
   const Work work = text.work(sequence, all_rows);
   CHECK(test::worst_error(values_of(engine.step(work, {.hidden_states = true})), expected, 9) < tolerance);
+}
+
+TEST_CASE("A position of one's own gets YaRN's frequencies and magnitude", "[wide]") {
+  constexpr size_t pairs = 8;
+  constexpr double factor = 4, original = 512, base = 1e4;
+  Weights weights({{"block_count", 1},
+                   {"rope.dimension_count", 2 * pairs},
+                   {"rope.scaling.factor", factor},
+                   {"rope.scaling.original_context_length", original}});
+  weights.view.metadata.set("test.rope.scaling.type", "yarn");
+
+  // The ramp runs from pair 0, the last that turns over 32 times in 512 positions, to pair 4, the first under once.
+  const scalar::Matrix rows = some_rows(length, width);
+  scalar::Matrix turned = rows;
+  for (size_t t = 0; t < length; ++t) {
+    for (size_t i = 0; i < pairs; ++i) {
+      const double slowed = std::min(1.0, static_cast<double>(i) / 4),
+                   plain = std::pow(base, -static_cast<double>(i) / pairs);
+      const double angle = static_cast<double>(t) * plain * (1 - slowed + slowed / factor),
+                   size = 1 + 0.1 * std::log(factor);
+      const size_t at = width - 2 * pairs + 2 * i;
+      turned[t][at] = size * (rows[t][at] * std::cos(angle) - rows[t][at + 1] * std::sin(angle));
+      turned[t][at + 1] = size * (rows[t][at] * std::sin(angle) + rows[t][at + 1] * std::cos(angle));
+    }
+  }
+
+  using Bare = Family<"test", Branches<>, Embed<None>, InputPosition<TrailingRope>, OutputNorm<None>, Head<None>>;
+  const Model model = build_model<Bare>(weights.view);
+  Engine engine(model);
+  Sequence sequence(model);
+  const Rows result = engine.step({&sequence, {}, scalar::flat(rows), all_rows}, {.hidden_states = true});
+  CHECK(test::worst_error(values_of(result), scalar::flat(turned), length) < 1e-5);
 }
 
 DEVICE_TEST_CASE("An encoder takes features, and its head pools each sequence", "[wide]") {

@@ -34,10 +34,9 @@ struct Halves {
   static constexpr bool adjacent = false;
 };
 
-namespace detail {
-
-/// YaRN slows the pairs that turn less than once over the original context, keeps those that turn more than 32 times,
-/// and blends in between.
+/// Scales the frequencies of a rotation with this base as YaRN does. It slows by `factor` the pairs that turn less than
+/// once over the original context, keeps those that turn more than 32 times, and blends in between. The keys
+/// `rope.scaling.yarn_*` may change those limits.
 inline void apply_yarn(const Loader& loader, double base, double factor, std::span<float> frequencies) {
   const auto pairs = static_cast<double>(frequencies.size());
   const auto original =
@@ -56,13 +55,15 @@ inline void apply_yarn(const Loader& loader, double base, double factor, std::sp
   }
 }
 
+/// The factor by which the file stretches its positions, or 1.
 inline float rope_factor(const Loader& loader) {
   const std::string_view key = loader.find<float>("rope.scaling.factor") ? "rope.scaling.factor" : "rope.scale_linear";
   return loader.get<float>(key, 0) == 0 ? 1 : loader.positive(key);
 }
 
-/// The frequencies of `pairs` pairs, each divided by its entry in the tensor `divisors` unless that name is empty.
-inline Vector load_frequencies(const Loader& loader, size_t pairs, std::string_view divisors) {
+/// The frequencies of `pairs` pairs, with the file's base and scaling. Each is divided by its entry in the tensor
+/// `divisors`, unless that name is empty.
+inline Vector load_frequencies(const Loader& loader, size_t pairs, std::string_view divisors = {}) {
   const double base = loader.positive("rope.freq_base", 10000);
   std::vector<float> frequencies =
       divisors.empty() ? std::vector<float>(pairs, 1) : loader.global().tensor(divisors, {pairs}).values();
@@ -83,6 +84,7 @@ inline Vector load_frequencies(const Loader& loader, size_t pairs, std::string_v
   return loader.keep(std::move(frequencies));
 }
 
+/// The rotation that the file states for heads of this size, with its scaling and YaRN's magnitude.
 inline Rotation load_rotation(const Loader& loader, size_t head_size, bool adjacent) {
   const size_t rotated = loader.size("rope.dimension_count", head_size / 2 * 2);
   loader.require(rotated % 2 == 0 && rotated <= head_size, "rope.dimension_count", "be even and at most the head size");
@@ -107,15 +109,12 @@ inline Rotation load_rotation(const Loader& loader, size_t head_size, bool adjac
   return rotation;
 }
 
-}  // namespace detail
-
 /// Rotary positions on the first `rope.dimension_count` dimensions of each head, with the scaling that the file states:
 /// linear, Llama 3, YaRN or LongRoPE. LongRoPE picks its table by the length of the whole sequence.
 template <class Pairing>
 class Rope {
  public:
-  Rope(const Loader& loader, size_t head_size)
-      : rotation_(detail::load_rotation(loader, head_size, Pairing::adjacent)) {}
+  Rope(const Loader& loader, size_t head_size) : rotation_(load_rotation(loader, head_size, Pairing::adjacent)) {}
 
   void forward(Step& step, Rows x) const { step.ops().rotate(rotation_, step.segments(), x); }
   const Rotation& fused() const { return rotation_; }
@@ -140,7 +139,7 @@ template <class Pairing, class Axes>
 class MultiAxisRope {
  public:
   MultiAxisRope(const Loader& loader, size_t head_size)
-      : rotation_(detail::load_rotation(loader, head_size, Pairing::adjacent)) {
+      : rotation_(load_rotation(loader, head_size, Pairing::adjacent)) {
     constexpr std::string_view key = "rope.dimension_sections";
     auto sections = loader.global().get<std::vector<uint32_t>>(key);
     while (!sections.empty() && sections.back() == 0) sections.pop_back();

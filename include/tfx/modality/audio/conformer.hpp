@@ -26,7 +26,7 @@ class RelativeAttention : public CachedAttention {
         output_(loader.linear("attn_output", loader.width(), loader.width())),
         content_bias_(loader.vector("pos_bias_u", {shape().value_size, shape().heads})),
         position_bias_(loader.vector("pos_bias_v", {shape().value_size, shape().heads})),
-        rotation_(detail::load_rotation(loader, loader.width(), true)) {
+        rotation_(load_rotation(loader, loader.width(), true)) {
     const size_t size = shape().value_size;
     const Tensor weight = loader.tensor("linear_pos", {loader.width(), loader.width()});
     std::vector<Tensor> heads;
