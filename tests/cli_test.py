@@ -142,6 +142,10 @@ class CommandLine(CommandTest):
                 self.assertEqual((sound.getnchannels(), sound.getframerate(), sound.getnframes() % 1920), (1, 24000, 0))
                 self.assertGreater(sound.getnframes(), 0)
 
+        stop = result.stdout.strip()[-1]
+        stopped = self.output("run", "-m", AUDIO / "model", "-p", "hello", *flags, "--speak", alone, "--stop", stop)
+        self.assertEqual(stopped, result.stdout.partition(stop)[0] + "\n")
+
         gguf = ("run", "-m", AUDIO / "tiny.gguf", "-p", "hello", *flags, "--speak", alone)
         self.check_fails(1, "--model-vocoder", *gguf)
         self.check_fails(2, "excludes", *gguf, "-j", "{}")

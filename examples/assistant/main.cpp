@@ -1,5 +1,6 @@
 // The code of docs/embedding.md, from loading to serving many at once. It runs on any chat model.
 
+#include <numeric>
 #include <tfx/runtime/lora.hpp>
 #include <tfx/runtime/scheduler.hpp>
 #include <tfx/text/grammar.hpp>
@@ -71,8 +72,11 @@ void answer_many(const tfx::Model& model) {
 
 void compare(const tfx::Model& model) {
   tfx::Embedder embedder(model);
-  const std::vector<float> cat = embedder.embed("a cat"), kitten = embedder.embed("a kitten");
-  fmt::print("cosine {:.2f}\n", std::inner_product(cat.begin(), cat.end(), kitten.begin(), 0.0F));
+  const std::vector<float> cat = embedder.embed("a cat");
+  const std::vector<std::string> others{"a kitten", "a tax return"};
+  for (const std::vector<float>& other : embedder.embed_batch(others)) {
+    fmt::print("cosine {:.2f}\n", std::inner_product(cat.begin(), cat.end(), other.begin(), 0.0F));
+  }
 }
 
 void adapt(const tfx::Model& model, const char* path) {

@@ -28,7 +28,7 @@ class Answer {
   struct Running {
     size_t index;
     tfx::Job job;
-    std::string echo;  // until it has been sent
+    std::string echo;  // It is kept until it has been sent.
   };
 
   size_t choices() const { return request_.inputs.size() * request_.copies; }
@@ -47,7 +47,7 @@ class Answer {
   tfx::Scheduler* scheduler_;
   size_t width_, submitted_ = 0;
   GenerationRequest request_;
-  std::list<Running> running_;  // oldest first
+  std::list<Running> running_;  // The oldest is first.
   std::string id_;
   int64_t created_;
   size_t prompt_tokens_ = 0, reused_tokens_ = 0, generated_tokens_ = 0, drafted_tokens_ = 0, accepted_tokens_ = 0;

@@ -4,7 +4,7 @@
 
 namespace cli {
 
-/// Renders a chat request. A template passes over what it does not know, so for each field that is meant for the
+/// The prompt of a chat request. A template passes over what it does not know, so for each field that is meant for the
 /// model, this finds out whether the prompt depends on it.
 class ChatPrompt {
  public:

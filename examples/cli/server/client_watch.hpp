@@ -10,7 +10,8 @@ namespace cli {
 /// Whether a request's client is still there.
 using Connected = std::function<bool()>;
 
-/// For work that heeds only a stop token: requests a stop once the client has gone, or the server is stopping.
+/// A thread that requests a stop once the client has gone or the server is stopping, for work that heeds only a stop
+/// token.
 class ClientWatch {
  public:
   ClientWatch(const Connected& connected, const std::stop_token& stopping)

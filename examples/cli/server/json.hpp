@@ -11,7 +11,7 @@ namespace cli {
 
 using Json = nlohmann::ordered_json;
 
-/// With U+FFFD for bytes that are not UTF-8, such as half a character in a token.
+/// Writes U+FFFD for bytes that are not UTF-8, such as half a character in a token.
 inline std::string to_text(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
 
 class HttpError : public std::runtime_error {
@@ -19,7 +19,7 @@ class HttpError : public std::runtime_error {
   HttpError(int status, const std::string& message, const char* code = nullptr, std::string parameter = {})
       : std::runtime_error(message), status_(status), code_(code), parameter_(std::move(parameter)) {}
 
-  /// For the exception that is being handled.
+  /// Describes the exception that is being handled.
   static HttpError current() {
     try {
       throw;

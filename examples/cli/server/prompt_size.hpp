@@ -6,7 +6,8 @@
 
 namespace cli {
 
-/// Refuses a prompt that is too long for the model, at a cost that grows with the context and not with the prompt.
+/// A running count that refuses a prompt that is too long for the model. Its cost grows with the context, and not with
+/// the prompt.
 class PromptSize {
  public:
   /// Errors name `field`.

@@ -22,7 +22,7 @@ tfx::Token read_token(const Field& field, const tfx::Model& model) {
   return static_cast<tfx::Token>(field.count(0, 0, model.info().vocabulary - 1));
 }
 
-/// A text, a list of token ids, or a list of either.
+/// Reads a text, a list of token ids, or a list of either.
 std::vector<std::vector<tfx::Token>> read_inputs(const Field& field, const tfx::Model& model,
                                                  const tfx::EncodeOptions& encoding, size_t most) {
   const bool single =
@@ -113,7 +113,7 @@ GenerationRequest read_common(const Served& served, const Field& body, size_t ma
   return request;
 }
 
-/// Empty for free text.
+/// The result is empty for free text.
 std::string read_schema(const Field& format) {
   const std::string type = format ? format["type"].text() : "text";
   if (type == "text") return {};
@@ -126,7 +126,7 @@ std::string read_schema(const Field& format) {
 struct MediaContext {
   const Connected* connected;
   std::string_view cache_salt;
-  size_t files = 0;  ///< so far
+  size_t files = 0;  ///< This many have been read so far.
 };
 
 tfx::Media read_media(const Served& served, const Field& part, MediaContext& context) {
@@ -177,7 +177,7 @@ void count_message(const tfx::Model& model, const Field& message, PromptSize& si
   }
 }
 
-/// Before any of it is rendered.
+/// This runs before any of the conversation is rendered.
 void count_prompt(const Served& served, const Field& body, const ToolOffer& tools, PromptSize& size) {
   for (const Field& message : body["messages"].items()) count_message(served.model, message, size);
   for (const tfx::Tool& tool : tools.listed) {

@@ -14,11 +14,11 @@ namespace cli {
 struct Served {
   tfx::Model model;
   std::string name;
-  std::optional<tfx::ChatTemplate> chat_template;  ///< in place of the model's
+  std::optional<tfx::ChatTemplate> chat_template;  ///< It takes the place of the model's.
   tfx::ChatOptions chat;
   tfx::GenerateOptions options;
   std::shared_ptr<Encoders> encoders;
-  Json variables;  ///< those of `chat`, parsed
+  Json variables;  ///< These are those of `chat`, parsed.
 };
 
 struct GenerationRequest {
@@ -29,7 +29,7 @@ struct GenerationRequest {
 
   bool chat = false, stream = false, stream_usage = false;
   size_t most_calls = SIZE_MAX;
-  size_t copies = 1;  ///< the choices for each input
+  size_t copies = 1;  ///< Each input gets this many choices.
   std::vector<Input> inputs;
   std::string cache_salt{};
   tfx::GenerateOptions options;

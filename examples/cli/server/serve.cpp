@@ -21,14 +21,14 @@ void send_error(Response& response, const HttpError& error) {
   send_json(response, error.body());
 }
 
-/// In a time that tells nothing of where they differ.
+/// Compares in a time that tells nothing of where they differ.
 bool same_secret(std::string_view given, std::string_view secret) {
   size_t difference = given.size() ^ secret.size();
   for (size_t i = 0; i < given.size(); ++i) difference |= static_cast<uint8_t>(given[i] ^ secret[i % secret.size()]);
   return difference == 0;
 }
 
-/// With or without a port.
+/// The host may come with a port.
 bool is_loopback(std::string_view host) {
   if (host == "::1" || host.starts_with("[::1]")) return true;
   host = host.substr(0, host.find(':'));
@@ -38,11 +38,12 @@ bool is_loopback(std::string_view host) {
 
 bool is_local_page(std::string_view origin) { return is_loopback(origin.substr(origin.rfind('/') + 1)); }
 
-/// For the request that this thread is handling, until its response begins.
+/// Returns a test for the client whose request this thread is handling. It is valid until the response begins.
 Connected client_waits() {
   return [connection = &Connection::current()] { return connection->is_open(); };
 }
 
+/// The HTTP server: its routes, its checks of access and its limits.
 class Server {
  public:
   Server(Served served, const ServeArguments& arguments)
@@ -79,7 +80,7 @@ class Server {
     });
   }
 
-  /// Until SIGINT or SIGTERM.
+  /// Serves until SIGINT or SIGTERM.
   void run() {
     const std::string& host = arguments_.host;
     const int port = arguments_.port == 0 ? http_.bind_to_any_port(host) : arguments_.port;
@@ -101,7 +102,7 @@ class Server {
   }
 
  private:
-  /// So that sums and products of limits cannot overflow.
+  /// Bounds a limit, so that sums and products of limits cannot overflow.
   static size_t capped(size_t limit) { return std::min(limit, size_t{1} << 40); }
 
   /// Whether a web page has sent the request and may read the answer. Only a key makes that safe for any page.
@@ -229,8 +230,8 @@ class Server {
   ServeArguments arguments_;
   int64_t started_ = std::time(nullptr);
   std::stop_source stopping_;
-  Quota generations_, embeddings_;  // of requests, running or waiting
-  Quota bodies_;                    // of bytes
+  Quota generations_, embeddings_;  // These count the requests that are running or waiting.
+  Quota bodies_;                    // This counts the bytes of the bodies that are being read.
   tfx::Scheduler scheduler_;
   tfx::Embedder embedder_;
   std::mutex embedding_, large_body_;

@@ -21,10 +21,10 @@ class ToolOffer {
     read_choice(body["tool_choice"]);
   }
 
-  std::vector<tfx::Tool> listed;  ///< for the model to see
+  std::vector<tfx::Tool> listed;  ///< The model sees these.
   std::vector<tfx::Tool> forced;  ///< One of these has to be called.
 
-  /// Empty if any call will do.
+  /// The result is empty if any call will do.
   tfx::CallRules rules() const {
     std::vector<tfx::Tool> strict, lenient;
     for (const tfx::Tool& tool : listed) (strict_.contains(tool.name) ? strict : lenient).push_back(tool);

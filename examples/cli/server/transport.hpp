@@ -26,7 +26,7 @@ class Connection final : public httplib::Stream {
     ::close(socket_);
   }
 
-  /// The one whose request this thread is handling. cpp-httplib gives a handler no way to it.
+  /// Returns the one whose request this thread is handling. cpp-httplib gives a handler no way to it.
   static Connection& current() { return *serving; }
 
   /// Whether the next request has begun, or the client has closed, within this time.
@@ -48,7 +48,7 @@ class Connection final : public httplib::Stream {
     return events(0, {}) == 0;
   }
 
-  /// The same before a response has begun. Every response opens alike, so those bytes can be sent ahead.
+  /// Does the same before a response has begun. Every response opens alike, so those bytes can be sent ahead.
   bool is_open() {
     return is_open([this] {
       if (!unsent_opening_.empty() && send(unsent_opening_.substr(0, 1)) == 1) {
@@ -94,7 +94,7 @@ class Connection final : public httplib::Stream {
   static constexpr std::chrono::seconds timeout{5};
   static inline thread_local Connection* serving = nullptr;
 
-  /// Those of `wanted` that have come about, and always errors and hang-ups.
+  /// Returns those of `wanted` that have come about, and always errors and hang-ups.
   int events(short wanted, std::chrono::milliseconds patience) const {
     pollfd watched{socket_, wanted, 0};
     while (::poll(&watched, 1, static_cast<int>(patience.count())) < 0 && errno == EINTR) {
@@ -111,10 +111,10 @@ class Connection final : public httplib::Stream {
   std::array<char, 16384> buffer_{};
   std::string_view unread_, unsent_opening_;
   size_t sent_ahead_ = 0;
-  std::optional<Clock::time_point> written_;  // for this request
+  std::optional<Clock::time_point> written_;  // This is the time of the last write for this request.
 };
 
-/// A connection that waits costs only a sleeping thread, and keeps no other from its turn.
+/// A queue that gives each connection a thread. One that waits costs only that, and keeps no other from its turn.
 class ThreadPerConnection final : public httplib::TaskQueue {
  public:
   bool enqueue(std::function<void()> serve) override {
@@ -160,7 +160,7 @@ class HttpServer final : public httplib::Server {
   }
 
   bool await_request(Connection& connection) const {
-    constexpr std::chrono::milliseconds slice(250);  // So long may it take to notice that the server is stopping.
+    constexpr std::chrono::milliseconds slice(250);  // It may take this long to notice that the server is stopping.
     for (std::chrono::milliseconds left = std::chrono::seconds(keep_alive_timeout_sec_);
          left.count() > 0 && svr_sock_ != INVALID_SOCKET; left -= slice) {
       if (connection.await_request(slice)) return true;

@@ -31,10 +31,11 @@ struct Speech {
   std::string text;
   std::vector<AudioFrame> frames;
   std::vector<float> samples;
-  /// The assistant's turn, for later prompts. Its tokens and frames are one attachment, in the order they were made.
+  /// This is the assistant's turn, for later prompts. Its tokens and frames are one attachment, in the order they were
+  /// made.
   Message message;
   StopReason reason = StopReason::none;
-  size_t reused_tokens = 0;  ///< of the prompt, which were not computed again
+  size_t reused_tokens = 0;  ///< This many tokens of the prompt were not computed again.
 };
 
 /// A model and its voice, which answer prompts in text and sound. Like a `Session`, it computes only what a prompt adds

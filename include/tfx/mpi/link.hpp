@@ -36,7 +36,7 @@ inline std::string host_name() {
   return name.data();
 }
 
-/// Calls a function at the start of `MPI_Finalize`, while MPI still works, or else when it ends itself.
+/// A hook that calls a function at the start of `MPI_Finalize`, while MPI still works, or else when it is destroyed.
 class BeforeFinalize : NonCopyable {
  public:
   explicit BeforeFinalize(std::function<void()> action) : action_(std::move(action)) {
@@ -59,8 +59,9 @@ class BeforeFinalize : NonCopyable {
   int key_ = MPI_KEYVAL_INVALID;
 };
 
-/// Messages of any size, in order, to the next rank and from the one before. Nothing here waits, and nothing moves
-/// unless `pump` is called. Buffers go round, so steady traffic allocates nothing. One thread at a time may use it.
+/// A connection that carries messages of any size, in order, to the next rank and from the one before. Nothing here
+/// waits, and nothing moves unless `pump` is called. Buffers go round, so steady traffic allocates nothing. One thread
+/// at a time may use it.
 class Link : NonCopyable {
  public:
   enum Tag : int { more, message, beat, farewell };  ///< `more` marks each fragment of a message but its last
@@ -105,7 +106,7 @@ class Link : NonCopyable {
     check_mpi(MPI_Request_free(&request));
   }
 
-  /// The oldest message that has arrived.
+  /// Takes the oldest message that has arrived.
   bool take(Bytes& bytes) {
     if (inbox_.empty()) return false;
     bytes.swap(inbox_.front().bytes);
@@ -113,7 +114,7 @@ class Link : NonCopyable {
     return true;
   }
 
-  /// The last thing that the rank before sends.
+  /// This is the last thing that the rank before sends.
   const std::optional<Bytes>& parting_words() const { return parting_words_; }
 
   /// Moves what can move now, and says whether anything came in.
@@ -131,7 +132,8 @@ class Link : NonCopyable {
     return heard;
   }
 
-  /// The last call. MPI may yet touch the buffers of transfers that a lost rank never completed, so those stay.
+  /// This must be the last call. MPI may yet touch the buffers of transfers that a lost rank never completed, so those
+  /// stay.
   void close() {
     if (!sending() && !receiving() && parting_words_) {
       MPI_Comm_free(&communicator_);
@@ -199,9 +201,9 @@ class Link : NonCopyable {
   MPI_Comm communicator_ = MPI_COMM_NULL;
   int rank_ = 0, size_ = 0;
   Parcels outbox_, sent_;
-  Parcels arriving_, inbox_, taken_;  // one message at most is arriving
+  Parcels arriving_, inbox_, taken_;  // At most one message is arriving.
   bool in_fragment_ = false;
-  int tag_ = more;  // of that fragment
+  int tag_ = more;  // This is that fragment's.
   std::optional<Bytes> parting_words_;
 };
 

@@ -20,13 +20,13 @@ struct Options {
   size_t memory = 0;
   /// A rank is lost when it has given no sign of life for this long. It gives them while it loads and computes, too.
   std::chrono::milliseconds timeout = std::chrono::minutes(1);
-  /// Called from a thread of the library, on the rank that finds another lost. It is the place to end the job, since an
-  /// idle rank 0 makes no call that could throw.
+  /// This is called from a thread of the library, on the rank that finds another lost. It is the place to end the job,
+  /// since an idle rank 0 makes no call that could throw.
   std::function<void(const Error&)> on_lost{};
 };
 
-/// For `LoadOptions::pipeline`. MPI must have been initialised with `MPI_THREAD_MULTIPLE`. Each load works on its own
-/// duplicate of the communicator. If it fails on one rank, it throws on all.
+/// Returns a value for `LoadOptions::pipeline`. MPI must have been initialised with `MPI_THREAD_MULTIPLE`. Each load
+/// works on its own duplicate of the communicator. If it fails on one rank, it throws on all.
 ///
 /// Rank 0 uses its model like any other. Each other rank passes its own to `follow`.
 Pipeline pipeline(MPI_Comm communicator, Options options = {});

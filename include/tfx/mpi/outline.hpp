@@ -13,7 +13,7 @@ struct Outline {
   /// A tensor whose bytes did not come reads as zeros, and takes no memory.
   Checkpoint view;
   Samples samples;
-  std::set<std::string> hollow;  ///< the names of those
+  std::set<std::string> hollow;  ///< These are the names of such tensors.
 };
 
 template <class T>
@@ -42,7 +42,7 @@ T unpack_value(Unpacker& in) {
   }
 }
 
-/// Of `keys`, and of the tensors of `file` as they are stored.
+/// Packs an outline of `keys`, and of the tensors of `file` as they are stored.
 inline Bytes pack_outline(const Metadata& keys, const Checkpoint& file, bool (*in_full)(const Tensor&)) {
   Bytes message;
   const Packer out(message);

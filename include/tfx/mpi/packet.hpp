@@ -13,7 +13,7 @@ namespace tfx::detail {
 
 using Bytes = std::vector<std::byte>;
 
-/// Appends to a message.
+/// A writer that appends to a message.
 class Packer {
  public:
   explicit Packer(Bytes& message) : message_(&message) {}
@@ -24,7 +24,7 @@ class Packer {
     padded(std::as_bytes(std::span(&object, 1)));
   }
 
-  /// Of text, or of any other contiguous values.
+  /// Writes a field of text, or of any other contiguous values.
   void field(const std::ranges::contiguous_range auto& values) const {
     const std::span<const std::byte> bytes = std::as_bytes(std::span(values));
     value(bytes.size());
@@ -40,7 +40,7 @@ class Packer {
   Bytes* message_;
 };
 
-/// Reads a message front to back. Fields are views of it.
+/// A reader that goes through a message front to back. Fields are views of it.
 class Unpacker {
  public:
   explicit Unpacker(std::span<const std::byte> message) : rest_(message) {}

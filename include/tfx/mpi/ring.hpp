@@ -27,7 +27,7 @@ class Ring : NonCopyable {
   size_t rank() const { return link_.rank(); }
   size_t size() const { return link_.size(); }
 
-  /// Requested when there is a fault.
+  /// A stop is requested when there is a fault.
   std::stop_token trouble() const { return trouble_.get_token(); }
 
   /// Takes the bytes, and leaves an empty buffer. It does not wait; if the ring is broken, `poll` says so.
@@ -45,14 +45,14 @@ class Ring : NonCopyable {
     return link_.parting_words() || closed_ ? Arrival::end : Arrival::nothing;
   }
 
-  /// Waits. False at the end.
+  /// Waits for a message, and returns false at the end.
   bool receive(Bytes& message) {
     Arrival arrival{};
     await([&] { return (arrival = poll(message)) != Arrival::nothing; });
     return arrival == Arrival::message;
   }
 
-  /// Each rank's contribution, by rank. All must call it.
+  /// Returns each rank's contribution, by rank. All must call it.
   std::vector<Bytes> exchange(Bytes own) {
     std::vector<Bytes> all(size());
     all[rank()] = std::move(own);
@@ -64,7 +64,7 @@ class Ring : NonCopyable {
     return all;
   }
 
-  /// For an end that comes too early.
+  /// This is the error for an end that comes too early.
   static Error deserted() { return {ErrorCode::device_failure, "a rank has left the pipeline"}; }
 
   /// Asks until `done`. A core that has been idle loses some milliseconds of the next step, so this one stays awake
@@ -185,8 +185,8 @@ class Ring : NonCopyable {
   Clock::duration silence_{};
   std::optional<Error> fault_;
   std::stop_source trouble_;
-  bool left_ = false;     // this rank has sent its farewell
-  bool cut_off_ = false;  // none will come
+  bool left_ = false;     // This rank has sent its farewell.
+  bool cut_off_ = false;  // No farewell will come from the rank before.
   bool closed_ = false;
   std::atomic<bool> in_transit_ = false;
   std::once_flag closing_;

@@ -2,6 +2,8 @@
 
 // LoRA adapters. `tfx.hpp` leaves this header out, to keep header-only builds short.
 
+#include <filesystem>
+
 #include "tfx/runtime/adapter.hpp"
 
 namespace tfx {

@@ -27,7 +27,7 @@ class CompletionBuilder {
 
  private:
   Token choose(std::span<const float> logits, std::span<const Token> history);
-  /// What the parser gets to see of a token.
+  /// Returns what the parser gets to see of a token.
   std::string_view spelling(Token token) const;
   void add_text(std::string_view text, bool last);
   void accept_calls(size_t first);
