@@ -48,7 +48,7 @@ class SchedulerThread {
     std::shared_ptr<JobState> job{};
   };
 
-  static const SchedulerOptions& checked(const SchedulerOptions& options) {
+  static SchedulerOptions checked(SchedulerOptions options) {
     if (options.slots == 0 || options.chunk == 0) {
       throw Error(ErrorCode::invalid_argument,
                   "a scheduler needs at least one slot, and a chunk of at least one token");
