@@ -381,8 +381,8 @@ TEST_CASE("Replace and choices reach every listed part", "[wide]") {
   using Changed =
       Replace<Family<"test", Branches<Renamed<"*_1", Mlp<Relu>>>, OutputNorm<None>>, Relu, Silu, InLayers<1>>;
   const ModelInfo info = make_random_model<Changed>({.keys = {{"block_count", 2}}}).info();
-  CHECK(info.layers[0].find("Mlp<Relu>") != std::string::npos);
-  CHECK(info.layers[1].find("Mlp<Silu>") != std::string::npos);
+  CHECK(info.layers ==
+        std::vector<std::string>{R"(Branches<Renamed<"*_1", Mlp<Relu>>>)", R"(Branches<Renamed<"*_1", Mlp<Silu>>>)"});
 }
 
 DEVICE_TEST_CASE("Layers read their own embeddings and the tokens", "[wide]") {
@@ -609,6 +609,7 @@ TEST_CASE("A model that is not causal takes whole sequences only", "[wide]") {
   const Model model = make_random_model<Extend<Classifier, Embed<TokenEmbedding>, Head<LinearHead>>>();
   const std::vector<Token> tokens = ids_below(vocabulary, 30);
   check_conforms(model);
+  check_conforms(make_random_model<Extend<Classifier, Embed<TokenEmbedding>>>({.keys = {{"embedding_length", width}}}));
 
   Engine engine(model);
   Sequence sequence(model);

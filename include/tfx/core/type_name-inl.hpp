@@ -18,6 +18,12 @@ TFX_INLINE std::string tidy_type_name(std::string_view signature) {
                                                                             {"<Modifiers<>>", ""}}) {
     name = replace_all(name, noise, plain);
   }
+  // A compiler prints a `Name` as `Name<5>{"skip"}`.
+  for (size_t open = 0; (open = name.find(">{\"")) != std::string::npos;) {
+    const size_t start = name.rfind("Name<", open), close = name.find("\"}", open);
+    if (start == std::string::npos || close == std::string::npos) break;
+    name.erase(close + 1, 1).erase(start, open + 2 - start);
+  }
   return name;
 }
 

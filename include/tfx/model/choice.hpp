@@ -45,7 +45,7 @@ struct InLayers {
   static bool matches(const Loader& loader) { return ((loader.layer() == layers) || ...); }
 };
 
-/// Holds in as many of the last layers as the key says, and in none if the key is absent.
+/// A condition that holds in as many of the last layers as the key says, and in none if the key is absent.
 template <Name key>
 struct InLastLayers {
   static bool matches(const Loader& loader) {
@@ -96,7 +96,7 @@ struct PolicyOf : std::type_identity<Alternative> {};
 template <class C, class Policy>
 struct PolicyOf<When<C, Policy>> : std::type_identity<Policy> {};
 
-/// Picks among `count` alternatives in place of their conditions, so that a test can visit them all.
+/// A function that picks among `count` alternatives in place of their conditions, so that a test can visit them all.
 using ChoiceOverride = std::function<size_t(size_t layer, size_t count)>;
 
 template <class... Alternatives>

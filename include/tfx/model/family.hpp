@@ -146,7 +146,7 @@ struct AsFamilies : std::type_identity<Families<T>> {};
 template <class... Members>
 struct AsFamilies<Families<Members...>> : std::type_identity<Families<Members...>> {};
 
-/// Stands in for a family after a `Replace` that found nothing, so that loading it can say so.
+/// The stand-in for a family after a `Replace` that found nothing, so that loading it can say so.
 template <class Policy>
 struct NothingToReplace {};
 

@@ -13,7 +13,7 @@ inline std::string_view without_blanks(std::string_view text) {
   return first == std::string_view::npos ? "" : text.substr(first, text.find_last_not_of(" \t") + 1 - first);
 }
 
-/// Whether a device's name means the accelerator; nothing if it is no device's.
+/// Whether a device's name means the accelerator. The result is empty if it is no device's name.
 inline std::optional<bool> names_accelerator(std::string_view spelling) {
   std::string name(without_blanks(spelling));
   for (char& letter : name) letter = static_cast<char>(std::toupper(static_cast<unsigned char>(letter)));

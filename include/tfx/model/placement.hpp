@@ -9,7 +9,8 @@
 
 namespace tfx {
 
-/// Sends the matrices whose names contain a match of `pattern`, a regular expression, to the device or to the CPU.
+/// A rule that sends the matrices whose names contain a match of `pattern`, a regular expression, to the device or to
+/// the CPU.
 struct PlacementRule {
   std::string pattern;
   bool on_device = false;

@@ -7,14 +7,14 @@
 
 namespace tfx::detail {
 
-/// Applies a `Placement` to one model.
+/// The application of a `Placement` to one model, which decides where each matrix and state goes.
 class Planner {
  public:
-  /// What fitting may give up.
+  /// How much of a model goes to the device. Fitting lowers it until the model fits.
   struct Extent {
     size_t layers;         ///< as `Placement::layers`
     size_t expert_layers;  ///< how many of the last layers keep their experts on the device
-    bool large_steps;      ///< and with them, streaming
+    bool large_steps;      ///< whether steps are long, which streaming needs
   };
 
   Planner(const Inventory& inventory, const Placement& placement)
@@ -42,7 +42,7 @@ class Planner {
     return {std::min(placement_->layers, with_head_), placement_->cpu_moe ? 0 : layers_, true};
   }
 
-  /// The most that fits: a layer's other weights before any experts, since every token reads them.
+  /// The most that fits. A layer's other weights go before any experts, since every token reads them.
   std::optional<Extent> largest_within(size_t budget) const {
     const Extent asked = as_asked();
     std::vector<Extent> preferred{asked, {asked.layers, asked.expert_layers, false}};

@@ -23,7 +23,7 @@ concept FeatureEmbeddingPolicy = std::constructible_from<P, const Loader&> && re
                                    embedding.forward(step, rows, rows, state);
                                  });
 
-/// Maps normalised rows to logits, as an FFN or as a mixer. Two members are optional:
+/// A policy that maps normalised rows to logits, as an FFN or as a mixer. Two members are optional:
 /// - `size_t outputs() const` is the width of its results, if that is not the size of the vocabulary.
 /// - `size_t rows_for(size_t rows) const` is how many results it makes of a sequence's rows, if it pools them.
 ///
@@ -31,7 +31,7 @@ concept FeatureEmbeddingPolicy = std::constructible_from<P, const Loader&> && re
 template <class P>
 concept HeadPolicy = MixerPolicy<P> || (std::constructible_from<P, const Loader&> && !detail::Mixes<P> && Branch<P>);
 
-/// Rows of `token_embd`.
+/// An embedding that looks up rows of `token_embd`.
 class TokenEmbedding {
  public:
   explicit TokenEmbedding(const Loader& loader);
@@ -42,7 +42,7 @@ class TokenEmbedding {
   Tensor table_;
 };
 
-/// Rows of `token_embd`, times the square root of their width.
+/// A `TokenEmbedding` that multiplies its rows by the square root of their width.
 struct ScaledEmbedding : TokenEmbedding {
   using TokenEmbedding::TokenEmbedding;
 
@@ -52,7 +52,7 @@ struct ScaledEmbedding : TokenEmbedding {
   }
 };
 
-/// `output`, or `token_embd` if the file has none, with `output.bias` if it has one.
+/// A head that multiplies by `output`, or by `token_embd` if the file has none, and adds any `output.bias`.
 class LinearHead {
  public:
   explicit LinearHead(const Loader& loader) : LinearHead(loader, 0) {}

@@ -10,6 +10,7 @@
 
 namespace tfx::detail {
 
+/// All that a model has to place, and its sizes.
 struct Inventory {
   struct Item {
     std::string name;
@@ -30,7 +31,7 @@ struct Inventory {
   bool causal = true;  ///< otherwise a step must hold a whole sequence
 };
 
-/// Empty when all is on the CPU.
+/// Where each part of an `Inventory` goes. It is empty when all is on the CPU.
 struct Assignment {
   std::vector<size_t> matrices;  ///< for each item, how many of its stack are on the device
   std::vector<bool> states;      ///< for each layer, whether its state is

@@ -5,7 +5,7 @@
 
 namespace tfx {
 
-/// Lets rows see earlier rows of their sequence, through a copyable `State` of its own design.
+/// A policy that lets rows see earlier rows of their sequence, through a copyable `State` of its own design.
 ///
 /// Three members are optional:
 /// - `bool rewind(State&, size_t position) const` forgets everything from `position` on, and says whether it could.

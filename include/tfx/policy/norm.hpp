@@ -13,7 +13,7 @@ struct NormSite {
   std::optional<float> epsilon{};  ///< where it is not the model's
 };
 
-/// `forward` may be given the same rows as `in` and `out`.
+/// A policy that normalises rows. Its `forward` may be given the same rows as `in` and `out`.
 template <class P>
 concept NormPolicy = std::constructible_from<P, const Loader&, const NormSite&> &&
                      requires(const P& norm, Step& step, Rows rows) { norm.forward(step, rows, rows); };

@@ -26,13 +26,14 @@ struct Intermediate {
   Rows values;
 };
 
+/// A receiver of the values inside a step.
 struct Observer {
   std::function<void(const Intermediate&)> receive;
   /// These are never stored during attention, so they are computed again, slowly, on request.
   bool attention_weights = false;
 };
 
-/// Accumulates over the steps that are given it.
+/// Times and work, summed over the steps that are given it.
 struct Profile {
   /// By the name of the policy. A branch's time includes its norm and its residual addition.
   Times times;

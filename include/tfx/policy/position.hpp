@@ -5,8 +5,8 @@
 
 namespace tfx {
 
-/// Marks rows with their positions, in place. It is built for runs of one size: heads in attention, or whole rows as an
-/// `InputPosition`.
+/// A policy that marks rows with their positions, in place. It is built for runs of one size: heads in attention, or
+/// whole rows as an `InputPosition`.
 template <class P>
 concept PositionPolicy = std::constructible_from<P, const Loader&, size_t> &&
                          requires(const P& position, Step& step, Rows rows) { position.forward(step, rows); };

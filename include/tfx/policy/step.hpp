@@ -107,7 +107,7 @@ class Step {
   /// asked for. The segments, tokens, ids and shared values follow, so ask for them again. Otherwise returns `x`.
   Rows narrow(Rows x) const;
 
-  /// Null when nobody watches.
+  /// The step's observer, which is null when nobody watches.
   const Observer* observer() const { return frame_->observer; }
 
   void observe(std::string_view name, Rows values) const { observe(name, values, segments()); }

@@ -35,7 +35,7 @@ struct PassThrough {
 /// The least block that runs `P`.
 template <class P>
 auto block_around() {
-  if constexpr (mp::mp_similar<P, Block<None, None, None, None>>::value) {
+  if constexpr (mp::mp_similar<P, Block<None, None, None, None>>::value || mp::mp_similar<P, Branches<>>::value) {
     return P{};
   } else if constexpr (MixerPolicy<P>) {
     return Block<RmsNorm, P, PassThrough, Sequential>{};
@@ -123,15 +123,16 @@ class PolicyBench {
 
 }  // namespace detail
 
-/// Registers a case for each policy and each of `shape.rows`. A policy is of any kind, or a `Block`, or an `mp_list` of
-/// those, such as `mp_product<Block, Norms, Mixers, Ffns, Residuals>`. The counters are per layer: tokens/s, GB/s of
-/// weights and state, the share of whichever ceiling is nearer, and bytes of state per token.
+/// Registers a case for each policy and each of `shape.rows`. A policy is of any kind, a `Block` or `Branches`, or an
+/// `mp_list` of those, such as `mp_product<Block, Norms, Mixers, Ffns, Residuals>`. The counters are per layer:
+/// tokens/s, GB/s of weights and state, the share of whichever ceiling is nearer, and bytes of state per token.
 template <class... Policies>
 void add_benchmarks(const BenchmarkShape& shape) {
   namespace mp = boost::mp11;
   using Each = mp::mp_transform<mp::mp_identity, mp::mp_flatten<mp::mp_list<Policies...>>>;
   mp::mp_for_each<Each>([&]<class P>(mp::mp_identity<P>) {
-    const detail::PolicyBench bench(make_random_model<Family<"benchmark", decltype(detail::block_around<P>())>>, shape);
+    using Layer = decltype(detail::block_around<P>());
+    const detail::PolicyBench bench(make_random_model<Family<"benchmark", Layer, OutputNorm<RmsNorm>>>, shape);
     for (const size_t rows : shape.rows) {
       const std::string name =
           fmt::format("{}{}{}/rows:{}", shape.label, shape.label.empty() ? "" : "/", detail::type_name<P>(), rows);

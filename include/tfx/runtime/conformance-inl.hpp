@@ -107,17 +107,17 @@ class ConformanceRun {
   double batched_whole() {
     std::vector<Sequence> sequences(3, Sequence(engine_.model()));
     const std::vector<Token> before = random_tokens(1 + below(tokens_.size())), after = random_tokens(1);
-    std::array batch{Work{&sequences.front(), before}, Work{&sequences[1], tokens_, {}, all_rows},
-                     Work{&sequences.back(), after}};
-    const Rows results = step_around(batch);
-    return error(results.slice(1, results.count - 2), 0);
+    const size_t skipped = count_results(before);
+    std::array batch{Work{&sequences.front(), before, {}, all_rows}, Work{&sequences[1], tokens_, {}, all_rows},
+                     Work{&sequences.back(), after, {}, all_rows}};
+    return error(step_around(batch).slice(skipped, expected_.size()), 0);
   }
 
   /// A sequence that held other tokens, and then a step that was stopped, for a model that is not causal.
   double reused() {
     Sequence sequence(engine_.model());
-    step({&sequence, random_tokens(tokens_.size())});
-    if (sequence.rewind(tokens_.size() / 2) != 0 || !stops({&sequence, tokens_})) return HUGE_VAL;
+    step({&sequence, random_tokens(tokens_.size()), {}, all_rows});
+    if (sequence.rewind(tokens_.size() / 2) != 0 || !stops({&sequence, tokens_, {}, all_rows})) return HUGE_VAL;
     sequence.rewind(0);
     return finish(sequence, tokens_.size());
   }
@@ -188,6 +188,14 @@ class ConformanceRun {
   Rows step_around(std::array<Work, 3>& batch) {
     for (Work& work : batch) work.inputs = inputs_.of(work, work.tokens.size(), &work != &batch[1]);
     return engine_.step(batch, {.hidden_states = !compares_logits()});
+  }
+
+  /// A head that pools gives fewer results than a whole sequence has tokens.
+  size_t count_results(std::span<const Token> tokens) {
+    Sequence sequence(engine_.model());
+    Work work{&sequence, tokens, {}, all_rows};
+    work.inputs = inputs_.of(work, tokens.size(), true);
+    return engine_.step(work, {.hidden_states = !compares_logits()}).count;
   }
 
   /// Whether a step fails as cancelled when it is stopped after a random layer.

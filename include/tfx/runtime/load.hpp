@@ -20,7 +20,7 @@ std::shared_ptr<ModelData> load_model(Checkpoint checkpoint, const std::string& 
 std::shared_ptr<ModelData> build_model(Checkpoint view, const Variant& variant, const LoadOptions& options);
 
 struct PipelineLoader : NonCopyable {
-  /// In the place of `load_model`.
+  /// Loads this rank's share of a model, in the place of `load_model`.
   virtual std::shared_ptr<ModelData> load(const std::filesystem::path& path, const LoadOptions& options,
                                           std::span<const Variant> variants, bool fill) const = 0;
 };

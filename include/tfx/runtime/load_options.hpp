@@ -21,7 +21,7 @@ struct LoadOptions {
   size_t context = 0;
   /// Holds keys and values as Q8_0, in a little over half the memory of F16.
   bool quantized_cache = false;
-  /// For loading only; 0 means `default_thread_count()`.
+  /// The threads that load the model; 0 means `default_thread_count()`.
   size_t threads = 0;
   /// A SIMD target such as "AVX2"; empty means the best that the CPU has.
   std::string simd{};

@@ -45,7 +45,8 @@ class PatchEmbedding {
   size_t features() const { return linear_.weight.columns; }
 
   void forward(Step& step, Rows patches, Rows out) const {
-    step.observe("patches", patches);
+    const Segment image{0, patches.count};
+    step.observe("patches", patches, {&image, 1});
     step.ops().project(patches, linear_, out);
   }
 
