@@ -45,11 +45,10 @@ inline Seeds encoder_seeds() {
 inline void use_depth_transformer(const fs::path& path, const tfx::ModalityOptions& options) {
   using tfx::detail::DepthTransformer;
   std::vector<float> hidden(audio_backbone().info().width, 1);
-  const tfx::detail::Module<DepthTransformer> depth(DepthTransformer::open(path), options, "", hidden.size());
-  tfx::detail::Runner runner = depth.runner();
+  const DepthTransformer depth(audio_backbone(), tfx::detail::open_depth_transformer(path), options);
+  DepthTransformer::FrameSampler frames(depth);
   tfx::Sampler sampler({.seed = 1});
-  const tfx::Rows rows = tfx::detail::rows_of(hidden, hidden.size());
-  depth.net().embed(runner, depth.net().sample(runner, depth.net().make_state(), rows, sampler));
+  depth.embed(frames.sample({hidden.data(), 1, hidden.size(), hidden.size()}, sampler));
 }
 
 inline void run_voice(std::string_view input) {
