@@ -34,17 +34,29 @@ tfx::Model model_of() {
        .format = tfx::Format::named("Q8_0")});
 }
 
+/// A sequence at the depth, and tokens to go on with.
+struct Deep {
+  explicit Deep(const tfx::Model& model) : engine(model), sequence(model), tokens(depth + 64) {
+    for (size_t i = 0; i < tokens.size(); ++i) tokens[i] = static_cast<tfx::Token>(i * i % model.info().vocabulary);
+    engine.step({&sequence, std::span(tokens).first(depth), {}, 0});
+    sequence.checkpoint();
+  }
+
+  tfx::Engine engine;
+  tfx::Sequence sequence;
+  std::vector<tfx::Token> tokens;
+};
+
+template <class Mixer>
+Deep& deep_with() {
+  static Deep deep(model_of<Mixer>());
+  return deep;
+}
+
 /// Reports the time of the kernels whose names contain `kernel`, summed over the layers.
 template <class Mixer>
 void time_kernel(benchmark::State& state, std::string_view kernel, size_t rows) {
-  static const tfx::Model model = model_of<Mixer>();
-  tfx::Engine engine(model);
-  tfx::Sequence sequence(model);
-  std::vector<tfx::Token> tokens(depth + rows);
-  for (size_t i = 0; i < tokens.size(); ++i) tokens[i] = static_cast<tfx::Token>(i * i % model.info().vocabulary);
-  engine.step({&sequence, std::span(tokens).first(depth), {}, 0});
-  sequence.checkpoint();
-
+  auto& [engine, sequence, tokens] = deep_with<Mixer>();
   for ([[maybe_unused]] auto iteration : state) {
     tfx::Profile profile;
     engine.step({&sequence, std::span(tokens).last(rows), {}, 0}, {.profile = &profile});

@@ -20,10 +20,10 @@ class Products {
       matrices[i] = &projections[i].linear->weight;
     }
     const auto inputs = prepare(in, matrices);
-    start_jobs(projections.size(), projections.size() * in.rows.count);
-    for (size_t i = 0; i < projections.size(); ++i) add_jobs(i, {matrices[i]}, 0, in.rows.count);
+    start_tasks(projections.size(), projections.size() * in.rows.count);
+    for (size_t i = 0; i < projections.size(); ++i) add_tasks(i, {matrices[i]}, 0, in.rows.count);
 
-    run_jobs([&](const Piece& piece, Arena& scratch) {
+    run_tasks([&](const Piece& piece, Arena& scratch) {
       const Projection& projection = projections[piece.item];
       const Rows tile = multiply(*matrices[piece.item], 0, inputs[piece.item], piece, scratch);
       add_bias(*projection.linear, 0, piece, tile);
@@ -36,8 +36,8 @@ class Products {
     require_linear(in, gate, out);
     require_linear(in, up, out);
     const auto inputs = prepare(in, std::array{&gate.weight, &up.weight});
-    start_jobs(1, in.rows.count);
-    add_jobs(0, {&gate.weight, &up.weight}, 0, in.rows.count);
+    start_tasks(1, in.rows.count);
+    add_tasks(0, {&gate.weight, &up.weight}, 0, in.rows.count);
     run_gated(gate, up, inputs[0], inputs[1], activation, out);
   }
 
@@ -47,10 +47,10 @@ class Products {
     const Inputs by_token = prepare(in, std::array{&stack})[0];
     const auto by_head = take<const std::byte*>(in.count);
     for (size_t i = 0; i < in.count; ++i) by_head[i] = by_token[i % tokens * stack.count + i / tokens];
-    start_jobs(stack.count, in.count);
-    for (size_t head = 0; head < stack.count; ++head) add_jobs(head, {&stack}, 0, tokens);
+    start_tasks(stack.count, in.count);
+    for (size_t head = 0; head < stack.count; ++head) add_tasks(head, {&stack}, 0, tokens);
 
-    run_jobs([&](const Piece& piece, Arena& scratch) {
+    run_tasks([&](const Piece& piece, Arena& scratch) {
       const size_t head = piece.item;
       const Rows tile = multiply(stack, head, by_head.subspan(head * tokens, tokens), piece, scratch);
       store(tile, piece, Rows{out[head].data(), tokens, out.width, out.stride * stack.count});
@@ -65,10 +65,10 @@ class Products {
     const Inputs by_row = prepare(in, std::array{&stack})[0];
     const auto by_use = take<const std::byte*>(groups.uses.size());
     for (size_t i = 0; i < by_use.size(); ++i) by_use[i] = by_row[groups.uses[i].choice / (out.count / in.count)];
-    start_jobs(stack.count, by_use.size());
-    for (size_t e = 0; e < stack.count; ++e) add_jobs(e, {&stack}, groups.starts[e], groups.starts[e + 1]);
+    start_tasks(stack.count, by_use.size());
+    for (size_t e = 0; e < stack.count; ++e) add_tasks(e, {&stack}, groups.starts[e], groups.starts[e + 1]);
 
-    run_jobs([&](const Piece& piece, Arena& scratch) {
+    run_tasks([&](const Piece& piece, Arena& scratch) {
       const Rows tile = multiply(stack, piece.item, by_use, piece, scratch);
       add_bias(linear, piece.item, piece, tile);
       for (size_t t = 0; t < tile.count; ++t) {
@@ -91,9 +91,9 @@ class Products {
       up_inputs[i] = by_row[1][groups.uses[i].row];
     }
     const Rows hidden = take_rows(cpu_->scratch(), uses, gate.rows);
-    start_jobs(count, uses);
+    start_tasks(count, uses);
     for (size_t e = 0; e < count; ++e) {
-      add_jobs(e, {&gate, &up, &down}, groups.starts[e], groups.starts[e + 1]);
+      add_tasks(e, {&gate, &up, &down}, groups.starts[e], groups.starts[e + 1]);
     }
     run_gated(experts.gate, experts.up, gate_inputs, up_inputs, experts.activation, hidden);
 
@@ -103,8 +103,8 @@ class Products {
       const size_t first = begin * kernels_->strip_rows();
       const Rows owned = out.rows.columns(first, std::min(out.rows.width, end * kernels_->strip_rows()) - first);
       for (size_t row = 0; !out.add && row < owned.count; ++row) std::ranges::fill(owned[row], 0.0F);
-      for (const Job& job : jobs_) {
-        for_pieces(job, begin, end, scratch, [&](const Piece& piece, Arena& /*scratch*/) {
+      for (const Task& task : tasks_) {
+        for_pieces(task, begin, end, scratch, [&](const Piece& piece, Arena& /*scratch*/) {
           const Rows tile = multiply(down, piece.item, down_inputs, piece, scratch);
           add_bias(experts.down, piece.item, piece, tile);
           for (size_t t = 0; t < tile.count; ++t) {
@@ -125,11 +125,11 @@ class Products {
   using Inputs = std::span<const std::byte* const>;
 
   /// One matrix against a block of tokens. Its strips are units [first_unit, end_unit) of the parallel loop.
-  struct Job {
+  struct Task {
     size_t item, first_token, tokens, first_unit, end_unit;
   };
 
-  /// The part of a job that makes one tile.
+  /// The part of a task that makes one tile.
   struct Piece {
     size_t item, first_token, tokens, first_strip, strips;
   };
@@ -199,13 +199,13 @@ class Products {
     return {starts, uses};
   }
 
-  void start_jobs(size_t items, size_t tokens_in_all) {
-    jobs_ = take<Job>(items + tokens_in_all / token_block).first(0);
+  void start_tasks(size_t items, size_t tokens_in_all) {
+    tasks_ = take<Task>(items + tokens_in_all / token_block).first(0);
   }
-  size_t units() const { return jobs_.empty() ? 0 : jobs_.back().end_unit; }
+  size_t units() const { return tasks_.empty() ? 0 : tasks_.back().end_unit; }
 
-  /// `matrices`: all that these tokens will pass through. The jobs are for the rows of the first.
-  void add_jobs(size_t item, std::initializer_list<const Matrix*> matrices, size_t first_token, size_t end_token) {
+  /// `matrices`: all that these tokens will pass through. The tasks are for the rows of the first.
+  void add_tasks(size_t item, std::initializer_list<const Matrix*> matrices, size_t first_token, size_t end_token) {
     if (first_token == end_token) return;
     for (const Matrix* matrix : matrices) {
       cpu_->count(matrix->rows * matrix->format.row_bytes(matrix->columns),
@@ -215,28 +215,28 @@ class Products {
     while (first_token < end_token) {
       const size_t left = end_token - first_token;
       const size_t tokens = ceil_div(left, ceil_div(left, token_block));
-      const Job job{item, first_token, tokens, units(), units() + strip_count(kernels_->lanes, rows)};
-      jobs_ = {jobs_.data(), jobs_.size() + 1};
-      jobs_.back() = job;
+      const Task task{item, first_token, tokens, units(), units() + strip_count(kernels_->lanes, rows)};
+      tasks_ = {tasks_.data(), tasks_.size() + 1};
+      tasks_.back() = task;
       first_token += tokens;
     }
   }
 
   template <class Body>
-  void for_pieces(const Job& job, size_t first_strip, size_t end_strip, Arena& scratch, const Body& body) const {
-    const size_t most = std::max<size_t>(1, tile_floats / (job.tokens * kernels_->strip_rows()));
+  void for_pieces(const Task& task, size_t first_strip, size_t end_strip, Arena& scratch, const Body& body) const {
+    const size_t most = std::max<size_t>(1, tile_floats / (task.tokens * kernels_->strip_rows()));
     for (size_t strip = first_strip; strip < end_strip; strip += most) {
       const Arena::Scope scope(scratch);
-      body(Piece{job.item, job.first_token, job.tokens, strip, std::min(most, end_strip - strip)}, scratch);
+      body(Piece{task.item, task.first_token, task.tokens, strip, std::min(most, end_strip - strip)}, scratch);
     }
   }
 
   template <class Body>
-  void run_jobs(const Body& body) {
+  void run_tasks(const Body& body) {
     cpu_->parallel(units(), [&](size_t begin, size_t end, Arena& scratch) {
-      for (auto job = std::ranges::upper_bound(jobs_, begin, {}, &Job::end_unit); begin < end; ++job) {
-        const size_t stop = std::min(end, job->end_unit);
-        for_pieces(*job, begin - job->first_unit, stop - job->first_unit, scratch, body);
+      for (auto task = std::ranges::upper_bound(tasks_, begin, {}, &Task::end_unit); begin < end; ++task) {
+        const size_t stop = std::min(end, task->end_unit);
+        for_pieces(*task, begin - task->first_unit, stop - task->first_unit, scratch, body);
         begin = stop;
       }
     });
@@ -244,7 +244,7 @@ class Products {
 
   void run_gated(const Linear& gate, const Linear& up, Inputs gate_inputs, Inputs up_inputs,
                  const Elementwise& activation, Rows out) {
-    run_jobs([&](const Piece& piece, Arena& scratch) {
+    run_tasks([&](const Piece& piece, Arena& scratch) {
       const Rows gates = multiply(gate.weight, piece.item, gate_inputs, piece, scratch);
       const Rows ups = multiply(up.weight, piece.item, up_inputs, piece, scratch);
       add_bias(gate, piece.item, piece, gates);
@@ -295,7 +295,7 @@ class Products {
   Cpu* cpu_;
   const Kernels* kernels_;
   Arena::Scope scope_;
-  std::span<Job> jobs_;
+  std::span<Task> tasks_;
 };
 
 }  // namespace tfx::detail

@@ -179,12 +179,25 @@ inline bool find_visible(const AttentionTask& task, size_t start) {
   return any != 0;
 }
 
+/// Applies the cap and the modifier to the scores of the tile at `start`.
+inline void adjust_scores(const AttentionTask& task, size_t start, Rows scores) {
+  const size_t group = task.shape->heads / task.shape->kv_heads;
+  const ErasedModifier& modifier = *task.modifier;
+  for (size_t r = 0; task.shape->cap > 0 && r < scores.count; ++r) {
+    activate_as<Elementwise::soft_cap>(scores[r], task.shape->cap);
+  }
+  for (size_t r = 0, token = task.first_token; modifier.score != nullptr && r < scores.count; ++token) {
+    for (size_t head = task.kv_head * group; head < (task.kv_head + 1) * group; ++head, ++r) {
+      modifier.score(modifier.object, task.segment->query(token, head), static_cast<int32_t>(start), task.visible[r],
+                     scores[r].data());
+    }
+  }
+}
+
 inline void attend(const AttentionTask& task) {
   constexpr size_t tile = KvLayout::tile;
   const AttentionShape& shape = *task.shape;
-  const size_t group = shape.heads / shape.kv_heads;
   const KvLayout layout(shape);
-  const ErasedModifier& modifier = *task.modifier;
   const size_t count = task.queries.count;
   float* carries = task.scores + count * tile;
   for (size_t r = 0; r < count; ++r) {
@@ -211,15 +224,9 @@ inline void attend(const AttentionTask& task) {
       multiply_panels({task.queries, keys, layout.key_depth, scores, nullptr, ahead});
     }
 
-    for (size_t r = 0, token = task.first_token; r < count; ++token) {
-      for (size_t head = task.kv_head * group; head < (task.kv_head + 1) * group; ++head, ++r) {
-        if (shape.cap > 0) activate_as<Elementwise::soft_cap>(scores[r], shape.cap);
-        if (modifier.score != nullptr) {
-          modifier.score(modifier.object, task.segment->query(token, head), static_cast<int32_t>(start),
-                         task.visible[r], scores[r].data());
-        }
-        carries[r] = advance_softmax(scores[r], task.visible[r], task.peaks[r], task.totals[r]);
-      }
+    adjust_scores(task, start, scores);
+    for (size_t r = 0; r < count; ++r) {
+      carries[r] = advance_softmax(scores[r], task.visible[r], task.peaks[r], task.totals[r]);
     }
     multiply_panels({scores.columns(0, positions), values, tile, task.sums, carries, ahead});
   }
