@@ -66,6 +66,6 @@ TEST_CASE("Operations follow their weights and state over a list of devices") {
   CHECK(worst_error(values, expected, 1) < 1e-5);
   CHECK(calls == std::array<uint8_t, 3>{9, 0, 0});
   CHECK(mocks[0]->traffic.kernels["RunningSum"] == 3);
-  CHECK(mocks[1]->traffic.kernels["RunningSum"] == (second_has_form ? 3 : 0));
+  CHECK(mocks[1]->traffic.kernels["RunningSum"] == (second_has_form ? 3U : 0U));
   for (const auto& mock : mocks) CHECK(mock->traffic.kernels["op::Copy"] >= 3);
 }

@@ -47,7 +47,7 @@ template <class M>
 struct BesideNames : ModifierNames {};
 template <class M>
   requires(std::is_class_v<M> && !std::is_final_v<M>)
-struct BesideNames<M> : M, ModifierNames {};
+struct BesideNames<M> : M, ModifierNames {};  // NOLINT(misc-multiple-inheritance)
 
 template <class M>
 concept NamesScore = ChangesScores<M> || !requires { &BesideNames<M>::score; };
