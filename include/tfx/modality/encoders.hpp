@@ -32,7 +32,9 @@ class AnyEncoder {
  public:
   template <Encoder<Input> E>
   explicit AnyEncoder(std::shared_ptr<const E> encoder)
-      : encode_([encoder](const Input& input, const Control& control) { return encoder->encode(input, control); }) {}
+      : encode_([encoder = std::move(encoder)](const Input& input, const Control& control) {
+          return encoder->encode(input, control);
+        }) {}
 
   Media encode(const Input& input, const Control& control = {}) const { return encode_(input, control); }
 

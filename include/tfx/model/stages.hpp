@@ -48,8 +48,6 @@ class KeeperOf : public Base {
   void archive(LayerState& state, Archive& archive) const final { Traits::archive(policy(), own(state), archive); }
 
  protected:
-  virtual const P& policy() const = 0;
-
   State& own(LayerState& state) const { return static_cast<StateHolder<State>&>(state.part_of(*this)).state; }
 
   /// It is empty if the policy has no state.
@@ -59,6 +57,9 @@ class KeeperOf : public Base {
     for (size_t s = 0; s < typed.size(); ++s) typed[s] = &own(*states[s]);
     return typed;
   }
+
+ private:
+  virtual const P& policy() const = 0;
 };
 
 template <class Composition>

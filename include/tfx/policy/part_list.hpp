@@ -22,9 +22,10 @@ struct PartAt<index, None> {
 template <class Indices, class... Parts>
 class IndexedParts;
 
-/// Several policies, built in order, that keep their states as one mixer does.
+/// Several policies, built in order, that keep their states as one mixer does. They are bases, because a
+/// `std::tuple` builds its elements in no fixed order.
 template <size_t... i, class... Parts>
-class IndexedParts<std::index_sequence<i...>, Parts...> : PartAt<i, Parts>... {
+class IndexedParts<std::index_sequence<i...>, Parts...> : PartAt<i, Parts>... {  // NOLINT(misc-multiple-inheritance)
   static constexpr bool mixes = (Mixes<Parts> || ...);
 
  public:
