@@ -1,5 +1,7 @@
 // A loaded model does not depend on its files.
 
+#include <tfx/backend/cpu/kernels.hpp>
+#include <tfx/backend/weight_store.hpp>
 #include <tfx/runtime/lora.hpp>
 
 #include "gpt2/gpt2.hpp"
