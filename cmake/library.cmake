@@ -37,13 +37,15 @@ set_target_properties(tfx_header_only PROPERTIES EXPORT_NAME tfx)
 target_link_libraries(tfx_header_only INTERFACE tfx_headers
                       "$<BUILD_INTERFACE:PCRE2::8BIT;nlohmann_json::nlohmann_json;utf8proc::utf8proc>")
 
-# One translation unit per folder, and one for the kernels.
+# One translation unit per folder, one for the kernels, and one for all that sees every family.
 file(GLOB_RECURSE definitions CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/include/*-inl.hpp)
 set(units kernels)
 foreach(header IN LISTS definitions)
   string(REGEX REPLACE "^tfx/([a-z]+)/.*" "\\1" unit ${header})
   if(header MATCHES "kernels-inl")
     set(unit kernels)
+  elseif(header MATCHES "builtin-inl")
+    set(unit builtin)
   endif()
   list(APPEND units ${unit})
   string(APPEND ${unit}_source "#include <${header}>\n")

@@ -47,6 +47,8 @@ void check_passes(const Conformance& result) {
 TEST_CASE("Every built-in family conforms") {
   // The library's own instantiations, which saves compiling each family again.
   for (const detail::Variant& variant : detail::builtin_variants()) {
+    // These need keys of their own, so the reference test checks them on their files.
+    if (fs::exists(data_path(fmt::format("current/{}.gguf", variant.name)))) continue;
     for (const size_t offset : {0U, 1U}) {
       const Conformance result = check_conformance(Model(detail::generate_model(variant, {.choice_offset = offset})));
       INFO(variant.name << "\n" << result.report());

@@ -7,6 +7,7 @@
 #include "custom/policies.hpp"
 #include "gpt2/gpt2.hpp"
 #include "support/allocations.hpp"
+#include "support/current.hpp"
 #include "support/devices.hpp"
 #include "support/kernel_checks.hpp"
 #include "support/own_layouts.hpp"
@@ -63,6 +64,16 @@ DEVICE_TEST_CASE("Every kernel of a device matches scalar code", "[quick]") {
     }
     check(rig);
     CHECK(rig.worst() <= 1);
+  }
+}
+
+TEST_CASE("Every current model matches its reference on the mock device") {
+  const auto all = placements(Mock::open());
+  for (const CurrentCase& each : current_cases()) {
+    for (const char* name : {"whole", "scattered"}) {
+      CAPTURE(name);
+      each.check(tfx::load(each.path, {.threads = 2, .placement = all.at(name)}));
+    }
   }
 }
 

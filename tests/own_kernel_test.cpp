@@ -2,6 +2,7 @@
 
 #include <tfx/backend/cpu/export.hpp>
 #include <tfx/backend/cpu/turn_table.hpp>
+#include <tfx/family/gpt_oss.hpp>
 #include <tfx/runtime/conformance.hpp>
 
 #include "own_kernels/family.hpp"
@@ -41,31 +42,12 @@ using LlamaWith = tfx::Family<"llama",
 using OwnLlama = tfx::Extend<LlamaWith<own::SinkAndBias>, PerHead<"sinks">, PerHead<"slopes">>;
 using OwnQwen3Next = tfx::Replace<tfx::Qwen3Next, tfx::GatedDeltaNet<tfx::RmsNorm>, own::Recurrence>;
 
-struct GptOssWindow {
-  static void configure(const tfx::Loader& loader, tfx::AttentionShape& shape) {
-    if (*loader.layer() % 2 == 0) tfx::SlidingWindow::configure(loader, shape);
-  }
-};
-
-struct UnroundedYarn {
-  static void prepare(tfx::Checkpoint& checkpoint) {
-    checkpoint.metadata.set(checkpoint.key("rope.scaling.yarn_truncate"), false);
-  }
-};
-
 struct WrittenSwiglu {
   static float apply(float gate, float up) {
     gate = std::min(gate, 7.0F);
     return gate / (1 + std::exp(-1.702F * gate)) * (std::clamp(up, -7.0F, 7.0F) + 1);
   }
 };
-
-template <class Activation>
-using GptOssWith =
-    tfx::Family<"gpt-oss",
-                tfx::Block<tfx::RmsNorm, tfx::Attention<tfx::Rope<tfx::Halves>, GptOssWindow, tfx::Sinks>,
-                           tfx::Moe<tfx::TopK<tfx::SoftmaxGate, tfx::Renormalize>, Activation>, tfx::Sequential>,
-                tfx::Rename<"blk.#.post_attention_norm", "blk.#.ffn_norm">, UnroundedYarn>;
 
 /// Checks a family against independent logits, on the CPU and on every placement.
 template <class F>
@@ -124,8 +106,9 @@ DEVICE_TEST_CASE("A user's modifier and kernel give transformers' logits", "[qui
 DEVICE_TEST_CASE("Expert biases and activations of gate and up give gpt-oss's logits", "[quick]") {
   const tfx::Device device = TestType::open();
   const double bound = 3e-3 + 10 * TestType::rounding;
-  check_everywhere<GptOssWith<tfx::ClampedSwiglu>>("current/gpt-oss.gguf", "current/gpt-oss", device, bound);
-  check_everywhere<GptOssWith<WrittenSwiglu>>("current/gpt-oss.gguf", "current/gpt-oss", device, bound);
+  check_everywhere<tfx::GptOss>("current/gpt-oss.gguf", "current/gpt-oss", device, bound);
+  check_everywhere<tfx::Replace<tfx::GptOss, tfx::ClampedSwiglu, WrittenSwiglu>>("current/gpt-oss.gguf",
+                                                                                 "current/gpt-oss", device, bound);
 }
 
 TEST_CASE("A user's kernel matches scalar code on every SIMD target") {

@@ -1,9 +1,10 @@
 // Logits against independent implementations. tests/data/README.md says where each set comes from.
 
 #include <nlohmann/json.hpp>
+#include <tfx/runtime/conformance.hpp>
 
 #include "gpt2/gpt2.hpp"
-#include "support/common.hpp"
+#include "support/current.hpp"
 
 using namespace test;
 
@@ -42,6 +43,31 @@ TEST_CASE("Every family matches its reference") { CHECK(check_folder("models") =
 TEST_CASE("Every family matches at odd sizes, from a Hugging Face folder") { CHECK(check_folder("odd") == 24); }
 TEST_CASE("Quantised models match their dequantised weights") { CHECK(check_folder("quants") == 7); }
 TEST_CASE("Quantised experts and latent attention match") { CHECK(check_folder("quantized") == 3); }
+
+TEST_CASE("Every current model matches its reference, from GGUF and from a folder") {
+  for (const CurrentCase& each : current_cases()) {
+    for (const std::string& simd : tfx::simd_targets()) {
+      CAPTURE(simd);
+      each.check(tfx::load(each.path, {.simd = simd}));
+    }
+  }
+}
+
+TEST_CASE("Every current model conforms") {
+  for (const CurrentCase& each : current_cases()) {
+    const tfx::Conformance result = tfx::check_conformance(tfx::load(each.path));
+    INFO(each.path << "\n" << result.report());
+    CHECK(result.passed());
+  }
+}
+
+TEST_CASE("A list with Builtin has every built-in family, and of two with one name the later wins") {
+  using Changed = tfx::Replace<tfx::Qwen2, tfx::Silu, tfx::Relu>;
+  const fs::path path = data_path("models/qwen2.gguf");
+  CHECK(Reference("models/qwen2").error(tfx::load<tfx::With<Changed, tfx::Builtin>>(path)) < 1e-2);
+  CHECK(Reference("models/qwen2").error(tfx::load<tfx::With<tfx::Builtin, Changed>>(path)) > 1e-2);
+  CHECK(tfx::inspect<tfx::With<tfx::Builtin, Changed>>(data_path("current/gpt-oss.gguf")).architecture == "gpt-oss");
+}
 
 TEST_CASE("The checkpoints behind the reference files match them") {
   for (const std::string name : {"llama", "qwen3moe", "gemma2", "lfm2"}) {

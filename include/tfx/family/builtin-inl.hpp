@@ -1,13 +1,14 @@
 #pragma once
 
+#include "tfx/family/all.hpp"
 #include "tfx/family/builtin.hpp"
 #include "tfx/model/dispatch.hpp"
 
 namespace tfx::detail {
 
-template <class List>
+template <class Tag>
 std::span<const Variant> builtin_variants() {
-  return variant_table<List>;
+  return variant_table<FamiliesOf<Tag>>;
 }
 
 #ifdef TFX_COMPILED

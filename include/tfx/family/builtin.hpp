@@ -1,5 +1,8 @@
 #pragma once
 
+// These are the families that <tfx/tfx.hpp> shows. A program that names any other includes its header, or
+// family/all.hpp, so that the rest do not pay for parsing it.
+
 #include "tfx/family/deepseek2.hpp"
 #include "tfx/family/gemma.hpp"
 #include "tfx/family/gemma2.hpp"
@@ -17,25 +20,23 @@
 #include "tfx/family/qwen3next.hpp"
 #include "tfx/family/smallthinker.hpp"
 #include "tfx/family/stablelm.hpp"
-
-// A build may define this as a shorter list: -DTFX_FAMILIES=Llama,Qwen3
-#ifndef TFX_FAMILIES
-#define TFX_FAMILIES                                                                                              \
-  DeepSeek2, Gemma, Gemma2, Glm4Moe, GptNeoX, Lfm2, Lfm2Moe, Llama, Phi2, Phi3, Qwen2, Qwen2Moe, Qwen3, Qwen3Moe, \
-      Qwen3Next, SmallThinker, StableLm
-#endif
+#include "tfx/model/diagnostics.hpp"
 
 namespace tfx {
 
-/// The families that `load` chooses among by default.
-using Builtin = Families<TFX_FAMILIES>;
+/// Stands for all the families of family/all.hpp, alone or in a list: `With<Builtin, Mine>`. `tfx::compiled` holds
+/// them, so a program that links it does not compile them again.
+struct Builtin {};
 
 namespace detail {
 
 struct Variant;
 
+template <>
+struct CheckFamily<Builtin> : All<> {};
+
 /// A template, so that header-only programs compile the built-in families only if they load them.
-template <class List = Builtin>
+template <class Tag = Builtin>
 std::span<const Variant> builtin_variants();
 
 }  // namespace detail

@@ -22,6 +22,18 @@ TFX_INLINE void lift_config(Checkpoint& checkpoint, std::string_view object) {
   }
 }
 
+TFX_INLINE void keep_text_model(Checkpoint& checkpoint) {
+  const std::optional<bool> tied = checkpoint.config<bool>("tie_word_embeddings");  // The outer model owns the head.
+  lift_config(checkpoint, "text_config");
+  if (tied) checkpoint.metadata.set("config.tie_word_embeddings", *tied);
+  for (const char* module : {"vision_tower", "vision_model", "vision_adapter", "vision_projection", "visual",
+                             "multi_modal_projector", "embed_vision", "audio_tower", "embed_audio"}) {
+    checkpoint.erase(fmt::format("{}.*", module));
+    checkpoint.erase(fmt::format("model.{}.*", module));
+  }
+  checkpoint.rename({{"model.language_model.*", "model.*"}, {"language_model.*", "*"}});
+}
+
 TFX_INLINE size_t head_size(const Checkpoint& checkpoint) {
   return size(checkpoint, "head_dim", size(checkpoint, "hidden_size") / size(checkpoint, "num_attention_heads"));
 }

@@ -21,6 +21,11 @@ size_t size(const Checkpoint& checkpoint, std::string_view name, std::optional<s
 /// Copies the members of one object of `config.json` to its top level.
 void lift_config(Checkpoint& checkpoint, std::string_view object);
 
+/// Leaves only the language model of a folder that also holds encoders, as if it had been saved alone. `text_config`
+/// moves to the top level, its `model_type` too, and the tensors of vision and audio towers are passed over. A folder
+/// that holds only a language model stays as it is.
+void keep_text_model(Checkpoint& checkpoint);
+
 size_t head_size(const Checkpoint& checkpoint);
 
 using ConfigValues = std::initializer_list<std::pair<std::string_view, double>>;

@@ -32,6 +32,15 @@ struct SlidingWindow {
   }
 };
 
+/// Option: a `SlidingWindow` in the layers that `attention.sliding_window_pattern` marks. Without that key, all layers
+/// have it but the last of each `period`.
+template <size_t period>
+struct WindowPattern {
+  static void configure(const Loader& loader, AttentionShape& shape) {
+    if (loader.in_pattern("attention.sliding_window_pattern", period)) SlidingWindow::configure(loader, shape);
+  }
+};
+
 /// Option: soft-caps the scores at `attn_logit_softcapping`, unless that key is 0 or absent.
 struct ScoreCap {
   static void configure(const Loader& loader, AttentionShape& shape) {

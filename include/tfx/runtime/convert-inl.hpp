@@ -19,7 +19,7 @@ inline void translate_model(Exporter& out, const ExportRule& rule) {
     out.warn(
         fmt::format("the family '{}' has no to_gguf, so llama.cpp may not read its keys and tensors", architecture));
   } else {
-    if (rule.alters_builtin) {
+    if (alters_builtin(architecture, rule)) {
       out.warn(fmt::format("llama.cpp will run its own '{}', not this variant of it", architecture));
     }
     rule.to_gguf(out);

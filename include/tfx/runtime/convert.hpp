@@ -38,7 +38,7 @@ namespace detail {
 /// A family's part in a conversion, apart from `Variant` so that loading does not instantiate it.
 struct ExportRule {
   void (*to_gguf)(Exporter& out) = nullptr;
-  bool alters_builtin = false;  ///< it has the name of a built-in family, but is another type
+  const void* type = nullptr;  ///< tells a built-in family from another type of the same name
 };
 
 template <class Option>
@@ -48,17 +48,32 @@ constexpr void read_export_option(ExportRule& rule) {
   }
 }
 
-template <Name name, class Layer, class... Options, class... Known>
-constexpr ExportRule export_rule(Family<name, Layer, Options...> family, Families<Known...> /*builtin*/) {
-  ExportRule rule;
-  rule.alters_builtin = ((Known::name == family.name && !std::same_as<Known, decltype(family)>) || ...);
+template <Name name, class Layer, class... Options>
+constexpr ExportRule export_rule(Family<name, Layer, Options...> /*family*/) {
+  ExportRule rule{.type = &type_tag<Family<name, Layer, Options...>>};
   (read_export_option<Options>(rule), ...);
   return rule;
 }
 
+/// A template for the same reason as `builtin_variants`.
+template <class Tag>
+std::vector<ExportRule> builtin_export_rules();
+
+/// Whether a built-in family has this name, but is not the type that the rule is for.
+bool alters_builtin(std::string_view name, const ExportRule& rule);
+
+template <class F>
+std::vector<ExportRule> export_rules(F family) {
+  if constexpr (std::same_as<F, Builtin>) {
+    return builtin_export_rules<F>();
+  } else {
+    return {export_rule(family)};
+  }
+}
+
 template <class... Members>
-constexpr auto export_rules(Families<Members...> /*list*/) {
-  return std::array<ExportRule, sizeof...(Members)>{export_rule(Members{}, Builtin{})...};
+std::vector<ExportRule> export_rules(Families<Members...> /*list*/) {
+  return joined<ExportRule>({export_rules(Members{})...});
 }
 
 /// `rules` has an entry for each of the `variants`.
@@ -81,4 +96,5 @@ ConvertReport convert(const std::filesystem::path& input, const std::filesystem:
 
 #ifndef TFX_COMPILED
 #include "tfx/runtime/convert-inl.hpp"
+#include "tfx/runtime/convert_builtin-inl.hpp"
 #endif

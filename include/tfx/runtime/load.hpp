@@ -40,15 +40,26 @@ void load_text(ModelData& model, const Metadata& metadata, const std::string& na
 std::shared_ptr<ModelData> assemble(const Variant& variant, const LoadContext& source, const ChoiceOverride& override,
                                     const LoadOptions& options, bool fill);
 
+/// The tables, one after another.
+template <class Entry>
+std::vector<Entry> joined(std::initializer_list<std::span<const Entry>> tables) {
+  std::vector<Entry> all;
+  for (const std::span<const Entry> table : tables) all.insert(all.end(), table.begin(), table.end());
+  return all;
+}
+
+/// The table of a family or of a list. A list that has `Builtin` is joined with the compiled table at run time.
 template <class F>
-std::span<const Variant> variants() {
+auto variants() {
   if constexpr (std::same_as<F, Builtin>) {
     return builtin_variants<F>();
   } else if constexpr (!std::is_void_v<FaultIn<F>>) {
     FaultIn<F>::Kind::template policy<typename FaultIn<F>::Policy>();
-    return {};
+    return std::span<const Variant>();
+  } else if constexpr (mp::mp_contains<With<F>, Builtin>::value) {
+    return []<class... Members>(Families<Members...>) { return joined<Variant>({variants<Members>()...}); }(With<F>{});
   } else {
-    return variant_table<With<F>>;
+    return std::span<const Variant>(variant_table<With<F>>);
   }
 }
 

@@ -1,0 +1,61 @@
+#pragma once
+
+// Every family that tfx has. To add one, give it an include and a name here.
+
+#include "tfx/family/deepseek2.hpp"
+#include "tfx/family/gemma.hpp"
+#include "tfx/family/gemma2.hpp"
+#include "tfx/family/glm4moe.hpp"
+#include "tfx/family/gpt_oss.hpp"
+#include "tfx/family/gptneox.hpp"
+#include "tfx/family/lfm2.hpp"
+#include "tfx/family/lfm2moe.hpp"
+#include "tfx/family/llama.hpp"
+#include "tfx/family/phi2.hpp"
+#include "tfx/family/phi3.hpp"
+#include "tfx/family/qwen2.hpp"
+#include "tfx/family/qwen2moe.hpp"
+#include "tfx/family/qwen3.hpp"
+#include "tfx/family/qwen3moe.hpp"
+#include "tfx/family/qwen3next.hpp"
+#include "tfx/family/smallthinker.hpp"
+#include "tfx/family/stablelm.hpp"
+
+namespace tfx {
+
+/// The families that `Builtin` stands for, as a list of types. A build may choose fewer: -DTFX_FAMILIES=Llama,Qwen3
+#ifdef TFX_FAMILIES
+using BuiltinFamilies = Families<TFX_FAMILIES>;
+#else
+// clang-format off
+using BuiltinFamilies = Families<
+    DeepSeek2,
+    Gemma,
+    Gemma2,
+    Glm4Moe,
+    GptNeoX,
+    GptOss,
+    Lfm2,
+    Lfm2Moe,
+    Llama,
+    Phi2,
+    Phi3,
+    Qwen2,
+    Qwen2Moe,
+    Qwen3,
+    Qwen3Moe,
+    Qwen3Next,
+    SmallThinker,
+    StableLm>;
+// clang-format on
+#endif
+
+namespace detail {
+
+/// `BuiltinFamilies` as a dependent type, so that no compiler instantiates them before a template that names it is
+/// used.
+template <class Tag>
+using FamiliesOf = std::enable_if_t<!std::is_void_v<Tag>, BuiltinFamilies>;
+
+}  // namespace detail
+}  // namespace tfx
