@@ -15,6 +15,7 @@ inline void check_activations(Rig& rig) {
       {{Elementwise::gelu_tanh},
        [](double x) { return x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2; }},
       {{Elementwise::relu}, [](double x) { return std::max(x, 0.0); }},
+      {{Elementwise::squared_relu}, [](double x) { return x > 0 ? x * x : 0; }},
       {{Elementwise::sigmoid}, sigmoid},
       {{Elementwise::soft_cap, 3}, [](double x) { return 3 * std::tanh(x / 3); }}};
   for (const auto& [function, scalar] : functions) {
@@ -179,6 +180,8 @@ inline auto kernel_checks() {
       {"gates", check_gates},
       {"convolution", check_convolution},
       {"delta rule", check_delta_rule<tfx::op::DeltaRule>},
+      {"channel delta rule", check_channel_delta_rule},
+      {"selective scan", check_selective_scan},
       {"activations", check_activations},
       {"arithmetic", check_arithmetic},
       {"norms", check_norms},

@@ -91,19 +91,23 @@ inline void check_attention_shapes(Rig& rig) {
 
 inline void check_convolution(Rig& rig) {
   constexpr size_t width = 21, length = 4, tokens = 9;
-  const tfx::Vector taps = rig.vector(length * width);
-  const Rows in = rig.rows(tokens, width), out = rig.rows(tokens, width);
-  std::vector<float> history((length - 1) * width);
-  for (const tfx::Segment& part : {tfx::Segment{0, 2}, {2, 1}, {3, 5}, {8, 1}}) {
-    rig.ops().run(tfx::op::Convolve{taps, history, in.slice(part), out.slice(part)});
-  }
-  for (size_t t = 0; t < tokens; ++t) {
-    for (size_t i = 0; i < width; ++i) {
-      double sum = 0;
-      for (size_t back = 0; back < length && back <= t; ++back) {
-        sum += taps[(length - 1 - back) * width + i] * in[t - back][i];
+  for (const bool plain : {true, false}) {
+    const tfx::Vector taps = rig.vector(length * width), bias = plain ? tfx::Vector{} : rig.vector(width);
+    const tfx::Elementwise activation{plain ? tfx::Elementwise::identity : tfx::Elementwise::silu};
+    const Rows in = rig.rows(tokens, width), out = rig.rows(tokens, width);
+    std::vector<float> history((length - 1) * width);
+    for (const tfx::Segment& part : {tfx::Segment{0, 2}, {2, 1}, {3, 5}, {8, 1}}) {
+      rig.ops().run(tfx::op::Convolve{taps, history, in.slice(part), out.slice(part), bias, activation});
+    }
+    for (size_t t = 0; t < tokens; ++t) {
+      for (size_t i = 0; i < width; ++i) {
+        double sum = plain ? 0 : bias[i];
+        for (size_t back = 0; back < length && back <= t; ++back) {
+          sum += taps[(length - 1 - back) * width + i] * in[t - back][i];
+        }
+        // A SiLU has the tolerance that it has alone.
+        rig.expect(out[t][i], plain ? sum : sum * sigmoid(sum), plain ? 1e-5 : 1e-5 * (2 + std::abs(sum)));
       }
-      rig.expect(out[t][i], sum, 1e-5);
     }
   }
 }
@@ -136,6 +140,65 @@ void check_delta_rule(Rig& rig) {
       const double update = sigmoid(rule.gates[t][gate]) * (rule.v[t][column] - dot(memory, k));
       for (size_t i = 0; i < key_size; ++i) memory[i] += static_cast<float>(k[i] * update);
       rig.expect(rule.out[t][column], dot(memory, rule.q[t].subspan(head / 2 * key_size, key_size)), 1e-5);
+    }
+  }
+}
+
+inline double softplus(double x) { return std::log1p(std::exp(x)); }
+
+/// These steps cover 14 tokens. The longest works on copies of the state's strips, and the others in place.
+inline constexpr std::array<tfx::Segment, 3> recurrent_steps{{{0, 1}, {1, 10}, {11, 3}}};
+
+inline void check_channel_delta_rule(Rig& rig) {
+  constexpr size_t tokens = 14, size = 77, heads = 3, width = heads * size;
+  const std::vector<float> decay{-0.1F, -1, -90};
+  for (const float bound : {0.0F, -1.5F}) {
+    const tfx::Vector bias = rig.vector(width);
+    const Rows q = rig.rows(tokens, width, 0.1F), k = rig.rows(tokens, width, 0.1F), v = rig.rows(tokens, width);
+    const Rows steps = rig.rows(tokens, width, 3), strengths = rig.rows(tokens, heads), out = rig.rows(tokens, width);
+    std::vector<float> state(size * width);
+    for (const tfx::Segment& part : recurrent_steps) {
+      rig.ops().run(tfx::op::ChannelDeltaRule{decay, bias, bound, q.slice(part), k.slice(part), v.slice(part),
+                                              steps.slice(part), strengths.slice(part), out.slice(part), state});
+    }
+    for (size_t column = 0; column < width; ++column) {
+      const size_t head = column / size, first = head * size;
+      std::vector<float> memory(size);
+      for (size_t t = 0; t < tokens; ++t) {
+        for (size_t i = 0; i < size; ++i) {
+          const double x = steps[t][first + i] + bias[first + i];
+          memory[i] *=
+              static_cast<float>(std::exp(bound != 0 ? bound * sigmoid(-decay[head] * x) : decay[head] * softplus(x)));
+        }
+        const double update = sigmoid(strengths[t][head]) * (v[t][column] - dot(memory, k[t].subspan(first, size)));
+        for (size_t i = 0; i < size; ++i) memory[i] += static_cast<float>(k[t][first + i] * update);
+        rig.expect(out[t][column], dot(memory, q[t].subspan(first, size)), 1e-5);
+      }
+    }
+  }
+}
+
+inline void check_selective_scan(Rig& rig) {
+  constexpr size_t tokens = 14, head_size = 77, state_size = 7, heads = 4, groups = 2, width = heads * head_size;
+  const std::vector<float> decay{-0.1F, -0.5F, -2, -90};
+  const tfx::Vector bias = rig.vector(heads), skip = rig.vector(heads);
+  const Rows b = rig.rows(tokens, groups * state_size, 0.3F), c = rig.rows(tokens, groups * state_size, 0.3F);
+  const Rows x = rig.rows(tokens, width), steps = rig.rows(tokens, heads), out = rig.rows(tokens, width);
+  std::vector<float> state(state_size * width);
+  for (const tfx::Segment& part : recurrent_steps) {
+    rig.ops().run(tfx::op::SelectiveScan{groups, decay, bias, skip, x.slice(part), b.slice(part), c.slice(part),
+                                         steps.slice(part), out.slice(part), state});
+  }
+  for (size_t column = 0; column < width; ++column) {
+    const size_t head = column / head_size, first = head / (heads / groups) * state_size;
+    std::vector<float> memory(state_size);
+    for (size_t t = 0; t < tokens; ++t) {
+      const double step = softplus(steps[t][head] + bias[head]);
+      for (size_t i = 0; i < state_size; ++i) {
+        memory[i] =
+            static_cast<float>(memory[i] * std::exp(decay[head] * step) + step * b[t][first + i] * x[t][column]);
+      }
+      rig.expect(out[t][column], dot(memory, c[t].subspan(first, state_size)) + skip[head] * x[t][column], 1e-5);
     }
   }
 }

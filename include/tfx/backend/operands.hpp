@@ -118,6 +118,7 @@ struct Elementwise {
     gelu,
     gelu_tanh,
     relu,
+    squared_relu,
     sigmoid,
     soft_cap,
     callback,

@@ -53,6 +53,11 @@ struct Relu {
   static constexpr Elementwise fused{Elementwise::relu};
 };
 
+/// max(x, 0)²
+struct SquaredRelu {
+  static constexpr Elementwise fused{Elementwise::squared_relu};
+};
+
 /// gpt-oss's activation: g * sigmoid(1.702 g) * (u + 1), where g = min(gate, 7) and u = clamp(up, -7, 7).
 struct ClampedSwiglu {
   static constexpr Elementwise fused{.kind = Elementwise::clamped_swiglu, .cap = 7, .slope = 1.702F, .offset = 1};
@@ -82,6 +87,7 @@ constexpr bool is_gelu(Elementwise::Kind kind) { return kind == Elementwise::gel
 constexpr std::optional<Elementwise::Kind> activation_named(std::string_view name) {
   if (name == "silu" || name == "swish") return Elementwise::silu;
   if (name == "relu") return Elementwise::relu;
+  if (name == "relu2") return Elementwise::squared_relu;
   if (name == "gelu" || name == "gelu_python") return Elementwise::gelu;
   for (const std::string_view form :
        {"gelu_new", "gelu_fast", "gelu_accurate", "gelu_pytorch_tanh", "gelu_python_tanh"}) {

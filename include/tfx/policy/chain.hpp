@@ -177,6 +177,18 @@ struct Scale {
   }
 };
 
+/// A part that multiplies by the value of a key, or by 1 if the file lacks that.
+template <Name key>
+class ScaleBy {
+ public:
+  explicit ScaleBy(const Loader& loader) : factor_(loader.positive(key, 1)) {}
+
+  void forward(Step& step, Input in, Output out) const { step.ops().copy(step.resolve(in), out, factor_); }
+
+ private:
+  float factor_;
+};
+
 /// The policy `P` with other names for its tensors, as `Loader::renamed` makes them: `Renamed<"cross_*", P>`.
 template <Name pattern, class P>
 struct Renamed : P {
@@ -197,6 +209,8 @@ template <Name tensor, class Norm>
 inline constexpr bool portable<NamedNorm<tensor, Norm>> = portable<Norm>;
 template <int numerator, int denominator>
 inline constexpr bool portable<Scale<numerator, denominator>> = true;
+template <Name key>
+inline constexpr bool portable<ScaleBy<key>> = true;
 template <Name pattern, class P>
 inline constexpr bool portable<Renamed<pattern, P>> = portable<P>;
 

@@ -66,7 +66,7 @@ struct ContiguousAxes {
   static constexpr bool interleaved = false;
 };
 
-/// The axes take turns, as in Qwen3-VL.
+/// The axes take turns, as in Qwen3-VL, for as long as the pairs last. Pairs that are left over follow the first axis.
 struct InterleavedAxes {
   static constexpr bool interleaved = true;
 };
@@ -82,7 +82,8 @@ class MultiAxisRope {
     auto sections = loader.global().get<std::vector<uint32_t>>(key);
     while (!sections.empty() && sections.back() == 0) sections.pop_back();
     loader.require(!sections.empty() && sections.size() <= max_axes && std::ranges::count(sections, 0U) == 0 &&
-                       std::accumulate(sections.begin(), sections.end(), size_t{0}) == rotation_.frequencies.size(),
+                       (Axes::interleaved ||
+                        std::accumulate(sections.begin(), sections.end(), size_t{0}) == rotation_.frequencies.size()),
                    key, "share the rotated pairs among one to four axes");
     std::ranges::copy(sections, rotation_.sections.begin());
     rotation_.interleaved = Axes::interleaved;

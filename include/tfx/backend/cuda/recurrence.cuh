@@ -12,6 +12,8 @@ struct Convolve {
   float* history;
   Rows in, out;
   uint32_t past, chunk;  ///< rows of history, and rows for each thread
+  const float* bias;     ///< or null
+  Elementwise activation;
 };
 
 /// A thread has one channel. A chunk is no shorter than the history, so only the first reads it, and then updates it.
@@ -23,9 +25,9 @@ __global__ void convolve_rows(const __grid_constant__ Convolve task) {
     return i < task.past ? task.history[i * width + channel] : row_of(task.in, i - task.past)[channel];
   };
   for (uint32_t row = blockIdx.x * task.chunk; row < min(rows, (blockIdx.x + 1) * task.chunk); ++row) {
-    float sum = 0;
+    float sum = task.bias != nullptr ? task.bias[channel] : 0;
     for (uint32_t tap = 0; tap <= task.past; ++tap) sum += task.taps[tap * width + channel] * input(row + tap);
-    row_of(task.out, row)[channel] = sum;
+    row_of(task.out, row)[channel] = apply(task.activation, sum);
   }
   for (uint32_t i = 0; blockIdx.x == 0 && i < task.past; ++i) task.history[i * width + channel] = input(rows + i);
 }
@@ -35,7 +37,8 @@ inline void convolve(const op::Convolve& op, cuda::Queue& queue) {
   const uint32_t past = narrow(op.history.values.size() / op.in.width), chunk = std::max(8U, past);
   queue.launch_overlapped(convolve_rows,
                           {dim3(blocks_for(op.in.count, chunk), blocks_for(op.in.width, threads)), threads},
-                          {op.taps.data(), op.history.values.data(), op.in, op.out, past, chunk});
+                          {op.taps.data(), op.history.values.data(), op.in, op.out, past, chunk,
+                           op.bias.empty() ? nullptr : op.bias.data(), op.activation});
 }
 const cuda::Form convolve_form(convolve);
 

@@ -74,6 +74,7 @@ void activate_as(std::span<float> values, float cap) {
     if constexpr (kind == Elementwise::silu) x = times_sigmoid(x, x);
     if constexpr (kind == Elementwise::gelu) x = exact_gelu(x);
     if constexpr (kind == Elementwise::relu) x = hn::ZeroIfNegative(x);
+    if constexpr (kind == Elementwise::squared_relu) x = hn::Mul(x, hn::ZeroIfNegative(x));
     if constexpr (kind == Elementwise::sigmoid) x = times_sigmoid(hn::Set(f32, 1), x);
     if constexpr (kind == Elementwise::soft_cap) x = soft_cap(x, cap);
     if constexpr (kind == Elementwise::gelu_tanh) {  // (1 + tanh u) / 2 = sigmoid(2u)
@@ -91,6 +92,7 @@ inline void activate(const Elementwise& function, std::span<float> x) {
     case Elementwise::gelu: return activate_as<Elementwise::gelu>(x, 0);
     case Elementwise::gelu_tanh: return activate_as<Elementwise::gelu_tanh>(x, 0);
     case Elementwise::relu: return activate_as<Elementwise::relu>(x, 0);
+    case Elementwise::squared_relu: return activate_as<Elementwise::squared_relu>(x, 0);
     case Elementwise::sigmoid: return activate_as<Elementwise::sigmoid>(x, 0);
     case Elementwise::soft_cap: return activate_as<Elementwise::soft_cap>(x, function.cap);
     case Elementwise::callback: return function.function(x);
