@@ -23,8 +23,8 @@ struct RandomAdapter {
       const std::string unused = fmt::format("blk.{}.", tfx::inspect(data_path(stem + ".gguf")).layers.size());
       for (auto& [name, tensor] : model.tensors) {
         const auto has = [&name = name](std::string_view part) { return name.find(part) != std::string::npos; };
-        if (has("blk.") && !has(unused) && tensor.rows() > 1 && !has("norm") && !has("conv1d") && !has("conv.conv") &&
-            !has("attn_kv_b")) {
+        if (has("blk.") && !has(unused) && tensor.rows() > 1 && tensor.columns() > 1 && !has("norm") &&
+            !has("conv1d") && !has("conv.conv") && !has("attn_kv_b")) {
           adapt(name, tensor, adapter.tensors);
         }
       }

@@ -8,14 +8,19 @@
 #include "tfx/family/glm4moe.hpp"
 #include "tfx/family/gpt_oss.hpp"
 #include "tfx/family/gptneox.hpp"
+#include "tfx/family/granitehybrid.hpp"
+#include "tfx/family/kimi_linear.hpp"
 #include "tfx/family/lfm2.hpp"
 #include "tfx/family/lfm2moe.hpp"
 #include "tfx/family/llama.hpp"
+#include "tfx/family/nemotron_h.hpp"
 #include "tfx/family/phi2.hpp"
 #include "tfx/family/phi3.hpp"
 #include "tfx/family/qwen2.hpp"
 #include "tfx/family/qwen2moe.hpp"
 #include "tfx/family/qwen3.hpp"
+#include "tfx/family/qwen35.hpp"
+#include "tfx/family/qwen35moe.hpp"
 #include "tfx/family/qwen3moe.hpp"
 #include "tfx/family/qwen3next.hpp"
 #include "tfx/family/smallthinker.hpp"
@@ -35,14 +40,19 @@ using BuiltinFamilies = Families<
     Glm4Moe,
     GptNeoX,
     GptOss,
+    GraniteHybrid,
+    KimiLinear,
     Lfm2,
     Lfm2Moe,
     Llama,
+    NemotronH,
     Phi2,
     Phi3,
     Qwen2,
     Qwen2Moe,
     Qwen3,
+    Qwen35,
+    Qwen35Moe,
     Qwen3Moe,
     Qwen3Next,
     SmallThinker,

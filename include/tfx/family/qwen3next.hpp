@@ -6,18 +6,21 @@ namespace tfx {
 
 struct Qwen3NextMapping {
   static void import(Checkpoint& checkpoint) {
-    checkpoint.erase("mtp.*");
-    hf::supply_defaults(checkpoint, {{"max_position_embeddings", 32768},
-                                     {"rms_norm_eps", 1e-6},
-                                     {"head_dim", 256},
-                                     {"linear_conv_kernel_dim", 4},
-                                     {"num_experts_per_tok", 10},
-                                     {"norm_topk_prob", true}});
+    hf::supply_defaults(checkpoint, {{"num_experts_per_tok", 10}, {"norm_topk_prob", true}});
     hf::require_plain_routing(checkpoint);
+    import_mixers(checkpoint);
+    hf::import_standard_experts(checkpoint);
+  }
+
+  /// Imports all but the experts. Qwen3.5 does the same.
+  static void import_mixers(Checkpoint& checkpoint) {
+    checkpoint.erase("mtp.*");
+    hf::supply_defaults(
+        checkpoint,
+        {{"max_position_embeddings", 32768}, {"rms_norm_eps", 1e-6}, {"head_dim", 256}, {"linear_conv_kernel_dim", 4}});
     hf::require_layer_types(checkpoint, {"full_attention", "linear_attention"});
     hf::import_standard_names(checkpoint);
     hf::forbid_unless(checkpoint, "attention_bias", "blk.#.attn_q.bias");
-    hf::import_standard_experts(checkpoint);
     hf::import_rope(checkpoint, 10000, 0.25);
     checkpoint.import_keys({{"linear_conv_kernel_dim", "ssm.conv_kernel"},
                             {"linear_key_head_dim", "ssm.state_size"},

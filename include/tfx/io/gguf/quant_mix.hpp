@@ -71,7 +71,7 @@ class FormatChooser {
   static bool needs_floats(std::string_view name) {
     const auto is = [&](std::string_view ending) { return name.ends_with(ending); };
     return !is(".weight") || is("_norm.weight") || is(".ffn_gate_inp.weight") || is(".conv.weight") ||
-           is("_conv1d.weight") || name == "position_embd.weight";
+           name.find("_conv1d") != std::string_view::npos || name == "position_embd.weight";
   }
 
   /// The first and last eighth of the layers, and every third between them.

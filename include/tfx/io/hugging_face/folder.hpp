@@ -10,6 +10,11 @@
 
 namespace tfx::detail {
 
+/// Whether this is a number, or infinity as Python or transformers writes it.
+inline bool is_real(const nlohmann::json& value) {
+  return value.is_number() || text_of(value.is_object() ? member(value, "__float__") : value) == "Infinity";
+}
+
 /// Stores `value` under `key`, and an object's members under `key.member`. A null sets `key=null`, because it does not
 /// mean the same as an absent key. Mixed arrays are left out, and so are long keys, which no model reads and each
 /// member would repeat.
@@ -22,10 +27,12 @@ inline void flatten_json(const std::string& key, const nlohmann::json& value, Me
   } else if (value.is_array()) {
     if (all(&nlohmann::json::is_number_integer)) {
       metadata.set(key, value.get<std::vector<int64_t>>());
-    } else if (all(&nlohmann::json::is_number)) {
-      metadata.set(key, value.get<std::vector<double>>());
     } else if (all(&nlohmann::json::is_string)) {
       metadata.set(key, value.get<std::vector<std::string>>());
+    } else if (std::all_of(value.begin(), value.end(), is_real)) {
+      std::vector<double> numbers;
+      for (const nlohmann::json& each : value) numbers.push_back(each.is_number() ? each.get<double>() : HUGE_VAL);
+      metadata.set(key, std::move(numbers));
     }
   } else if (value.is_null()) {
     metadata.set(key + "=null", true);

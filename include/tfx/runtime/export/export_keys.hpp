@@ -26,7 +26,11 @@ inline void state_ffn_sizes(Exporter& out) {
     const auto is_first = [&](const auto& entry) { return entry.second == widths.begin()->second; };
     if (!widths.empty() && std::ranges::all_of(widths, is_first)) out.set(key, widths.begin()->second);
   };
-  state("feed_forward_length", dense);
+  // Where this key has zeros, they mark the layers without an FFN.
+  if (out.numbers("feed_forward_length").size() < 2 ||
+      std::ranges::count(out.numbers("feed_forward_length"), 0.0) == 0) {
+    state("feed_forward_length", dense);
+  }
   state("expert_feed_forward_length", routed);
   state("expert_shared_feed_forward_length", shared);
   if (routed.empty()) {

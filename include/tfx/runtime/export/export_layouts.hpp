@@ -44,7 +44,8 @@ inline void split_latent_maps(Exporter& out) {
   const size_t key = out.count("attention.key_length_mla", out.count("attention.key_length"));
   const size_t value = out.count("attention.value_length_mla", out.count("attention.value_length"));
   const size_t rotated = out.count("rope.dimension_count"), plain = key - rotated;
-  out.set("attention.head_count_kv", 1);
+  // In a hybrid, this key has an entry for each layer, and marks the recurrent ones.
+  if (std::ranges::count(out.numbers("attention.head_count_kv"), 0.0) == 0) out.set("attention.head_count_kv", 1);
   out.set("attention.key_length", rank + rotated);
   out.set("attention.value_length", rank);
   out.set("attention.key_length_mla", key);
@@ -66,6 +67,7 @@ inline void split_latent_maps(Exporter& out) {
 /// DeltaNet's `ssm_in` has [q | k | v | z] for each key head. It becomes all q, all k and all v, and all z apart.
 inline void split_delta_inputs(Exporter& out) {
   for (const std::string& layer : layers_with(out, "ssm_in")) {
+    if (!out.checkpoint.tensors.contains(layer + "ssm_ba.weight")) continue;  // Mamba has a tensor of that name too.
     const Tensor all = out.take(layer + "ssm_in.weight");
     const size_t values = out.count("ssm.inner_size");
     const size_t key = out.count("ssm.state_size"), value = values / out.count("ssm.group_count", 1);
