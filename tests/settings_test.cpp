@@ -4,33 +4,12 @@
 #include <tfx/runtime/convert.hpp>
 
 #include "support/edited_model.hpp"
+#include "support/reconfigured.hpp"
 
 using namespace test;
 using enum tfx::ErrorCode;
 
 namespace {
-
-/// A copy of a folder whose `config.json` can be changed again and again.
-class Reconfigured {
- public:
-  explicit Reconfigured(const std::string& model) {
-    fs::copy(data_path(model), folder_.path());
-    original_ = nlohmann::json::parse(read_file(folder_ / "config.json"));
-  }
-
-  /// The text "(absent)" removes a key.
-  const fs::path& with(const nlohmann::json& change) const {
-    nlohmann::json config = original_;
-    for (const auto& [name, value] : change.items())
-      value == "(absent)" ? void(config.erase(name)) : void(config[name] = value);
-    write_file(folder_ / "config.json", config.dump());
-    return folder_.path();
-  }
-
- private:
-  TemporaryFolder folder_;
-  nlohmann::json original_;
-};
 
 /// Whether `message` names something in the change that tfx is known not to run.
 bool is_fair_refusal(const nlohmann::json& change, const std::string& message) {
@@ -58,7 +37,7 @@ struct Gemma3Mapping {
   }
 };
 
-/// No built-in family has settings of RoPE for each type of layer.
+/// The built-in Gemma 3 has a position policy of its own. This one reads an entry of each key for every layer.
 using Gemma3 = tfx::Family<
     "gemma3",
     tfx::Block<tfx::RmsNorm, tfx::Attention<tfx::Rope<tfx::Halves>, tfx::QkNorm<tfx::RmsNorm>, tfx::Gemma2Attention>,

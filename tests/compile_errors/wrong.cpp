@@ -89,6 +89,12 @@ struct Unlisted {
 using Wrong = Replace<Qwen3, QkNorm<RmsNorm>, Unlisted>;
 #elif CASE == 38  // SelectedKeys: a modifier needs a constructor
 using Wrong = Replace<Qwen3, QkNorm<RmsNorm>, SelectedKeys>;
+#elif CASE == 71  // Hooked: a hook needs a constructor
+struct Hooked {
+  void before_attention(Step&, const AttentionPass&) const {}
+  float scale;
+};
+using Wrong = Replace<Qwen3, QkNorm<RmsNorm>, Hooked>;
 #elif CASE == 39  // Empty: a modifier needs at least one of
 void use(Ops& ops, const AttentionPass& pass) { ops.attend(pass, Modifiers<Sinks, Empty>{}); }
 using Wrong = Qwen3;

@@ -5,6 +5,8 @@
 #include "tfx/family/deepseek2.hpp"
 #include "tfx/family/gemma.hpp"
 #include "tfx/family/gemma2.hpp"
+#include "tfx/family/gemma3.hpp"
+#include "tfx/family/gemma4.hpp"
 #include "tfx/family/glm4moe.hpp"
 #include "tfx/family/gpt_oss.hpp"
 #include "tfx/family/gptneox.hpp"
@@ -13,7 +15,12 @@
 #include "tfx/family/lfm2.hpp"
 #include "tfx/family/lfm2moe.hpp"
 #include "tfx/family/llama.hpp"
+#include "tfx/family/llama4.hpp"
+#include "tfx/family/minimax_m2.hpp"
+#include "tfx/family/mistral3.hpp"
+#include "tfx/family/muse_glimmer.hpp"
 #include "tfx/family/nemotron_h.hpp"
+#include "tfx/family/olmo2.hpp"
 #include "tfx/family/phi2.hpp"
 #include "tfx/family/phi3.hpp"
 #include "tfx/family/qwen2.hpp"
@@ -24,6 +31,7 @@
 #include "tfx/family/qwen3moe.hpp"
 #include "tfx/family/qwen3next.hpp"
 #include "tfx/family/smallthinker.hpp"
+#include "tfx/family/smollm3.hpp"
 #include "tfx/family/stablelm.hpp"
 
 namespace tfx {
@@ -37,6 +45,8 @@ using BuiltinFamilies = Families<
     DeepSeek2,
     Gemma,
     Gemma2,
+    Gemma3,
+    Gemma4,
     Glm4Moe,
     GptNeoX,
     GptOss,
@@ -45,7 +55,12 @@ using BuiltinFamilies = Families<
     Lfm2,
     Lfm2Moe,
     Llama,
+    Llama4,
+    MiniMaxM2,
+    Mistral3,
+    MuseGlimmer,
     NemotronH,
+    Olmo2,
     Phi2,
     Phi3,
     Qwen2,
@@ -56,6 +71,7 @@ using BuiltinFamilies = Families<
     Qwen3Moe,
     Qwen3Next,
     SmallThinker,
+    SmolLm3,
     StableLm>;
 // clang-format on
 #endif

@@ -45,6 +45,12 @@ struct InLayers {
   static bool matches(const Loader& loader) { return ((loader.layer() == layers) || ...); }
 };
 
+/// A condition that holds in the layers that the key marks. Without it, it holds in all but the last of each `period`.
+template <Name key, size_t period>
+struct InPattern {
+  static bool matches(const Loader& loader) { return loader.in_pattern(key, period); }
+};
+
 /// A condition that holds in as many of the last layers as the key says, and in none if the key is absent.
 template <Name key>
 struct InLastLayers {

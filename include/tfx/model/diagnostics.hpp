@@ -29,6 +29,7 @@ TFX_FAULT(BadAttentionOption,
           "or a modifier's `score`, `sees` or `sink`");
 TFX_FAULT(BadModifierConstructor,
           "a modifier needs a constructor from `(const tfx::Loader&, const tfx::AttentionShape&)`");
+TFX_FAULT(BadHookConstructor, "a hook needs a constructor from `(const tfx::Loader&, const tfx::AttentionShape&)`");
 TFX_FAULT(BadFfn, "an FFN needs `void forward(tfx::Step&, tfx::Rows in, tfx::Rows out) const`");
 TFX_FAULT(BadRouter, "a router needs `void forward(tfx::Step&, tfx::Rows in, tfx::Routing out) const`");
 TFX_FAULT(BadRouterOption, "an option of TopK needs `static void configure(const tfx::Loader&, tfx::RoutingRule&)`");
@@ -68,11 +69,14 @@ template <class P>
 struct CheckActivation : Need<ActivationPolicy<P>, BadActivation, P> {};
 
 template <class P>
-struct CheckAttentionOption
-    : Need<AttentionOption<P> || std::same_as<P, OutputGate> || std::same_as<P, SharedKeys> || std::same_as<P, None>,
-           BadAttentionOption, P> {};
+struct CheckAttentionOption : Need<AttentionOption<P> || std::same_as<P, OutputGate> || std::same_as<P, SharedKeys> ||
+                                       std::same_as<P, ValuesFromKeys> || std::same_as<P, None>,
+                                   BadAttentionOption, P> {};
 template <MeantAsModifier P>
 struct CheckAttentionOption<P> : All<CheckModifier<P>, Need<LoadsModifier<P>, BadModifierConstructor, P>> {};
+template <AttentionHook P>
+  requires(!MeantAsModifier<P>)
+struct CheckAttentionOption<P> : Need<LoadsModifier<P>, BadHookConstructor, P> {};
 template <class Norm>
 struct CheckAttentionOption<QkNorm<Norm>> : CheckNorm<Norm> {};
 
@@ -166,6 +170,8 @@ struct CheckEnd : All<CheckConstructor<P>, Need<!Mixes<P> || HasState<P>, BadSta
 
 template <class P>
 struct CheckFamilyOption : Need<Preparation<P> || std::same_as<P, None>, BadFamilyOption, P> {};
+template <>
+struct CheckFamilyOption<TrustYarnMagnitude> : All<> {};
 template <Name name>
 struct CheckFamilyOption<Alias<name>> : All<> {};
 template <class Mapping, Name... types>

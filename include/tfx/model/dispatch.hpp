@@ -17,6 +17,7 @@ struct Variant {
   bool (*import)(Checkpoint& checkpoint, std::string_view model_type);
   void (*prepare)(Checkpoint& checkpoint);
   Network (*build)(LoadContext& context, const ChoiceOverride& override);
+  bool trusts_yarn_magnitude;
 };
 
 /// The default of the final norm is of the block's kind and, among several blocks, of the fallback's. `Branches` have
@@ -116,7 +117,8 @@ struct VariantOf<Family<name, Composition, Options...>> {
     return network;
   }
 
-  static constexpr Variant variant{name, runs, import, prepare, build};
+  static constexpr Variant variant{name,    runs,  import,
+                                   prepare, build, (std::same_as<Options, TrustYarnMagnitude> || ...)};
 };
 
 template <class List>

@@ -57,6 +57,10 @@ struct Alias {
   static constexpr std::string_view alias = other;
 };
 
+/// Option: `rope.scaling.yarn_attn_factor` in this family's GGUF files is the whole multiplier of cos and sin. In most
+/// it is ambiguous, and is ignored.
+struct TrustYarnMagnitude {};
+
 /// Option: reads the Hugging Face folders whose `model_type` is among `types`. `Mapping::import(Checkpoint&)` gives the
 /// view the keys and tensors that the family's GGUF files have. `Mapping::to_gguf(auto& out)`, if there is one, tells
 /// `convert` what else llama.cpp needs.

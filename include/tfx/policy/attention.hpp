@@ -1,6 +1,7 @@
 #pragma once
 
 #include <boost/mp11/algorithm.hpp>
+#include <tuple>
 
 #include "tfx/policy/mixer.hpp"
 #include "tfx/policy/modifiers.hpp"
@@ -20,6 +21,17 @@ struct OutputGate {};
 /// same key heads and window, so they are stored once.
 struct SharedKeys {};
 
+/// Option: in a layer that has no `attn_v`, the values are the projected keys, before their norm and position.
+struct ValuesFromKeys {};
+
+/// An option that works on rows around the attention kernel. It is built as a modifier is, and has either member:
+/// - `before_attention(Step&, const AttentionPass&)` updates the pass's q, k and v, before their norms and positions.
+///   With `SharedKeys`, k and v are empty.
+/// - `after_attention(Step&, Input in, Rows heads)` updates the heads' results, before the output projection. `in` is
+///   the mixer's input.
+template <class P>
+concept AttentionHook = requires { &P::before_attention; } || requires { &P::after_attention; };
+
 /// Any other option of attention adjusts its shape (the scale, the cap or the window), or is a `Modifier` with a
 /// constructor from `(const Loader&, const AttentionShape&)`, or both.
 template <class P>
@@ -33,11 +45,15 @@ struct SlidingWindow {
 };
 
 /// Option: a `SlidingWindow` in the layers that `attention.sliding_window_pattern` marks. Without that key, all layers
-/// have it but the last of each `period`.
+/// have it but the last of each `period`. As a condition, it holds in the layers that have a window.
 template <size_t period>
 struct WindowPattern {
+  static bool matches(const Loader& loader) {
+    return loader.get<uint32_t>("attention.sliding_window", 0) > 0 &&
+           loader.in_pattern("attention.sliding_window_pattern", period);
+  }
   static void configure(const Loader& loader, AttentionShape& shape) {
-    if (loader.in_pattern("attention.sliding_window_pattern", period)) SlidingWindow::configure(loader, shape);
+    if (matches(loader)) SlidingWindow::configure(loader, shape);
   }
 };
 
@@ -91,6 +107,42 @@ Modifiers<First, Rest...> load_modifier(std::type_identity<Modifiers<First, Rest
   return Modifiers<First, Rest...>{load_modifier(std::type_identity<First>{}, loader, shape),
                                    load_modifier(std::type_identity<Rest>{}, loader, shape)...};
 }
+
+template <class Option>
+using IsHook = std::bool_constant<AttentionHook<Option>>;
+
+/// The hooks of one `Attention`, which run in the order given.
+template <class... Hooks>
+class AttentionHooks {
+ public:
+  static constexpr bool empty = sizeof...(Hooks) == 0, all_portable = (portable<Hooks> && ...);
+
+  AttentionHooks([[maybe_unused]] const Loader& loader, [[maybe_unused]] const AttentionShape& shape)
+      : hooks_{load_modifier(std::type_identity<Hooks>{}, loader, shape)...} {}
+
+  void before([[maybe_unused]] Step& step, [[maybe_unused]] const AttentionPass& pass) const {
+    (run_before(std::get<Hooks>(hooks_), step, pass), ...);
+  }
+  void after([[maybe_unused]] Step& step, [[maybe_unused]] Input in, [[maybe_unused]] Rows heads) const {
+    (run_after(std::get<Hooks>(hooks_), step, in, heads), ...);
+  }
+
+ private:
+  template <class Hook>
+  static void run_before(const Hook& hook, Step& step, const AttentionPass& pass) {
+    if constexpr (requires { &Hook::before_attention; }) hook.before_attention(step, pass);
+  }
+  template <class Hook>
+  static void run_after(const Hook& hook, Step& step, [[maybe_unused]] Input in, [[maybe_unused]] Rows heads) {
+    if constexpr (requires { &Hook::after_attention; }) hook.after_attention(step, in, heads);
+  }
+
+  std::tuple<Hooks...> hooks_;
+};
+
+template <class... Options>
+using HooksAmong =
+    boost::mp11::mp_rename<boost::mp11::mp_filter<IsHook, boost::mp11::mp_list<Options...>>, AttentionHooks>;
 
 }  // namespace detail
 
@@ -176,11 +228,12 @@ class Attention : public CachedAttention {
         query_norm_(loader, {"attn_q_norm", shape().key_size, shape().heads}),
         key_norm_(loader, {"attn_k_norm", shape().key_size, shape().kv_heads}),
         position_(loader, shape().key_size),
-        modifier_(detail::load_modifier(std::type_identity<Modified>{}, loader, shape())) {
+        modifier_(detail::load_modifier(std::type_identity<Modified>{}, loader, shape())),
+        hooks_(loader, shape()) {
     loader.require(!gated || shape().key_size == shape().value_size, "attention.value_length", "equal the key length");
     if constexpr (shares_keys) {
       find_shared_keys(loader);
-    } else if (std::same_as<HeadNorm, None> && ignores_common_score()) {
+    } else if (std::same_as<HeadNorm, None> && Hooks::empty && !may_copy_keys && ignores_common_score()) {
       if constexpr (FusedPosition<Position>)
         qkv_[1].bias = detail::rotated_part(loader, qkv_[1].bias, position_.fused());
       if constexpr (std::same_as<Position, NoPosition>) qkv_[1].bias = {};
@@ -196,8 +249,13 @@ class Attention : public CachedAttention {
       step.ops().project(in, qkv_[0], projected);
     } else {
       pass.k = rows_for(qkv_[1].weight.rows);
-      pass.v = rows_for(qkv_[2].weight.rows);
-      step.ops().project(in, {{&qkv_[0], projected}, {&qkv_[1], pass.k}, {&qkv_[2], pass.v}});
+      pass.v = rows_for(qkv_.back().weight.rows);
+      if (may_copy_keys && qkv_.size() == 2) {
+        step.ops().project(in, {{&qkv_[0], projected}, {&qkv_[1], pass.k}});
+        step.ops().copy(pass.k, pass.v);
+      } else {
+        step.ops().project(in, {{&qkv_[0], projected}, {&qkv_[1], pass.k}, {&qkv_[2], pass.v}});
+      }
     }
 
     const size_t size = shape().key_size;
@@ -205,6 +263,7 @@ class Attention : public CachedAttention {
       pass.q = rows_for(projected.width / 2);
       step.ops().copy(projected.split(2 * size).columns(0, size), pass.q.split(size));
     }
+    hooks_.before(step, pass);
     norm_and_place(step, pass);
     attend(step, pass, modifier_);
     if constexpr (gated) {
@@ -212,6 +271,7 @@ class Attention : public CachedAttention {
       step.ops().activate({Elementwise::sigmoid}, gates);
       step.ops().multiply(pass.out.split(size), gates);
     }
+    hooks_.after(step, in, pass.out);
     step.ops().project(pass.out, output_, out);
   }
 
@@ -221,6 +281,8 @@ class Attention : public CachedAttention {
       boost::mp11::mp_rename<boost::mp11::mp_filter<detail::IsModifier, boost::mp11::mp_list<Options...>>, Combined>;
   static constexpr bool gated = (std::same_as<Options, OutputGate> || ...);
   static constexpr bool shares_keys = (std::same_as<Options, SharedKeys> || ...);
+  static constexpr bool may_copy_keys = (std::same_as<Options, ValuesFromKeys> || ...);
+  using Hooks = detail::HooksAmong<Options...>;
   using KeyNorm = std::conditional_t<shares_keys, None, HeadNorm>;
 
   static AttentionShape load_shape(const Loader& loader) {
@@ -233,8 +295,12 @@ class Attention : public CachedAttention {
   }
 
   std::vector<Linear> load_projections(const Loader& loader) const {
-    if (!shares_keys) return load_qkv(loader, shape(), gated);
-    return {loader.linear("attn_q", loader.width(), shape().heads * shape().key_size * (gated ? 2 : 1))};
+    const bool copies_keys = may_copy_keys && !loader.has("attn_v") && !loader.has("attn_qkv");
+    if (!shares_keys && !copies_keys) return load_qkv(loader, shape(), gated);
+    const Linear q = loader.linear("attn_q", loader.width(), shape().heads * shape().key_size * (gated ? 2 : 1));
+    if (shares_keys) return {q};
+    loader.require(shape().key_size == shape().value_size, "attention.value_length", "equal the key length");
+    return {q, loader.linear("attn_k", loader.width(), shape().kv_heads * shape().key_size)};
   }
 
   /// Whether adding the same to all of a query's scores changes nothing.
@@ -271,18 +337,20 @@ class Attention : public CachedAttention {
     }
   }
 
-  std::vector<Linear> qkv_;  // With shared keys, it has only q.
+  std::vector<Linear> qkv_;  // With shared keys, it has only q. If the keys are the values, it has no v.
   Linear output_;
   EarlierState<KvCache> shared_caches_{};
   [[no_unique_address]] detail::HeadNormOf<HeadNorm> query_norm_;
   [[no_unique_address]] detail::HeadNormOf<KeyNorm> key_norm_;
   [[no_unique_address]] Position position_;
   [[no_unique_address]] Modified modifier_;
+  [[no_unique_address]] Hooks hooks_;
 };
 
 template <class Position, class... Options>
 inline constexpr bool portable<Attention<Position, Options...>> =
-    portable<Position> && portable<typename detail::SlotOf<QkNorm, None, Options...>::type>;
+    portable<Position> && portable<typename detail::SlotOf<QkNorm, None, Options...>::type> &&
+    detail::HooksAmong<Options...>::all_portable;
 
 }  // namespace tfx
 

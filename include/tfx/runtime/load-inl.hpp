@@ -37,7 +37,8 @@ inline const Variant& dispatch(Checkpoint& checkpoint, std::span<const Variant> 
   std::string known;
   for (size_t i = variants.size(); i-- > 0;) {
     if (model_type ? variants[i].import(checkpoint, wanted) : variants[i].runs(wanted)) {
-      model_type ? check_common_settings(checkpoint) : drop_ambiguous_yarn_key(checkpoint);
+      if (model_type) check_common_settings(checkpoint);
+      if (!model_type && !variants[i].trusts_yarn_magnitude) drop_ambiguous_yarn_key(checkpoint);
       return variants[i];
     }
     known.insert(0, fmt::format(" {}", variants[i].name));

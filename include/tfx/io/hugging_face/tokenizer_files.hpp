@@ -38,7 +38,7 @@ class HfTokenizerReader {
 
  private:
   void read_all(std::span<const int64_t> end_tokens) {
-    AddedTokens added(tokens_, metadata_->find<size_t>("config.vocab_size"));
+    AddedTokens added(tokens_, setting<size_t>("vocab_size"));
     const bool has_json = if_json("tokenizer.json", [&](const nlohmann::json& json) {
       TokenizerJson(tokens_, *metadata_).read(json);
       added.read_tokenizer_json(json);
@@ -50,7 +50,7 @@ class HfTokenizerReader {
     }
 
     for (const char* role : {"bos", "eos"}) {
-      const auto ids = metadata_->find<std::vector<int64_t>>(fmt::format("config.{}_token_id", role));
+      const auto ids = setting<std::vector<int64_t>>(fmt::format("{}_token_id", role));
       const std::string key = fmt::format("tokenizer.ggml.{}_token_id", role);
       if (ids && !ids->empty() && !metadata_->contains(key)) metadata_->set(key, ids->front());
     }
@@ -72,8 +72,15 @@ class HfTokenizerReader {
     read_template_files();
 
     added.write_flags(*metadata_);
-    tokens_.pad_to(metadata_->find<size_t>("config.vocab_size").value_or(0));
+    tokens_.pad_to(setting<size_t>("vocab_size").value_or(0));
     tokens_.move_to(*metadata_);
+  }
+
+  /// A model with encoders may state a setting only for its language model.
+  template <class T>
+  std::optional<T> setting(std::string_view name) const {
+    if (auto outer = metadata_->find<T>(fmt::format("config.{}", name))) return outer;
+    return metadata_->find<T>(fmt::format("config.text_config.{}", name));
   }
 
   template <class Use>
@@ -128,7 +135,7 @@ class HfTokenizerReader {
   }
 
   void set_end_tokens(std::span<const int64_t> further) {
-    auto ends = metadata_->find<std::vector<int64_t>>("config.eos_token_id").value_or(std::vector<int64_t>{});
+    auto ends = setting<std::vector<int64_t>>("eos_token_id").value_or(std::vector<int64_t>{});
     ends.insert(ends.end(), further.begin(), further.end());
     metadata_->set("tokenizer.tfx.end_token_ids", std::move(ends));
   }

@@ -44,7 +44,10 @@ inline void state_ffn_sizes(Exporter& out) {
   if (const size_t common = out.count("expert_shared_feed_forward_length"); common % width == 0) {
     out.set("expert_shared_count", common / width);
   }
-  if (dense.size() > first_layer) out.warn("llama.cpp cannot load a dense layer that follows a layer of experts");
+  const size_t only_dense = out.count("block_count") - routed.size();
+  if (dense.size() > first_layer && only_dense > first_layer && !out.has("interleave_moe_layer_step")) {
+    out.warn("llama.cpp cannot load a dense layer that follows a layer of experts");
+  }
 }
 
 /// llama.cpp aborts on groups of experts that exclude none.

@@ -9,14 +9,13 @@
 
 namespace tfx::detail {
 
-/// The SentencePiece BPE encoder with byte fallback, for files whose `tokenizer.ggml.model` is "llama".
+/// The SentencePiece BPE encoder with byte fallback, for files whose `tokenizer.ggml.model` is "llama" or "gemma4".
 class SentencePiece {
  public:
   SentencePiece(const Metadata& metadata, const Vocabulary& vocabulary)
       : vocabulary_(&vocabulary),
-        scores_(
-            metadata.find<std::vector<float>>("tokenizer.ggml.scores").value_or(std::vector<float>(vocabulary.size()))),
-        space_prefix_(metadata.find<bool>("tokenizer.ggml.add_space_prefix").value_or(true)),
+        scores_(load_scores(metadata, vocabulary)),
+        space_prefix_(metadata.find<bool>("tokenizer.ggml.add_space_prefix").value_or(!has_merges(metadata))),
         metaspace_(metadata.find<std::string>("tokenizer.tfx.metaspace").value_or("")),
         unknown_(vocabulary.named_by(metadata, "tokenizer.ggml.unknown_token_id").value_or(0)) {
     vocabulary.require_one_each("tokenizer.ggml.scores", scores_.size());
@@ -68,6 +67,27 @@ class SentencePiece {
 
  private:
   static constexpr std::string_view space = "▁";
+
+  static bool has_merges(const Metadata& metadata) {
+    return metadata.find<std::string>("tokenizer.ggml.model") == "gemma4";
+  }
+
+  /// Gemma 4 lists merges, whose ranks stand in for scores. A token that no merge makes is never merged into.
+  static std::vector<float> load_scores(const Metadata& metadata, const Vocabulary& vocabulary) {
+    if (!has_merges(metadata)) {
+      return metadata.find<std::vector<float>>("tokenizer.ggml.scores").value_or(std::vector<float>(vocabulary.size()));
+    }
+    std::vector<float> scores(vocabulary.size(), -HUGE_VALF);
+    float score = 0;
+    for (std::string& pair : metadata.get<std::vector<std::string>>("tokenizer.ggml.merges")) {
+      std::erase(pair, ' ');
+      const Token token = vocabulary.find(pair);
+      if (token == Merger::no_token) continue;
+      float& best = scores[static_cast<size_t>(token)];
+      best = std::max(best, --score);
+    }
+    return scores;
+  }
 
   void merge(std::string_view text, Merger& merger, std::vector<Token>& out) const {
     const auto bytes = [&](size_t begin, size_t end) { return text.substr(begin, end - begin); };

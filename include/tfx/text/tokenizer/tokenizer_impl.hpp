@@ -22,7 +22,7 @@ inline TokenizerModel load_tokenizer_model(const Metadata& metadata, const Vocab
     if (metadata.find<bool>(key) == true) throw Error(ErrorCode::unsupported, "the key '{}' is not supported", key);
   }
   const auto kind = metadata.get<std::string>("tokenizer.ggml.model");
-  if (kind == "llama") return SentencePiece(metadata, vocabulary);
+  if (kind == "llama" || kind == "gemma4") return SentencePiece(metadata, vocabulary);
   if (kind == "gpt2") return ByteBpe(metadata, vocabulary);
   throw Error(ErrorCode::unsupported, "the tokenizer '{}' in the key 'tokenizer.ggml.model' is not supported", kind);
 }
