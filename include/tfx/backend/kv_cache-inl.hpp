@@ -12,10 +12,10 @@ TFX_INLINE KvCache::KvCache(const KvCache& other, Device device)
   adopt(other, other.end_tile() - other.first_tile_);
 }
 
-TFX_INLINE void KvCache::archive(Archive& archive) {
+TFX_INLINE void KvCache::archive(Archive& archive, size_t positions) {
   archive(first_tile_);
   if (archive.restoring()) {
-    size_ = archive.position();
+    size_ = positions;
     Archive::require(first_tile_ <= shape_.first_visible(size_) / tile &&
                      end_tile() - first_tile_ <= archive.available() / layout_.tile_bytes);
     memory_ = Buffer((end_tile() - first_tile_) * layout_.tile_bytes, device());

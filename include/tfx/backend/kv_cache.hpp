@@ -83,6 +83,7 @@ class KvCache {
   ~KvCache() = default;
 
   const Device& device() const { return memory_.device(); }
+  const AttentionShape& shape() const { return shape_; }
   /// The number of positions that it has been given.
   size_t size() const { return size_; }
 
@@ -100,7 +101,9 @@ class KvCache {
     return true;
   }
 
-  void archive(Archive& archive);
+  void archive(Archive& archive) { this->archive(archive, archive.position()); }
+  /// The same for a cache that holds `positions` entries, and not one for each token.
+  void archive(Archive& archive, size_t positions);
 
  private:
   friend struct detail::KvTiles;

@@ -3,11 +3,15 @@
 // Every family that tfx has. To add one, give it an include and a name here.
 
 #include "tfx/family/deepseek2.hpp"
+#include "tfx/family/deepseek32.hpp"
+#include "tfx/family/deepseek4.hpp"
 #include "tfx/family/gemma.hpp"
 #include "tfx/family/gemma2.hpp"
 #include "tfx/family/gemma3.hpp"
 #include "tfx/family/gemma4.hpp"
 #include "tfx/family/glm4moe.hpp"
+#include "tfx/family/glm5_next.hpp"
+#include "tfx/family/glm_dsa.hpp"
 #include "tfx/family/gpt_oss.hpp"
 #include "tfx/family/gptneox.hpp"
 #include "tfx/family/granitehybrid.hpp"
@@ -30,6 +34,7 @@
 #include "tfx/family/qwen35moe.hpp"
 #include "tfx/family/qwen3moe.hpp"
 #include "tfx/family/qwen3next.hpp"
+#include "tfx/family/qwen4exp.hpp"
 #include "tfx/family/smallthinker.hpp"
 #include "tfx/family/smollm3.hpp"
 #include "tfx/family/stablelm.hpp"
@@ -43,11 +48,15 @@ using BuiltinFamilies = Families<TFX_FAMILIES>;
 // clang-format off
 using BuiltinFamilies = Families<
     DeepSeek2,
+    DeepSeek32,
+    DeepSeek4,
     Gemma,
     Gemma2,
     Gemma3,
     Gemma4,
     Glm4Moe,
+    Glm5Next,
+    GlmDsa,
     GptNeoX,
     GptOss,
     GraniteHybrid,
@@ -70,6 +79,7 @@ using BuiltinFamilies = Families<
     Qwen35Moe,
     Qwen3Moe,
     Qwen3Next,
+    Qwen4Exp,
     SmallThinker,
     SmolLm3,
     StableLm>;

@@ -11,8 +11,24 @@ struct KimiLinearMapping {
     hf::respell(checkpoint, {{"model_max_length", "max_position_embeddings"},
                              {"moe_renormalize", "norm_topk_prob"},
                              {"num_expert_group", "n_group"},
-                             {"num_experts_per_token", "num_experts_per_tok"},
-                             {"linear_attn_config.head_dim", "linear_head_dim"},
+                             {"num_experts_per_token", "num_experts_per_tok"}});
+    hf::require_text(checkpoint, "moe_router_activation_func", "sigmoid");
+    hf::require_values(checkpoint, {{"mla_use_nope", true}});
+    import_layers(checkpoint, hf::size(checkpoint, "qk_rope_head_dim", 64));
+
+    hf::require_layer_types(checkpoint, {"full_attention", "linear_attention"});
+    const auto listed = checkpoint.config<std::vector<int64_t>>("linear_attn_config.full_attn_layers");  // from 1
+    hf::set(checkpoint, "attention.head_count_kv", hf::by_layer(checkpoint, 1, [&](size_t layer) {
+              const auto type = checkpoint.metadata.find<std::string>("config.layer_types", layer);
+              if (type) return type == "full_attention";
+              return listed ? std::ranges::count(*listed, static_cast<int64_t>(layer + 1)) > 0
+                            : layer > 0 && layer % 4 == 0;
+            }));
+  }
+
+  /// Imports all but which layer is of which kind. `shared_key` is the size of the key that attention's heads share.
+  static void import_layers(Checkpoint& checkpoint, size_t shared_key) {
+    hf::respell(checkpoint, {{"linear_attn_config.head_dim", "linear_head_dim"},
                              {"linear_attn_config.num_heads", "linear_num_heads"},
                              {"linear_attn_config.short_conv_kernel_size", "linear_conv_kernel_dim"}});
     hf::supply_defaults(checkpoint, {{"max_position_embeddings", 1048576},
@@ -20,8 +36,6 @@ struct KimiLinearMapping {
                                      {"num_experts_per_tok", 8},
                                      {"routed_scaling_factor", 2.446},
                                      {"topk_group", 1}});
-    hf::require_text(checkpoint, "moe_router_activation_func", "sigmoid");
-    hf::require_values(checkpoint, {{"mla_use_nope", true}});
     checkpoint.rename({{"*.block_sparse_moe.*", "*.mlp.*"},
                        {"*.forget_gate.*", "*.*"},
                        {"*.self_attn.o_norm", "*.ssm_norm"},
@@ -37,7 +51,6 @@ struct KimiLinearMapping {
     hf::import_decays(checkpoint, "self_attn");
     hf::split_rows(checkpoint, "self_attn.conv1d", {"ssm_conv1d_q", "ssm_conv1d_k", "ssm_conv1d_v"});
 
-    const size_t shared_key = hf::size(checkpoint, "qk_rope_head_dim", 64);
     checkpoint.import_keys({{"q_lora_rank", "attention.q_lora_rank"}});
     hf::set(checkpoint, "attention.kv_lora_rank", hf::size(checkpoint, "kv_lora_rank", 512));
     hf::set(checkpoint, "attention.key_length", hf::size(checkpoint, "qk_nope_head_dim", 128) + shared_key);
@@ -47,15 +60,6 @@ struct KimiLinearMapping {
     hf::set(checkpoint, "kda.head_dim", hf::size(checkpoint, "linear_head_dim", 128));
     hf::set(checkpoint, "ssm.conv_kernel", hf::size(checkpoint, "linear_conv_kernel_dim", 4));
     hf::set(checkpoint, "expert_gating_func", 2);
-
-    hf::require_layer_types(checkpoint, {"full_attention", "linear_attention"});
-    const auto listed = checkpoint.config<std::vector<int64_t>>("linear_attn_config.full_attn_layers");  // from 1
-    hf::set(checkpoint, "attention.head_count_kv", hf::by_layer(checkpoint, 1, [&](size_t layer) {
-              const auto type = checkpoint.metadata.find<std::string>("config.layer_types", layer);
-              if (type) return type == "full_attention";
-              return listed ? std::ranges::count(*listed, static_cast<int64_t>(layer + 1)) > 0
-                            : layer > 0 && layer % 4 == 0;
-            }));
   }
 
   static void to_gguf(auto& out) {

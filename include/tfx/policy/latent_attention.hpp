@@ -9,7 +9,7 @@ struct LatentSizes {
   explicit LatentSizes(const Loader& loader)
       : heads(loader.size("attention.head_count")),
         rank(loader.size("attention.kv_lora_rank")),
-        rotated(loader.size("rope.dimension_count")),
+        rotated(loader.get<uint32_t>("rope.dimension_count")),
         // Files that split `attn_kv_b` moved the head sizes to the _mla keys.
         key(loader.size("attention.key_length_mla", loader.find<size_t>("attention.key_length"))),
         value(loader.size("attention.value_length_mla", loader.find<size_t>("attention.value_length"))) {
@@ -74,56 +74,20 @@ struct LatentMaps {
   }
 };
 
-}  // namespace detail
-
-/// DeepSeek's multi-head latent attention, on a cache of `kv_lora_rank` + `rope.dimension_count` values per token.
-/// Queries pass through a normalised bottleneck if the file has `attention.q_lora_rank`.
+/// All of latent attention but the cache and the softmax: the way into the latent space, and the way out of it.
 template <class Position, class Norm>
-class LatentAttention : public CachedAttention {
+class LatentProjections {
  public:
-  explicit LatentAttention(const Loader& loader) : LatentAttention(loader, detail::LatentSizes(loader)) {}
-
-  void forward(Step& step, Input in, Output out, States<State> caches) const {
-    Ops& ops = step.ops();
-    const auto rows_for = [&](size_t width) { return step.scratch(in.rows.count, width); };
-    const size_t rank = sizes_.rank, rotated = sizes_.rotated, cached = rank + rotated;
-    Rows q = rows_for(query_.weight.rows);
-    const Rows k = rows_for(cached);
-    ops.project(in, {{&query_, q}, {&compress_, k}});
-    if (bottleneck_) {
-      const Rows narrow = std::exchange(q, rows_for(sizes_.heads * sizes_.key));
-      ops.project(normed(step, bottleneck_->norm, narrow), bottleneck_->widen, q);
-    }
-    latent_norm_.forward(step, k.columns(0, rank), k.columns(0, rank));
-    position_.forward(step, k.columns(rank, rotated));
-
-    const Rows heads = q.split(sizes_.key), turned = rows_for(sizes_.heads * rotated),
-               absorbed = rows_for(sizes_.heads * cached);
-    ops.copy(heads.columns(sizes_.plain(), rotated), turned.split(rotated));
-    position_.forward(step, turned);
-    ops.copy(turned.split(rotated), absorbed.split(cached).columns(rank, rotated));
-    ops.project_heads(heads.columns(0, sizes_.plain()), maps_.absorb, absorbed.split(cached).columns(0, rank));
-
-    const Rows averages = rows_for(sizes_.heads * rank), values = rows_for(sizes_.heads * sizes_.value);
-    attend(step, {shape(), step.segments(), caches, absorbed, k, {}, averages});
-    ops.project_heads(averages.split(rank), maps_.expand, values.split(sizes_.value));
-    ops.project(values, output_, out);
-  }
-
- private:
-  struct Bottleneck {
-    Bottleneck(const Loader& loader, size_t rank, size_t outputs)
-        : norm(loader, detail::latent_norm_site(loader, "attn_q_a_norm", rank)),
-          widen(loader.linear("attn_q_b", rank, outputs)) {}
-    Norm norm;
-    Linear widen;
+  /// A step's rows in the latent space.
+  struct Latents {
+    Input narrow_queries;  ///< what the bottleneck holds, if there is one
+    Rows q, k;
   };
 
-  LatentAttention(const Loader& loader, const detail::LatentSizes& sizes)
-      : CachedAttention(loader, detail::latent_shape(loader, sizes)),
-        sizes_(sizes),
+  LatentProjections(const Loader& loader, const LatentSizes& sizes)
+      : sizes_(sizes),
         compress_(loader.linear("attn_kv_a_mqa", loader.width(), sizes.rank + sizes.rotated)),
-        latent_norm_(loader, detail::latent_norm_site(loader, "attn_kv_a_norm", sizes.rank)),
+        latent_norm_(loader, latent_norm_site(loader, "attn_kv_a_norm", sizes.rank)),
         maps_(loader, sizes),
         output_(loader.linear("attn_output", sizes.heads * sizes.value, loader.width())),
         position_(loader, sizes.rotated) {
@@ -136,13 +100,78 @@ class LatentAttention : public CachedAttention {
     }
   }
 
-  detail::LatentSizes sizes_;
+  Latents enter(Step& step, Input in) const {
+    Ops& ops = step.ops();
+    const auto rows_for = [&](size_t width) { return step.scratch(in.rows.count, width); };
+    const size_t rank = sizes_.rank, rotated = sizes_.rotated, cached = rank + rotated;
+    Rows q = rows_for(query_.weight.rows);
+    const Rows k = rows_for(cached);
+    ops.project(in, {{&query_, q}, {&compress_, k}});
+    Input narrow = q;
+    if (bottleneck_) {
+      narrow = normed(step, bottleneck_->norm, std::exchange(q, rows_for(sizes_.heads * sizes_.key)));
+      ops.project(narrow, bottleneck_->widen, q);
+    }
+    latent_norm_.forward(step, k.columns(0, rank), k.columns(0, rank));
+
+    const Rows heads = q.split(sizes_.key), absorbed = rows_for(sizes_.heads * cached);
+    if (rotated > 0) {
+      const Rows turned = rows_for(sizes_.heads * rotated);
+      position_.forward(step, k.columns(rank, rotated));
+      ops.copy(heads.columns(sizes_.plain(), rotated), turned.split(rotated));
+      position_.forward(step, turned);
+      ops.copy(turned.split(rotated), absorbed.split(cached).columns(rank, rotated));
+    }
+    ops.project_heads(heads.columns(0, sizes_.plain()), maps_.absorb, absorbed.split(cached).columns(0, rank));
+    return {narrow, absorbed, k};
+  }
+
+  /// `averages` has each head's weighted average of the latents.
+  void leave(Step& step, Rows averages, Output out) const {
+    const Rows values = step.scratch(averages.count, sizes_.heads * sizes_.value);
+    step.ops().project_heads(averages.split(sizes_.rank), maps_.expand, values.split(sizes_.value));
+    step.ops().project(values, output_, out);
+  }
+
+ private:
+  struct Bottleneck {
+    Bottleneck(const Loader& loader, size_t rank, size_t outputs)
+        : norm(loader, latent_norm_site(loader, "attn_q_a_norm", rank)),
+          widen(loader.linear("attn_q_b", rank, outputs)) {}
+    Norm norm;
+    Linear widen;
+  };
+
+  LatentSizes sizes_;
   Linear query_, compress_;
   std::optional<Bottleneck> bottleneck_;
   Norm latent_norm_;
-  detail::LatentMaps maps_;
+  LatentMaps maps_;
   Linear output_;
   Position position_;
+};
+
+}  // namespace detail
+
+/// DeepSeek's multi-head latent attention, on a cache of `kv_lora_rank` + `rope.dimension_count` values per token.
+/// Queries pass through a normalised bottleneck if the file has `attention.q_lora_rank`.
+template <class Position, class Norm>
+class LatentAttention : public CachedAttention {
+ public:
+  explicit LatentAttention(const Loader& loader) : LatentAttention(loader, detail::LatentSizes(loader)) {}
+
+  void forward(Step& step, Input in, Output out, States<State> caches) const {
+    const auto latents = projections_.enter(step, in);
+    const Rows averages = step.scratch(in.rows.count, shape().heads * shape().value_size);
+    attend(step, {shape(), step.segments(), caches, latents.q, latents.k, {}, averages});
+    projections_.leave(step, averages, out);
+  }
+
+ private:
+  LatentAttention(const Loader& loader, const detail::LatentSizes& sizes)
+      : CachedAttention(loader, detail::latent_shape(loader, sizes)), projections_(loader, sizes) {}
+
+  detail::LatentProjections<Position, Norm> projections_;
 };
 
 template <class Position, class Norm>

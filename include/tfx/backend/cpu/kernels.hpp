@@ -72,6 +72,9 @@ struct Kernels {
   /// Saturates, so that one huge value does not turn a whole row to NaN.
   void (*to_half)(std::span<const float> in, Half* out);
   void (*attend)(const AttentionTask& task);
+  /// An indexer's scores for one tile of keys: the sum over the rows of `queries` of weight * max(0, query · key). Null
+  /// weights are all 1. `products` is scratch memory, with a tile's width for each query.
+  void (*score_keys)(Rows queries, const float* weights, const Half* keys, Rows products, float* scores);
 
   /// Reads `bytes` in several streams and does nothing else.
   void (*read_only)(std::span<const std::byte> bytes, size_t streams);

@@ -34,18 +34,20 @@ class GgufHeader {
   const std::string& bytes() const { return bytes_; }
 
  private:
-  enum Type : uint32_t { u32 = 4, i32 = 5, f32 = 6, boolean = 7, string = 8, array = 9, i64 = 11 };
+  enum Type : uint32_t { u32 = 4, i32 = 5, f32 = 6, boolean = 7, string = 8, array = 9, u64 = 10, i64 = 11 };
 
   static bool ends_in(std::string_view key, std::initializer_list<std::string_view> endings) {
     return std::ranges::any_of(endings, [&](std::string_view ending) { return key.ends_with(ending); });
   }
   static bool is_flag(std::string_view key) {
     return key.starts_with("tokenizer.ggml.add_") ||
-           ends_in(key, {".use_parallel_residual", ".expert_weights_norm", ".causal", ".finetuned", ".nfc",
-                         ".ignore_merges", ".remove_extra_whitespaces", ".lowercase", ".strip_accents"});
+           ends_in(key,
+                   {".use_parallel_residual", ".expert_weights_norm", ".causal", ".finetuned", ".nfc", ".ignore_merges",
+                    ".remove_extra_whitespaces", ".lowercase", ".strip_accents", ".kpool_select_tail"});
   }
   static bool is_real(std::string_view key) {
-    return ends_in(key, {"_epsilon", ".freq_base", ".factor", "attn_factor", "_softcapping", "_weights_scale"});
+    return ends_in(
+        key, {"epsilon", "freq_base", ".factor", "attn_factor", "_softcapping", "_weights_scale", "_lower_bound"});
   }
 
   void put_value(std::string_view key, int64_t value) {
@@ -69,7 +71,9 @@ class GgufHeader {
   void put_value(std::string_view /*key*/, const std::vector<std::string>& texts) {
     put_array<std::string>(string, texts);
   }
-  void put_value(std::string_view /*key*/, const std::vector<int64_t>& values) {
+  void put_value(std::string_view key, const std::vector<int64_t>& values) {
+    if (ends_in(key, {".layer_multipliers", ".head_offsets", ".head_vocab_sizes"}))
+      return put_array<uint64_t>(u64, values);
     const bool narrow = std::ranges::all_of(values, [](int64_t value) { return std::in_range<int32_t>(value); });
     narrow ? put_array<int32_t>(i32, values) : put_array<int64_t>(i64, values);
   }

@@ -57,6 +57,7 @@ class FormatChooser {
 
   /// Chooses the next format. It must be called for each tensor, in the order of the layers.
   Format next(std::string_view name, const TensorRecipe& tensor) {
+    if (name.ends_with("_tid2eid.weight")) return tensor.parts[0].format();  // It holds the indices of experts.
     if (tensor.shape.empty() || tensor.size() == tensor.shape[0] || needs_floats(name)) return {};
     if (mix_ == nullptr) return kept(tensor);
     const Format usual = Format::named(mix_->usual);
@@ -71,7 +72,8 @@ class FormatChooser {
   static bool needs_floats(std::string_view name) {
     const auto is = [&](std::string_view ending) { return name.ends_with(ending); };
     return !is(".weight") || is("_norm.weight") || is(".ffn_gate_inp.weight") || is(".conv.weight") ||
-           name.find("_conv1d") != std::string_view::npos || name == "position_embd.weight";
+           name.find("_conv1d") != std::string_view::npos || is(".indexer.proj.weight") || is("_ape.weight") ||
+           is("_fn.weight") || name == "position_embd.weight";
   }
 
   /// The first and last eighth of the layers, and every third between them.

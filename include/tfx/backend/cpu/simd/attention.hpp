@@ -232,6 +232,18 @@ inline void attend(const AttentionTask& task) {
   }
 }
 
+inline void score_keys(Rows queries, const float* weights, const Half* keys, Rows products, float* scores) {
+  multiply_panels({queries, keys, queries.width, products, nullptr, KvLayout::tile * queries.width * sizeof(Half)});
+  for (size_t i = 0; i < KvLayout::tile; i += lanes) {
+    Floats sum = hn::Zero(f32);
+    for (size_t head = 0; head < queries.count; ++head) {
+      const Floats rectified = hn::Max(hn::LoadU(f32, &products[head][i]), hn::Zero(f32));
+      sum = hn::MulAdd(rectified, hn::Set(f32, weights != nullptr ? weights[head] : 1), sum);
+    }
+    hn::StoreU(sum, f32, scores + i);
+  }
+}
+
 }  // namespace tfx::detail::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

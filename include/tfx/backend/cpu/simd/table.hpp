@@ -31,6 +31,7 @@ inline constexpr Kernels kernels{
     .rotate = rotate,
     .to_half = to_half,
     .attend = attend,
+    .score_keys = score_keys,
     .read_only = read_only,
     .multiply_only = multiply_only,
 };
