@@ -45,7 +45,7 @@ configure_file(.clang-tidy . COPYONLY)  # for the unified sources
 tfx_add_tests(tfx-tests core)
 tfx_add_unified_sources(tfx-tests models
   adapter_test.cpp composition_test.cpp convert_test.cpp gguf_test.cpp hugging_face_test.cpp layout_test.cpp
-  dense_families_test.cpp hybrid_test.cpp model_file_test.cpp reference_test.cpp settings_test.cpp)
+  dense_families_test.cpp hybrid_test.cpp model_file_test.cpp reference_test.cpp scales_test.cpp settings_test.cpp)
 tfx_add_unified_sources(tfx-tests runtime
   control_test.cpp format_test.cpp kernel_test.cpp long_rope_test.cpp runtime_test.cpp scheduler_test.cpp
   session_file_test.cpp sparse_test.cpp thread_test.cpp tool_test.cpp)

@@ -16,6 +16,11 @@ TEST_CASE("Every format dequantises exactly") {
     CHECK(blocks.tensors.at(name).format() == format);
     CHECK((blocks.tensors.at(name).values() == blocks.tensors.at(name + ".expected").values()));
   }
+  // This file has blocks of its own for two of those formats.
+  const tfx::Checkpoint current = tfx::open_checkpoint(data_path("current/blocks.gguf"));
+  for (const std::string name : {"IQ2_XXS", "F8_E4M3"}) {
+    CHECK((current.tensors.at(name).values() == current.tensors.at(name + ".expected").values()));
+  }
 }
 
 TEST_CASE("A format with its own layout runs as its values do in floats, for any threads and batch size") {
@@ -37,13 +42,25 @@ TEST_CASE("A format with its own layout runs as its values do in floats, for any
   }
 }
 
-TEST_CASE("A format with its own layout takes at most 1.1 times its stored size") {
+TEST_CASE("Every format takes at most 1.1 times its stored size") {
   for (const Format format : Format::all()) {
     for (const tfx::detail::Kernels* kernels : tfx::detail::supported_kernels()) {
-      if (!format.has_own_layout()) continue;
       CAPTURE(format.name(), kernels->target);
       CHECK(10 * tfx::detail::packed_bytes(kernels->lanes, {format, 1024, 256}) <= format.row_bytes(1024) * 256 * 11);
     }
+  }
+}
+
+TEST_CASE("The logits of low-bit and scaled models do not depend on threads, batch size or repacking") {
+  const std::string name = GENERATE("llama-QIQ-mix.gguf", "llama-QLOW-mix.gguf", "hf/qwen3-QNVFP4", "qwen3-QFP8");
+  const std::vector<tfx::Token> tokens = Reference("current/qwen3-QFP8").tokens;
+  for (const std::string& simd : tfx::simd_targets()) {
+    CAPTURE(name, simd);
+    const tfx::Model model = tfx::load(data_path("current/" + name), {.simd = simd});
+    const std::vector<float> logits = all_logits(model, tokens, 512, 1);
+    CHECK((all_logits(model, tokens, 1, 3) == logits));
+    CHECK((all_logits(model, tokens, 7, 2) == logits));
+    CHECK((all_logits(tfx::load(data_path("current/" + name), {.simd = simd, .repack = false}), tokens) == logits));
   }
 }
 
@@ -108,7 +125,7 @@ TEST_CASE("Quantising keeps zero, constant and lopsided blocks") {
 
 TEST_CASE("Formats are named") {
   CHECK(Format::named("q4_k").row_bytes(512) == 288);
-  check_fails(tfx::ErrorCode::unsupported, {"Q9", "Q4_K"}, [] { Format::named("Q9"); });
+  check_fails(tfx::ErrorCode::unsupported, {"Q9", "Q4_K", "docs/formats.md"}, [] { Format::named("Q9"); });
   check_fails(tfx::ErrorCode::unsupported, {"IQ4_XS"},
               [] { tfx::load(data_path("hf/llama"), {.quantize = Format::named("IQ4_XS")}); });
 }

@@ -189,6 +189,45 @@ class Choice(HubTest):
         self.assertEqual(list(self.folder.iterdir()), [])
 
 
+def with_type(data, tensor, kind):
+    """The GGUF file with another type for a matrix."""
+    at = data.index(tensor) + len(tensor) + 20
+    return data[:at] + bytes([kind]) + data[at + 1 :]
+
+
+class Refusals(HubTest):
+    def check_refused(self, files, *words):
+        self.hub.push(files)
+        for _ in range(2):  # Nothing is left from which a second run would resume, past the header.
+            message = self.info(1)
+            for word in words:
+                self.assertIn(word, message)
+            self.assertEqual(files_of(self.repo), {})
+
+    def test_a_gguf_file_is_refused_by_its_header(self):
+        self.check_refused({"m.gguf": with_type(GGUF, b"token_embd.weight", 139)}, "IQ4_K", "docs/formats.md")
+        self.check_refused({"m.gguf": GGUF.replace(b"qwen3", b"other")}, "'other'", "docs/add-an-architecture.md")
+
+    def test_a_later_part_is_checked_before_the_first_is_fetched(self):
+        first, second, third = PARTS
+        tensor = re.search(rb"blk\.\d+\.(attn_[qkv]|ffn_(up|gate|down))\.weight", PARTS[second])[0]
+        files = PARTS | {first: PARTS[first] + bytes(17 << 20), second: with_type(PARTS[second], tensor, 200)}
+        self.check_refused(files, "GGUF type 200")
+        self.assertFalse([path for _, path, _ in self.hub.requests if path.endswith((first, third))])
+        self.hub.push(files | {second: PARTS[second]})
+        self.info(0)
+
+    def test_a_folder_is_refused_by_its_config(self):
+        config = json.loads(FOLDER["config.json"])
+        changes = {"awq": {"quantization_config": {"quant_method": "awq"}}, "'other'": {"model_type": "other"}}
+        for word, change in changes.items():
+            self.check_refused(
+                dict(reversed(FOLDER.items())) | {"config.json": json.dumps(config | change).encode()}, word
+            )
+        fetched = {path.rsplit("/", 1)[1] for kind, path, _ in self.hub.requests if kind == "resolve"}
+        self.assertEqual(fetched, {"config.json"})
+
+
 class Revisions(HubTest):
     def test_a_push_during_a_download_does_not_reach_it(self):
         self.hub.push(PARTS)

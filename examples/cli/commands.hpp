@@ -19,6 +19,8 @@ struct ModelArguments {
   std::vector<std::string> rule_files{};                  ///< of the placement
   Ranks* ranks = nullptr;                                 ///< with `--mpi`; then every rank must load or inspect, once
 
+  /// Where the model is on this machine, after any download.
+  std::filesystem::path path() const;
   tfx::Model load() const;
   tfx::ModelInfo inspect() const;
   tfx::SessionOptions session(const tfx::Model& model) const;

@@ -33,7 +33,7 @@ class ProgressLine {
 
 tfx::ConvertReport write_file(const ModelArguments& model, const std::string& output, const std::string& quant,
                               bool force) {
-  const std::filesystem::path input = locate(model.name);
+  const std::filesystem::path input = model.path();
   const Interruption interruption;
   ProgressLine line;
   const auto progress = [&](size_t done, size_t total) { line.show(done, total); };

@@ -16,8 +16,8 @@ namespace {
 class Search {
  public:
   /// `commit` is that of the revision, or empty until it is known.
-  Search(const Name& name, std::string& commit)
-      : name_(&name), commit_(&commit), cache_(name.repository), client_(name.repository) {}
+  Search(const Name& name, std::string& commit, const KeyCheck& check)
+      : name_(&name), commit_(&commit), check_(&check), cache_(name.repository), client_(name.repository) {}
 
   fs::path run() {
     // A model that is there is not replaced unasked. Naming a branch or a tag asks where it points now.
@@ -78,18 +78,32 @@ class Search {
       if (!file.has_hash()) throw Error(ErrorCode::io, "no hash is listed for {}; {}", file.path, Retries::log_in);
     }
     const fs::path snapshot = cache_.snapshot(*commit_);
-    for (const Entry& file : files) {
+    Entries in_order = files;
+    std::ranges::stable_partition(in_order, [](const Entry& file) { return file.path == "config.json"; });
+    check_later_parts(in_order);
+    for (const Entry& file : in_order) {
       const File turn = cache_.lock(file);
       const fs::path blob = cache_.blob(file);
       // Where there are no links, a snapshot holds the contents itself.
       if (is_intact(fs::exists(blob) ? blob : snapshot / file.path, file)) continue;
-      Download(file, blob).run(client_, client_.url_of(*commit_, file));
+      Download(file, blob, *check_).run(client_, client_.url_of(*commit_, file));
     }
     // Only now can a reader find any of it.
     for (const Entry& file : files) cache_.link(*commit_, file);
     cache_.set_tree(*commit_, tree);
     if (const auto path = model_in(snapshot, files)) return *path;
     throw Error(ErrorCode::io, "{} changed during the download", snapshot.string());
+  }
+
+  /// Each file is checked as its download begins, which is too late for one that comes after many weights.
+  void check_later_parts(const Entries& files) const {
+    constexpr size_t little = size_t{16} << 20;
+    for (size_t before = 0; const Entry& file : files) {
+      if (before > little && file.size > 0 && file.path.ends_with(".gguf") && !fs::exists(cache_.blob(file))) {
+        HeaderCheck(file, *check_).run(client_, client_.url_of(*commit_, file));
+      }
+      before += file.size;
+    }
   }
 
   fs::path publish(const fs::path& path) const {
@@ -99,6 +113,7 @@ class Search {
 
   const Name* name_;
   std::string* commit_;
+  const KeyCheck* check_;
   Cache cache_;
   Client client_;
 };
@@ -106,7 +121,7 @@ class Search {
 }  // namespace
 }  // namespace hub
 
-std::filesystem::path locate(const std::string& name) {
+std::filesystem::path locate(const std::string& name, const KeyCheck& check) {
   if (!name.starts_with("hf:")) return name;
   // A revision is resolved once in a run, so that an encoder that is opened hours later still belongs to its model.
   static std::mutex mutex;
@@ -114,7 +129,7 @@ std::filesystem::path locate(const std::string& name) {
   const std::scoped_lock turn(mutex);
   try {
     const hub::Name parts(name.substr(3));
-    return hub::Search(parts, commits[{parts.repository, parts.ref()}]).run();
+    return hub::Search(parts, commits[{parts.repository, parts.ref()}], check).run();
   } catch (const std::exception& error) {
     throw tfx::Error(tfx::ErrorCode::io, "{}: {}", name, error.what());
   }

@@ -30,7 +30,7 @@ std::pair<std::filesystem::path, tfx::LoadOptions> resolve(const ModelArguments&
   tfx::LoadOptions options = model.options;
   const auto prepare = [&] {
     options.placement = with_device(options.placement, model.device);
-    path = locate(model.name);
+    path = model.path();
   };
   if (model.ranks == nullptr) {
     prepare();
@@ -42,9 +42,16 @@ std::pair<std::filesystem::path, tfx::LoadOptions> resolve(const ModelArguments&
 
 }  // namespace
 
+std::filesystem::path ModelArguments::path() const {
+  return locate(name, [&](tfx::Metadata keys) {
+    keys.update(options.overrides);
+    if (families.require != nullptr) families.require(keys);
+  });
+}
+
 tfx::Model ModelArguments::load() const {
-  const auto [path, placed] = resolve(*this);
-  tfx::Model model = families.load(path, placed);
+  const auto [file, placed] = resolve(*this);
+  tfx::Model model = families.load(file, placed);
   report_placement(placed.placement, model.info().plan);
   for (size_t rank = 0; ranks != nullptr && ranks->leads() && rank < model.info().ranks.size(); ++rank) {
     fmt::print(stderr, "[rank {}: {}]\n", rank, describe_rank(model.info().ranks[rank]));
@@ -53,8 +60,8 @@ tfx::Model ModelArguments::load() const {
 }
 
 tfx::ModelInfo ModelArguments::inspect() const {
-  const auto [path, placed] = resolve(*this);
-  tfx::ModelInfo info = families.inspect(path, placed);
+  const auto [file, placed] = resolve(*this);
+  tfx::ModelInfo info = families.inspect(file, placed);
   report_placement(placed.placement, info.plan);
   return info;
 }

@@ -10,6 +10,7 @@ namespace test {
 inline tfx::Checkpoint reference_blocks() {
   tfx::Checkpoint blocks = tfx::open_checkpoint(data_path("quants/blocks.gguf"));
   blocks.tensors.merge(tfx::open_checkpoint(data_path("quants/own_layouts.gguf")).tensors);
+  blocks.tensors.merge(tfx::open_checkpoint(data_path("current/blocks.gguf")).tensors);
   return blocks;
 }
 

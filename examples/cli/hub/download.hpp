@@ -4,6 +4,7 @@
 
 #include "cli/hub/client.hpp"
 #include "cli/hub/hash.hpp"
+#include "cli/hub/header_check.hpp"
 
 namespace cli::hub {
 
@@ -31,8 +32,12 @@ class Progress {
 /// The bytes of one blob so far. They carry its hash in their name, so no other version can resume them.
 class Download {
  public:
-  Download(const Entry& file, const fs::path& blob)
-      : file_(&file), blob_(blob), part_(blob.native() + ".incomplete"), out_(open_file(part_, "abe")) {}
+  Download(const Entry& file, const fs::path& blob, const KeyCheck& check)
+      : file_(&file),
+        header_(file, check),
+        blob_(blob),
+        part_(blob.native() + ".incomplete"),
+        out_(open_file(part_, "abe")) {}
   Download(const Download&) = delete;
   Download& operator=(const Download&) = delete;
   ~Download() {
@@ -90,6 +95,12 @@ class Download {
       start_over();
       throw Error(ErrorCode::io, "{} is larger than the {} bytes that were listed", file_->path, file_->size);
     }
+    try {
+      header_.add(bytes, offset);
+    } catch (const Error&) {
+      start_over();  // Otherwise the next run would resume past the header.
+      throw;
+    }
     held_ += bytes.size();
     if (std::fwrite(bytes.data(), 1, bytes.size(), out_.get()) != bytes.size()) fail_on(part_, "write");
   }
@@ -100,6 +111,7 @@ class Download {
   }
 
   const Entry* file_;
+  HeaderCheck header_;
   fs::path blob_, part_;
   File out_;
   size_t held_ = fs::file_size(part_);

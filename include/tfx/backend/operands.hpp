@@ -75,6 +75,7 @@ struct Matrix {
 
   detail::Panels host{}, device{};
   detail::MatrixSource source{};
+  size_t scale_columns = 0;  ///< The columns of a row that share a float scale, or 0 if there are no such scales.
 };
 
 /// y = weight x + bias

@@ -15,6 +15,7 @@ TFX_INLINE Vector WeightStore::add(std::vector<float> values) {
 TFX_INLINE Matrix WeightStore::add(std::vector<Tensor> stack, Format format, size_t on_device,
                                    std::optional<size_t> layer) {
   Matrix matrix{format, stack.at(0).columns(), stack[0].rows(), stack.size()};
+  if (format == stack[0].format()) matrix.scale_columns = stack[0].scale_columns();
   const bool device_reads = device_.is_cpu() || device_.accelerator()->reads(format);
   if (!device_reads && on_device > 0) {
     throw Error(ErrorCode::unsupported, "the matrix '{}' is in {}, which {} cannot read", stack[0].name(),
@@ -38,7 +39,7 @@ TFX_INLINE Matrix WeightStore::add(std::vector<Tensor> stack, Format format, siz
   for (Table& table : tables_) {
     const Tensor &own = stack[0], &other = table.stored;
     const bool same_rows = own.row(0) == other.row(0) && own.order_ == other.order_ && own.shape() == other.shape();
-    if (same_rows && format == other.format() && on_device == 0) table.tied = matrix;
+    if (same_rows && format == other.format() && other.scale_columns() == 0 && on_device == 0) table.tied = matrix;
   }
   const Entry& entry = matrices_.emplace_back(Entry{std::move(stack), matrix, packed, std::move(resident)});
   matrix.source.stored = repack_ ? nullptr : entry.stack.data();
@@ -72,7 +73,7 @@ TFX_INLINE void WeightStore::pack(ThreadPool& pool, const Checkpoint& source, co
                                   WeightDigest* digest) {
   struct Slice {
     const Tensor* tensor;
-    Format format;
+    const Matrix* matrix;
     size_t lanes, first_strip, strips;
     std::byte* out;
     bool on_device;
@@ -85,12 +86,12 @@ TFX_INLINE void WeightStore::pack(ThreadPool& pool, const Checkpoint& source, co
       const bool on_device = entry.matrix.device.holds(i);
       const Panels& side = on_device ? entry.matrix.device : entry.matrix.host;
       const size_t strips = strip_count(side.lanes, entry.matrix.rows);
-      const size_t size = strip_bytes(side.lanes, entry.matrix.format, entry.matrix.columns);
+      const size_t size = strip_bytes(side.lanes, entry.matrix);
       std::byte* out = (on_device ? entry.resident.data() : entry.packed) + (i - side.first) * strips * size;
       total += strips * size;
       for (size_t s = 0, step = ceil_div(slice_bytes, size); s < strips; s += step) {
-        slices.push_back({&entry.stack[i], entry.matrix.format, side.lanes, s, std::min(step, strips - s),
-                          out + s * size, on_device});
+        slices.push_back(
+            {&entry.stack[i], &entry.matrix, side.lanes, s, std::min(step, strips - s), out + s * size, on_device});
       }
     }
   }
@@ -102,14 +103,14 @@ TFX_INLINE void WeightStore::pack(ThreadPool& pool, const Checkpoint& source, co
       throw_if_stopped(control.stop);
       const Arena::Scope scope(scratch);
       const Tensor& tensor = *slice.tensor;
-      const size_t size = strip_bytes(slice.lanes, slice.format, tensor.columns()), rows = strip_panels * slice.lanes;
+      const size_t size = strip_bytes(slice.lanes, *slice.matrix), rows = strip_panels * slice.lanes;
       std::byte* out = slice.on_device ? scratch.take<std::byte>(slice.strips * size).data() : slice.out;
       const std::byte* read_to = nullptr;
       for (size_t s = 0, strip = slice.first_strip; s < slice.strips; ++s, ++strip) {
         read_to = tensor.row(std::min(tensor.rows(), (strip + 1) * rows) - 1) + tensor.row_bytes();
         // The digest goes first, because its steady reading brings the rows into cache faster than packing does.
         if (digest != nullptr) read_to = digest->add(tensor.row(strip * rows), read_to);
-        pack_strip(slice.lanes, tensor, slice.format, strip, out + s * size, scratch);
+        pack_strip(slice.lanes, tensor, slice.matrix->format, strip, out + s * size, scratch);
       }
       if (slice.on_device) device_.accelerator()->copy(out, slice.out, slice.strips * size);
       source.files.evict(tensor.row(slice.first_strip * rows), read_to);

@@ -104,6 +104,12 @@ TFX_INLINE std::vector<Format> Format::all() {
   return formats;
 }
 
+TFX_INLINE std::string detail::format_advice() {
+  std::string advice = "the formats are";
+  for (const Format format : Format::all()) advice += fmt::format(" {}", format.name());
+  return advice + "; docs/formats.md shows how to add one";
+}
+
 TFX_INLINE std::optional<Format> Format::find(std::string_view name) {
   const auto same_letter = [](unsigned char given, unsigned char upper) { return std::toupper(given) == upper; };
   for (size_t i = 0; i < detail::format_table.size(); ++i) {
@@ -114,9 +120,7 @@ TFX_INLINE std::optional<Format> Format::find(std::string_view name) {
 
 TFX_INLINE Format Format::named(std::string_view name) {
   if (const std::optional<Format> format = find(name)) return *format;
-  std::string known;
-  for (const Format format : all()) known += fmt::format(" {}", format.name());
-  throw Error(ErrorCode::unsupported, "unknown weight format '{}'; the formats are{}", name, known);
+  throw Error(ErrorCode::unsupported, "unknown weight format '{}'; {}", name, detail::format_advice());
 }
 
 TFX_INLINE std::optional<Format> Format::from_gguf_id(uint32_t id) {

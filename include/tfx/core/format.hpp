@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "tfx/core/config.hpp"
@@ -50,6 +51,12 @@ class Format {
   size_t index_ = 0;
 };
 
+namespace detail {
+
+/// The end of the message for a format that tfx lacks.
+std::string format_advice();
+
+}  // namespace detail
 }  // namespace tfx
 
 #ifndef TFX_COMPILED

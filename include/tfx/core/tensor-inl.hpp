@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+
 #include "tfx/core/tensor.hpp"
 
 namespace tfx {
@@ -25,7 +27,91 @@ TFX_INLINE Tensor Tensor::named(std::string name) const {
 }
 
 TFX_INLINE void Tensor::decode_row(size_t i, std::span<float> out) const {
-  decoder_ != nullptr ? (*decoder_)(i, out) : format_.decode(row(i), out);
+  if (decoder_ != nullptr) return (*decoder_)(i, out);
+  if (extras_ && extras_->assemble) {
+    std::array<std::byte, 1024> block{};  // as much as 256 floats, which no block exceeds
+    for (size_t b = 0, size = format_.block_size(); b < out.size() / size; ++b) {
+      extras_->assemble(row(i), stored_row(i), b, block.data());
+      format_.decode(block.data(), out.subspan(b * size, size));
+    }
+  } else {
+    format_.decode(row(i), out);
+  }
+  for (size_t first = 0; const float scale : scales(i)) {
+    for (const size_t end = std::min(first + scale_columns(), out.size()); first < end; ++first) out[first] *= scale;
+  }
+}
+
+TFX_INLINE Tensor Tensor::assembled(Format format, size_t columns, BlockAssembler assemble) const {
+  if (order_ || extras_ || shape_.size() < 2 || size() == 0) {
+    throw Error(ErrorCode::invalid_argument, "only matrices as their file has them can be assembled");
+  }
+  if (columns == 0 || columns % format.block_size() != 0) {
+    throw Error(ErrorCode::unsupported, "rows of {} are not whole {} blocks of {}", columns, format.name(),
+                format.block_size());
+  }
+  Tensor result = *this;
+  result.format_ = format;
+  result.shape_[0] = columns;
+  result.extras_ = std::make_shared<Extras>(Extras{row(0), shape_[1], std::move(assemble)});
+  return result;
+}
+
+TFX_INLINE const std::byte* Tensor::blocks(size_t i, std::byte* room) const {
+  if (!extras_ || !extras_->assemble) return row(i);
+  const size_t block_bytes = format_.row_bytes(format_.block_size()), place = stored_row(i);
+  for (size_t b = 0, count = columns() / format_.block_size(); b < count; ++b) {
+    extras_->assemble(row(i), place, b, room + b * block_bytes);
+  }
+  return room;
+}
+
+TFX_INLINE Tensor Tensor::scaled(std::vector<float> scales, size_t tile_columns, size_t tile_rows) const {
+  if (format_.name() != "NVFP4" && format_.name() != "F8_E4M3") {
+    throw Error(ErrorCode::unsupported, "a tensor in {} cannot have scales", format_.name());
+  }
+  if (order_ || scale_columns() != 0 || shape_.size() < 2 || size() == 0) {
+    throw Error(ErrorCode::invalid_argument, "only matrices as their file has them can be scaled");
+  }
+  Extras extras = extras_ ? *extras_ : Extras{row(0), shape_[1]};
+  extras.tile_columns = std::min(tile_columns, columns());
+  extras.tile_rows = std::min(tile_rows, shape_[1]);
+  if (tile_rows == 0 || tile_columns == 0 || extras.tile_columns % format_.block_size() != 0) {
+    throw Error(ErrorCode::invalid_argument, "{} cannot have tiles of {} x {}", format_.name(), tile_rows,
+                tile_columns);
+  }
+  const size_t tiles = rows() / shape_[1] * detail::ceil_div(shape_[1], extras.tile_rows) *
+                       detail::ceil_div(columns(), extras.tile_columns);
+  if (scales.size() != tiles || extras.first_row != row(0) || extras.matrix_rows != shape_[1]) {
+    throw Error(ErrorCode::bad_model, "there are {} scales for its {} tiles", scales.size(), tiles);
+  }
+  extras.scales = std::move(scales);
+  Tensor result = *this;
+  result.extras_ = std::make_shared<Extras>(std::move(extras));
+  return result;
+}
+
+TFX_INLINE Tensor Tensor::unscaled() const {
+  Tensor result = *this;
+  if (extras_)
+    result.extras_ = std::make_shared<Extras>(Extras{extras_->first_row, extras_->matrix_rows, extras_->assemble});
+  return result;
+}
+
+TFX_INLINE std::span<const float> Tensor::scales(size_t i) const {
+  if (scale_columns() == 0) return {};
+  const size_t height = extras_->matrix_rows, place = stored_row(i);
+  const size_t down =
+      place / height * detail::ceil_div(height, extras_->tile_rows) + place % height / extras_->tile_rows;
+  const size_t across = detail::ceil_div(columns(), scale_columns());
+  return {&extras_->scales[down * across], across};
+}
+
+TFX_INLINE Tensor Tensor::view(size_t count, const std::byte* first) const {
+  Tensor result = Tensor(format_, {columns(), count}, {bytes_, first}).named(name_);
+  result.row_bytes_ = row_bytes_;
+  result.extras_ = extras_;
+  return result;
 }
 
 TFX_INLINE std::vector<float> Tensor::values() const {
@@ -41,15 +127,14 @@ TFX_INLINE Tensor Tensor::select_rows(size_t count, const std::function<size_t(s
     if (chosen >= available) throw Error(ErrorCode::bad_model, "a tensor of {} rows has no row {}", available, chosen);
     (*order)[i] = order_ ? (*order_)[chosen] : chosen;
   }
-  Tensor result(format_, {columns(), count}, bytes_);
+  Tensor result = view(count, bytes_.get());
   result.order_ = std::move(order);
-  result.name_ = name_;
   return result;
 }
 
 TFX_INLINE Tensor Tensor::slice(size_t first, size_t count) const {
   if (order_ || first + count > rows()) return select_rows(count, [&](size_t i) { return first + i; });
-  return Tensor(format_, {columns(), count}, {bytes_, row(first)}).named(name_);
+  return view(count, row(first));
 }
 
 TFX_INLINE Tensor Tensor::transposed() const {

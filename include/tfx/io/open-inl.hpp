@@ -60,6 +60,19 @@ TFX_INLINE Metadata read_keys(const std::filesystem::path& path) {
   });
 }
 
+TFX_INLINE std::optional<Metadata> peek_keys(std::string_view start) try {
+  if (start.starts_with("GGUF")) return detail::read_gguf_header(std::as_bytes(std::span(start)));
+  Metadata keys;
+  detail::with_json(detail::with_python_words_quoted(start),
+                    [&](const nlohmann::json& json) { detail::flatten_json("config", json, keys); });
+  detail::quantization_of(keys);
+  return keys;
+} catch (const Error& error) {
+  if (error.code() != ErrorCode::bad_file) throw;
+  return std::nullopt;
+}
+TFX_CATCH_OUT_OF_MEMORY
+
 TFX_INLINE Checkpoint open_checkpoint(const std::filesystem::path& path) {
   return detail::naming(path.native(), [&] {
     std::error_code ignored;

@@ -11,6 +11,10 @@ Checkpoint open_checkpoint(const std::filesystem::path& path);
 /// opened.
 Metadata read_keys(const std::filesystem::path& path);
 
+/// The same keys from the first bytes of a GGUF file, or from the text of a `config.json`, for a download that has just
+/// begun. It returns nothing if the bytes are too few or are damaged, and throws if they name a format that tfx lacks.
+std::optional<Metadata> peek_keys(std::string_view start);
+
 /// Whether the file is a GGUF or safetensors file, or holds the settings, tokenizer or template of a folder that has
 /// weights. For programs that must not write over one.
 bool is_model_file(const std::filesystem::path& path);

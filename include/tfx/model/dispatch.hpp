@@ -13,8 +13,9 @@ namespace tfx::detail {
 struct Variant {
   std::string_view name;
   bool (*runs)(std::string_view architecture);
-  /// Edits a Hugging Face view into GGUF's terms, if it is this family's, and says whether it was.
-  bool (*import)(Checkpoint& checkpoint, std::string_view model_type);
+  bool (*reads)(std::string_view model_type);
+  /// Edits a Hugging Face view that this family reads into GGUF's terms.
+  void (*import)(Checkpoint& checkpoint, std::string_view model_type);
   void (*prepare)(Checkpoint& checkpoint);
   Network (*build)(LoadContext& context, const ChoiceOverride& override);
   bool trusts_yarn_magnitude;
@@ -65,7 +66,15 @@ struct VariantOf<Family<name, Composition, Options...>> {
     return found;
   }
 
-  static bool import(Checkpoint& checkpoint, std::string_view model_type) {
+  static bool reads([[maybe_unused]] std::string_view model_type) {
+    bool found = false;
+    for_each_option([&]<class Option>(std::type_identity<Option>) {
+      if constexpr (requires { Option::reads(model_type); }) found |= Option::reads(model_type);
+    });
+    return found;
+  }
+
+  static void import(Checkpoint& checkpoint, std::string_view model_type) {
     bool found = false;
     for_each_option([&]<class Option>(std::type_identity<Option>) {
       if constexpr (requires { Option::reads(model_type); }) {
@@ -75,7 +84,6 @@ struct VariantOf<Family<name, Composition, Options...>> {
         Option::import(checkpoint);
       }
     });
-    return found;
   }
 
   static void prepare(Checkpoint& checkpoint) {
@@ -117,7 +125,7 @@ struct VariantOf<Family<name, Composition, Options...>> {
     return network;
   }
 
-  static constexpr Variant variant{name,    runs,  import,
+  static constexpr Variant variant{name,    runs, reads,  import,
                                    prepare, build, (std::same_as<Options, TrustYarnMagnitude> || ...)};
 };
 

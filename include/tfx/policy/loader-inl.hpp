@@ -224,7 +224,9 @@ TFX_INLINE Matrix Loader::matrix(std::vector<Tensor> stack, Precision precision)
     if (tensor.columns() != stack[0].columns() || tensor.rows() != stack[0].rows()) {
       throw Error(ErrorCode::invalid_argument, "the matrices of a stack differ in shape");
     }
-    if (tensor.format() != stack[0].format()) format = Format::named("F16");  // A stack has one format.
+    if (tensor.format() != stack[0].format() || tensor.scale_columns() != stack[0].scale_columns()) {
+      format = Format::named("F16");  // A stack has one format.
+    }
   }
   const std::vector<size_t>& assigned = context_->assignment.matrices;
   const size_t on_device = assigned.empty() ? 0 : assigned.at(context_->matrices.size());

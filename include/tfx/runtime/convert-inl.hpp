@@ -162,6 +162,7 @@ TFX_INLINE ConvertReport convert_model(const std::filesystem::path& input, const
     translate_tokenizer(out, vocabulary);
     describe_file(out, mix);
     check_translation(out, variants[family]);
+    if (mix == nullptr) split_scales(out);
     return choose_formats(out, mix);
   });
   const size_t bytes = naming(output.native(), [&] {

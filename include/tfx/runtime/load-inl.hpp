@@ -5,6 +5,7 @@
 #include "tfx/io/layers.hpp"
 #include "tfx/io/open.hpp"
 #include "tfx/io/parsing/wrong_files.hpp"
+#include "tfx/io/weight_scales.hpp"
 #include "tfx/model/end_states.hpp"
 #include "tfx/runtime/engine/model_data.hpp"
 #include "tfx/runtime/load.hpp"
@@ -29,23 +30,37 @@ inline void drop_ambiguous_yarn_key(Checkpoint& checkpoint) {
   checkpoint.metadata.erase(checkpoint.key("rope.scaling.yarn_attn_factor"));
 }
 
-/// Finds the family, and gives a folder's view the keys and tensors of a GGUF file.
-inline const Variant& dispatch(Checkpoint& checkpoint, std::span<const Variant> variants) {
-  auto model_type = checkpoint.config<std::string>("model_type");
-  if (!model_type) model_type = checkpoint.metadata.find<std::string>("config.architectures", 0);
-  const std::string wanted = model_type ? *model_type : checkpoint.architecture();
+/// The name by which a folder's family is found. A GGUF file has none.
+inline std::optional<std::string> model_type_of(const Metadata& keys) {
+  const auto model_type = keys.find<std::string>("config.model_type");
+  return model_type ? model_type : keys.find<std::string>("config.architectures", 0);
+}
+
+TFX_INLINE const Variant& find_family(const Metadata& keys, std::span<const Variant> variants) {
+  const std::optional<std::string> model_type = model_type_of(keys);
+  const std::string wanted = model_type ? *model_type : keys.get<std::string>("general.architecture");
   std::string known;
   for (size_t i = variants.size(); i-- > 0;) {
-    if (model_type ? variants[i].import(checkpoint, wanted) : variants[i].runs(wanted)) {
-      if (model_type) check_common_settings(checkpoint);
-      if (!model_type && !variants[i].trusts_yarn_magnitude) drop_ambiguous_yarn_key(checkpoint);
-      return variants[i];
-    }
+    if (model_type ? variants[i].reads(wanted) : variants[i].runs(wanted)) return variants[i];
     known.insert(0, fmt::format(" {}", variants[i].name));
   }
-  reject_encoder(checkpoint.metadata);
-  throw Error(ErrorCode::unsupported, "the {} '{}' is not supported; the families here are{}",
+  reject_encoder(keys);
+  throw Error(ErrorCode::unsupported,
+              "the {} '{}' is not supported; the families here are{}; docs/add-an-architecture.md shows how to add one",
               model_type ? "model type" : "architecture", wanted, known);
+}
+
+/// Finds the family, joins matrices with their scales, and gives a folder's view the keys and tensors of a GGUF file.
+inline const Variant& dispatch(Checkpoint& checkpoint, std::span<const Variant> variants) {
+  const Variant& variant = find_family(checkpoint.metadata, variants);
+  join_scales(checkpoint);
+  if (const std::optional<std::string> model_type = model_type_of(checkpoint.metadata)) {
+    variant.import(checkpoint, *model_type);
+    check_common_settings(checkpoint);
+  } else if (!variant.trusts_yarn_magnitude) {
+    drop_ambiguous_yarn_key(checkpoint);
+  }
+  return variant;
 }
 
 inline Network build_network(const Variant& variant, LoadContext& context, const ChoiceOverride& override) {
@@ -288,7 +303,13 @@ ModelInfo inspect(const std::filesystem::path& path, const LoadOptions& options)
   return inspect<detail::BuiltinOnUse<unused>>(path, options);
 }
 
+template <int unused>
+void require_family(const Metadata& keys) {
+  require_family<detail::BuiltinOnUse<unused>>(keys);
+}
+
 #ifdef TFX_COMPILED
+template void require_family<0>(const Metadata&);
 template Model load<0>(const std::filesystem::path&, const LoadOptions&);
 template Model load_from_memory<0>(std::span<const std::byte>, const LoadOptions&, const std::shared_ptr<const void>&);
 template ModelInfo inspect<0>(const std::filesystem::path&, const LoadOptions&);

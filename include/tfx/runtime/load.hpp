@@ -32,6 +32,8 @@ struct Recognized {
   std::map<std::string, ModelInfo::Tally> formats;
 };
 
+/// Returns the family that runs the model with these keys, or throws.
+const Variant& find_family(const Metadata& keys, std::span<const Variant> variants);
 Recognized recognize(Checkpoint& checkpoint, const LoadOptions& options, std::span<const Variant> variants);
 /// The last step of a load: reads the tokenizer and the chat template, and logs the outcome.
 void load_text(ModelData& model, const Metadata& metadata, const std::string& name, const LoadOptions& options);
@@ -94,6 +96,13 @@ TFX_CATCH_OUT_OF_MEMORY
 template <class F>
 ModelInfo inspect(const std::filesystem::path& path, const LoadOptions& options = {}) try {
   return Model(detail::load_model(path, options, detail::variants<F>(), false)).info();
+}
+TFX_CATCH_OUT_OF_MEMORY
+
+/// Throws as `load` would if no family of `F` runs the model that has these keys, from `read_keys` or `peek_keys`.
+template <class F>
+void require_family(const Metadata& keys) try {
+  detail::find_family(keys, detail::variants<F>());
 }
 TFX_CATCH_OUT_OF_MEMORY
 

@@ -24,4 +24,8 @@ Model load_from_memory(std::span<const std::byte> gguf, const LoadOptions& optio
 template <int = 0>
 ModelInfo inspect(const std::filesystem::path& path, const LoadOptions& options = {});
 
+/// Throws as `load` would if no built-in family runs the model that has these keys, from `read_keys` or `peek_keys`.
+template <int = 0>
+void require_family(const Metadata& keys);
+
 }  // namespace tfx

@@ -20,7 +20,8 @@ struct StripProduct {
   const std::byte* weights;
   size_t strips, columns;
   std::span<const std::byte* const> inputs;
-  float* out;  ///< [inputs.size()][strips * strip_rows], aligned
+  float* out;                       ///< [inputs.size()][strips * strip_rows], aligned
+  size_t begin = 0, end = columns;  ///< The columns that are summed, which are whole blocks.
 };
 
 struct ProductKernels {

@@ -67,9 +67,10 @@ void pack_codes(const std::array<Codes<coding>, packed_together>& rows, std::byt
       constexpr size_t groups = coding.groups();
 #pragma GCC unroll 16
       for (size_t g = 0; g < groups; ++g) {
-        out[(PanelLayout::scales + g) * lanes + lane] = static_cast<std::byte>(codes.scale[g]);
+        const int high = layout.nibble_scales ? codes.minimum[g] << 4 : 0;
+        out[(PanelLayout::scales + g) * lanes + lane] = static_cast<std::byte>(codes.scale[g] + high);
       }
-      for (size_t g = 0; coding.minima && g < groups; g += 2) {
+      for (size_t g = 0; coding.minima && !layout.nibble_scales && g < groups; g += 2) {
         std::memcpy(out + (layout.minima + g) * lanes + 2 * lane, &codes.minimum[g], 2);
       }
     }
@@ -190,9 +191,11 @@ Codes<coding> unpack_codes(const std::byte* in, size_t lane, size_t lanes) {
   }
   if constexpr (coding.groups() > 1) {
     for (size_t g = 0; g < coding.groups(); ++g) {
-      codes.scale[g] = static_cast<int8_t>(in[(PanelLayout::scales + g) * lanes + lane]);
+      const auto byte = static_cast<uint8_t>(in[(PanelLayout::scales + g) * lanes + lane]);
+      codes.scale[g] = static_cast<int8_t>(layout.nibble_scales ? byte & 15 : byte);
+      if constexpr (layout.nibble_scales) codes.minimum[g] = byte >> 4;
     }
-    for (size_t g = 0; coding.minima && g < coding.groups(); g += 2) {
+    for (size_t g = 0; coding.minima && !layout.nibble_scales && g < coding.groups(); g += 2) {
       std::memcpy(&codes.minimum[g], in + (layout.minima + g) * lanes + 2 * lane, 2);
     }
   }
@@ -235,6 +238,15 @@ TFX_INLINE size_t strip_bytes(size_t lanes, Format format, size_t columns) {
   return columns / format.block_size() * panel_formats[format.index()].block_bytes * strip_panels * lanes;
 }
 
+/// Writes the scales of rows [first, first + count) as [tile][row]. Rows past the last take its scales.
+inline void pack_scales(const Tensor& source, size_t first, size_t count, std::byte* out) {
+  for (size_t r = 0, last = source.rows() - 1; r < count; ++r) {
+    for (size_t tile = 0; const float scale : source.scales(std::min(first + r, last))) {
+      std::memcpy(out + (tile++ * count + r) * sizeof scale, &scale, sizeof scale);
+    }
+  }
+}
+
 TFX_INLINE void pack_strip(size_t lanes, const Tensor& source, Format format, size_t strip, std::byte* out,
                            Arena& scratch) {
   const size_t columns = source.columns();
@@ -252,9 +264,9 @@ TFX_INLINE void pack_strip(size_t lanes, const Tensor& source, Format format, si
     if (r >= rows) {
       std::memset(own, 0, row_bytes);
     } else if (format == source.format()) {
-      return source.row(first + r);
+      return source.blocks(first + r, own);
     } else {
-      source.format().decode(source.row(first + r), values);
+      source.decode_row(first + r, values);
       format.encode(values, own);
     }
     return own;
@@ -264,6 +276,8 @@ TFX_INLINE void pack_strip(size_t lanes, const Tensor& source, Format format, si
     panel_formats[format.index()].pack_rows({stored(r), stored(r + 1), stored(r + 2), stored(r + 3)}, columns, panel,
                                             r % lanes, lanes);
   }
+  if (format == source.format() && source.scale_columns() != 0)
+    pack_scales(source, first, strip_panels * lanes, out + bytes);
 }
 
 TFX_INLINE void decode_packed_row(const Matrix& matrix, size_t row, std::span<float> values) {

@@ -5,19 +5,27 @@
 
 namespace tfx::detail {
 
+/// The bytes of the panels of one strip.
 size_t strip_bytes(size_t lanes, Format format, size_t columns);
+
+/// The bytes from one strip to the next. If a matrix has scales, they follow each strip's panels, as [tile][row].
+inline size_t strip_bytes(size_t lanes, const Matrix& matrix) {
+  const size_t tiles = matrix.scale_columns == 0 ? 0 : ceil_div(matrix.columns, matrix.scale_columns);
+  return strip_bytes(lanes, matrix.format, matrix.columns) + tiles * strip_panels * lanes * sizeof(float);
+}
 
 /// Writes strip `strip` of `source` to `out` in `format`, converting if that is not the source's own.
 void pack_strip(size_t lanes, const Tensor& source, Format format, size_t strip, std::byte* out, Arena& scratch);
 
-/// The values of one row of a single matrix in the host's panels. They equal those that its format decodes to.
+/// The values of one row of a single matrix in the host's panels, without scales. They equal those that its format
+/// decodes to.
 void decode_packed_row(const Matrix& matrix, size_t row, std::span<float> values);
 
 inline size_t strip_count(size_t lanes, size_t rows) { return ceil_div(rows, strip_panels * lanes); }
 
 /// The bytes that one matrix of a stack takes in panels.
 inline size_t packed_bytes(size_t lanes, const Matrix& matrix) {
-  return strip_count(lanes, matrix.rows) * strip_bytes(lanes, matrix.format, matrix.columns);
+  return strip_count(lanes, matrix.rows) * strip_bytes(lanes, matrix);
 }
 
 }  // namespace tfx::detail

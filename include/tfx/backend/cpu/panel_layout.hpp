@@ -14,15 +14,17 @@ struct PanelLayout {
   static constexpr size_t run = 32, run_quads = 8;
 
   constexpr explicit PanelLayout(const Coding& coding)
-      : low_bits(std::bit_floor(coding.bits)),
+      : nibble_scales(coding.groups() > 1 && coding.minima && coding.scale_limit <= 15),
+        low_bits(std::bit_floor(coding.bits)),
         high_bits(coding.bits - low_bits),
         run_bytes(4 * coding.bits),
         codes(coding.groups() > 1 ? coding.groups() : 0),
         minima(codes + coding.block / run * run_bytes),
-        d(minima + (coding.groups() > 1 && coding.minima ? coding.groups() : 0)),
+        d(minima + (coding.groups() > 1 && coding.minima && !nibble_scales ? coding.groups() : 0)),
         dmin(d + 2),
         bytes(dmin + (coding.minima ? 2 : 0)) {}
 
+  bool nibble_scales;  ///< Each minimum is the high nibble of its scale's byte, and there are no `minima`.
   size_t low_bits, high_bits, run_bytes;
   // In the order in which kernels read them, which is what lets a prefetch at a fixed distance cover them all.
   static constexpr size_t scales = 0;  ///< int8 [group][row]

@@ -259,24 +259,43 @@ class Products {
   /// The piece's results from matrix `part` of the stack, as [token][output].
   Rows multiply(const Matrix& matrix, size_t part, Inputs inputs, const Piece& piece, Arena& scratch) const {
     const Rows tile = take_rows(scratch, piece.tokens, piece.strips * kernels_->strip_rows());
-    const size_t bytes = strip_bytes(kernels_->lanes, matrix.format, matrix.columns);
-    const auto kernel = kernels_->product(matrix.format).multiply;
+    const size_t bytes = strip_bytes(kernels_->lanes, matrix);
     inputs = inputs.subspan(piece.first_token, piece.tokens);
-    if (matrix.host.data != nullptr) {
-      const size_t strips_before = (part - matrix.host.first) * strip_count(kernels_->lanes, matrix.rows);
-      const std::byte* weights = matrix.host.data + (strips_before + piece.first_strip) * bytes;
-      kernel({weights, piece.strips, matrix.columns, inputs, tile.data});
-    } else {  // Packs a strip at a time from the mapping.
+    const size_t first = (part - matrix.host.first) * strip_count(kernels_->lanes, matrix.rows) + piece.first_strip;
+    if (matrix.host.data != nullptr && matrix.scale_columns == 0) {
+      const auto kernel = kernels_->product(matrix.format).multiply;
+      kernel({matrix.host.data + first * bytes, piece.strips, matrix.columns, inputs, tile.data});
+    } else {  // Goes a strip at a time, and packs each from the mapping if it has to.
       const Arena::Scope scope(scratch);
-      std::byte* weights = scratch.take<std::byte>(bytes).data();
+      std::byte* room = matrix.host.data == nullptr ? scratch.take<std::byte>(bytes).data() : nullptr;
       const Rows results = take_rows(scratch, piece.tokens, kernels_->strip_rows());
       for (size_t s = 0; s < piece.strips; ++s) {
-        pack_strip(kernels_->lanes, matrix.source.stored[part], matrix.format, piece.first_strip + s, weights, scratch);
-        kernel({weights, 1, matrix.columns, inputs, results.data});
-        for (size_t t = 0; t < piece.tokens; ++t) std::ranges::copy(results[t], &tile[t][s * results.width]);
+        if (room != nullptr) {
+          pack_strip(kernels_->lanes, matrix.source.stored[part], matrix.format, piece.first_strip + s, room, scratch);
+        }
+        multiply_strip(matrix, room != nullptr ? room : matrix.host.data + (first + s) * bytes, inputs, results,
+                       tile.columns(s * results.width, results.width));
       }
     }
     return tile.columns(0, std::min(tile.width, matrix.rows - first_column(piece)));
+  }
+
+  /// Multiplies one strip into `out`, through `sums`. The columns that share a scale are summed before it is applied.
+  void multiply_strip(const Matrix& matrix, const std::byte* strip, Inputs inputs, Rows sums, Rows out) const {
+    const auto kernel = kernels_->product(matrix.format).multiply;
+    if (matrix.scale_columns == 0) {
+      kernel({strip, 1, matrix.columns, inputs, sums.data});
+      for (size_t t = 0; t < out.count; ++t) std::ranges::copy(sums[t], out[t].begin());
+      return;
+    }
+    for (size_t t = 0; t < out.count; ++t) std::ranges::fill(out[t], 0.0F);
+    const auto* scales =
+        reinterpret_cast<const float*>(strip + strip_bytes(kernels_->lanes, matrix.format, matrix.columns));
+    for (size_t begin = 0; begin < matrix.columns; begin += matrix.scale_columns, scales += out.width) {
+      kernel(
+          {strip, 1, matrix.columns, inputs, sums.data, begin, std::min(begin + matrix.scale_columns, matrix.columns)});
+      for (size_t t = 0; t < out.count; ++t) kernels_->add_product(sums[t].data(), scales, out[t]);
+    }
   }
 
   /// Adds the bias of matrix `part` of the stack.

@@ -68,6 +68,9 @@ struct SixBitPairs {
 inline constexpr std::array<int8_t, 16> nonlinear_levels{-127, -104, -83, -65, -49, -35, -22, -10,
                                                          1,    13,   25,  38,  53,  69,  89,  113};
 
+/// The values of FP4, doubled to make them integers.
+inline constexpr std::array<int8_t, 16> fp4_levels{0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
+
 /// Stored offsets are added, where `Coding` subtracts.
 constexpr Half negated(Half value) { return {static_cast<uint16_t>(value.bits ^ 0x8000U)}; }
 
@@ -327,8 +330,7 @@ struct IQ4_XS {
 struct MXFP4 {
   static constexpr uint32_t id = 39;
   static constexpr std::string_view name = "MXFP4";
-  static constexpr Coding coding{.bfloat_d = true,
-                                 .codebook = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12}};
+  static constexpr Coding coding{.bfloat_d = true, .codebook = fp4_levels};
   uint8_t exponent;
   Bytes<16> low;
 

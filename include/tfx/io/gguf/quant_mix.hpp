@@ -83,7 +83,8 @@ class FormatChooser {
 
   static Format kept(const TensorRecipe& tensor) {
     const Format first = tensor.parts[0].format();
-    const bool alike = std::ranges::all_of(tensor.parts, [&](const Tensor& part) { return part.format() == first; });
+    const bool alike = std::ranges::all_of(
+        tensor.parts, [&](const Tensor& part) { return part.format() == first && part.scale_columns() == 0; });
     if (alike && first.holds_weights() && !(tensor.change && first.is_quantized())) return first;
     return first.is_quantized() ? fitted("Q8_0", tensor.shape[0]) : Format{};
   }

@@ -11,14 +11,28 @@ namespace tfx::detail {
 
 enum class GgufType : uint32_t { u8, i8, u16, i16, u32, i32, f32, boolean, string, array, u64, i64, f64 };
 
+/// Describes a type of tensor that tfx lacks, by its name if llama.cpp or ik_llama.cpp has given it one.
+inline std::string describe_gguf_type(uint32_t id) {
+  constexpr auto names = std::to_array<std::pair<uint32_t, std::string_view>>(
+      {{4, "Q4_2"},      {5, "Q4_3"},      {9, "Q8_1"},      {15, "Q8_K"},    {31, "Q4_0_4_4"},
+       {32, "Q4_0_4_8"}, {33, "Q4_0_8_8"}, {133, "Q6_0"},    {134, "IQ1_BN"}, {135, "IQ2_BN"},
+       {137, "IQ2_K"},   {138, "IQ3_K"},   {139, "IQ4_K"},   {140, "IQ5_K"},  {141, "IQ6_K"},
+       {144, "IQ4_KS"},  {145, "IQ2_KS"},  {146, "IQ4_KSS"}, {152, "IQ5_KS"}, {153, "IQ2_KT"},
+       {154, "IQ3_KT"},  {155, "IQ4_KT"},  {156, "IQ3_KS"},  {157, "IQ2_KL"}, {158, "IQ1_KT"}});
+  for (const auto& [known, name] : names) {
+    if (known == id) return fmt::format("{} (GGUF type {})", name, id);
+  }
+  return fmt::format("GGUF type {}", id);
+}
+
 /// A parser of the header of one file.
 class GgufParser {
  public:
   GgufParser(std::span<const std::byte> file, std::shared_ptr<const void> owner)
       : file_(file), owner_(std::move(owner)), in_(as_text(file)) {}
 
-  /// Returns the file's keys, and adds its tensors to `tensors`.
-  Metadata parse(Checkpoint::Tensors& tensors) {
+  /// Returns the file's keys, and adds its tensors to `tensors`. Without those, the file may end after its header.
+  Metadata parse(Checkpoint::Tensors* tensors) {
     check_signature();
     const size_t tensor_count = count("tensors", 24, max_entries);
     const size_t key_count = count("keys", 13, max_entries);
@@ -126,7 +140,7 @@ class GgufParser {
     return std::nullopt;
   }
 
-  void read_tensors(size_t tensor_count, size_t alignment, Checkpoint::Tensors& tensors) {
+  void read_tensors(size_t tensor_count, size_t alignment, Checkpoint::Tensors* tensors) {
     struct Entry {
       std::string_view name;
       Format format;
@@ -145,18 +159,20 @@ class GgufParser {
       const auto id = in_.read<uint32_t>();
       const std::optional<Format> format = Format::from_gguf_id(id);
       if (!format) {
-        throw Error(ErrorCode::unsupported, "the tensor '{}' has an unsupported format, GGUF type {}", name, id);
+        throw Error(ErrorCode::unsupported, "the tensor '{}' has an unsupported format, {}; {}", name,
+                    describe_gguf_type(id), format_advice());
       }
       const auto offset = in_.read<uint64_t>();
       if (offset >> 60 != 0) throw Error(ErrorCode::bad_file, "the tensor '{}' has an impossible offset", name);
       extents.push_back({name, offset, offset + checked_bytes(name, *format, shape)});
       entries.push_back({name, *format, std::move(shape), offset});
     }
+    if (tensors == nullptr) return;
     const size_t data_start = round_up(in_.offset(), alignment);
     check_extents(std::move(extents), data_start, file_.size());
     for (Entry& entry : entries) {
       Tensor tensor(entry.format, std::move(entry.shape), {owner_, file_.data() + data_start + entry.offset});
-      if (!tensors.emplace(entry.name, std::move(tensor)).second) {
+      if (!tensors->emplace(entry.name, std::move(tensor)).second) {
         throw Error(ErrorCode::bad_file, "the tensor '{}' occurs twice", entry.name);
       }
     }
@@ -171,9 +187,11 @@ class GgufParser {
 TFX_INLINE Metadata add_gguf_file(const std::filesystem::path& path, Checkpoint& checkpoint) {
   return naming(path.native(), [&] {
     const std::shared_ptr<const Pages> file = checkpoint.files.map(path);
-    return GgufParser({file->data(), file->size()}, file).parse(checkpoint.tensors);
+    return GgufParser({file->data(), file->size()}, file).parse(&checkpoint.tensors);
   });
 }
+
+TFX_INLINE Metadata read_gguf_header(std::span<const std::byte> start) { return GgufParser(start, {}).parse(nullptr); }
 
 /// Returns what the names of a split model's parts share, given part `index` of `count`. The others may lie beside a
 /// symbolic link to it, or beside its target.
@@ -197,7 +215,7 @@ TFX_INLINE Checkpoint open_gguf(std::span<const std::byte> bytes, const std::sha
   return naming("the model in memory", [&] {
     Checkpoint checkpoint;
     // Tensors tell by their owner whether they are views of one file, so there has to be one.
-    checkpoint.metadata = GgufParser(bytes, owner ? owner : std::make_shared<char>()).parse(checkpoint.tensors);
+    checkpoint.metadata = GgufParser(bytes, owner ? owner : std::make_shared<char>()).parse(&checkpoint.tensors);
     if (const size_t parts = checkpoint.metadata.find<size_t>("split.count").value_or(1); parts > 1) {
       throw Error(ErrorCode::unsupported, "this is one of {} parts; a split model loads from its files", parts);
     }

@@ -62,11 +62,11 @@ class GgufWriter {
   }
 
   static void recode(const Tensor& tensor, size_t row, std::span<float> values, Format format, std::byte* stored) {
-    if (format == tensor.format()) {
-      std::memcpy(stored, tensor.row(row), tensor.row_bytes());
+    if (format == tensor.format() && tensor.scale_columns() == 0) {
+      std::memmove(stored, tensor.blocks(row, stored), format.row_bytes(tensor.columns()));
       return;
     }
-    tensor.format().decode(tensor.row(row), values);
+    tensor.decode_row(row, values);
     if (format.gguf_id() != F32::id && format.gguf_id() != BF16::id) {
       constexpr float limit = 65504;  // of F16, in which the quantised formats keep their scales too
       const auto outside = std::ranges::find_if_not(values, [](float value) { return std::abs(value) <= limit; });

@@ -7,6 +7,7 @@
 #include "tfx/io/hugging_face/generation_config.hpp"
 #include "tfx/io/hugging_face/safetensors.hpp"
 #include "tfx/io/hugging_face/tokenizer_files.hpp"
+#include "tfx/io/weight_scales.hpp"
 
 namespace tfx::detail {
 
@@ -60,10 +61,7 @@ inline Metadata read_config(const std::filesystem::path& folder) {
 inline Checkpoint open_hf_folder(const std::filesystem::path& folder) {
   Checkpoint checkpoint;
   checkpoint.metadata = read_config(folder);
-  if (const auto method = checkpoint.config<std::string>("quantization_config.quant_method")) {
-    throw Error(ErrorCode::unsupported, "weights quantised by '{}' are not supported; use the unquantised model",
-                *method);
-  }
+  quantization_of(checkpoint.metadata);
   // transformers 4 and 5 keep an image processor's settings in different files.
   for (const char* name : {"preprocessor_config.json", "processor_config.json"}) {
     if (!file_exists(inside(folder, name))) continue;

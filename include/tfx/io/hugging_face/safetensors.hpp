@@ -32,7 +32,10 @@ inline void add_safetensors_file(const std::filesystem::path& path, Checkpoint& 
       const auto type = entry.at("dtype").get<std::string>();
       const std::optional<Format> known = Format::find(type);
       if (!known || (known->is_quantized() && known->block_size() > 1)) {  // GGUF's blocks are no types of safetensors.
-        throw Error(ErrorCode::unsupported, "the tensor '{}' has the unknown type {}", name, type);
+        throw Error(
+            ErrorCode::unsupported,
+            "the tensor '{}' has the unknown type {}; weights may be F32, F16, BF16 or F8_E4M3; see docs/formats.md",
+            name, type);
       }
       const Format format = *known;
       const std::string size_name = fmt::format("a size of the tensor '{}'", name);

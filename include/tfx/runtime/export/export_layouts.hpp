@@ -88,6 +88,34 @@ inline void squeeze_convolutions(Exporter& out) {
   }
 }
 
+/// Returns the one scale of each matrix of an NVFP4 tensor, or nothing if it cannot be written with such scales.
+inline std::vector<float> scale_of_each_matrix(const TensorRecipe& recipe) {
+  std::vector<float> scales;
+  for (size_t row = 0; const Tensor& part : recipe.parts) {
+    if (recipe.change || part.format().name() != "NVFP4" || part.scale_columns() != part.columns()) return {};
+    for (size_t i = 0; i < part.rows(); ++i, ++row) {
+      if (row % recipe.shape[1] == 0) scales.push_back(part.scales(i)[0]);
+      if (scales.back() != part.scales(i)[0]) return {};
+    }
+  }
+  return scales;
+}
+
+/// Lets NVFP4 keep its blocks, with a tensor `NAME.scale` for a matrix or for a stack of experts.
+inline void split_scales(Exporter& out) {
+  for (auto& [name, recipe] : out.recipes) {
+    if (!name.ends_with(".weight") || (recipe.shape.size() != 2 && !name.ends_with("_exps.weight"))) continue;
+    const std::vector<float> scales = scale_of_each_matrix(recipe);
+    if (scales.empty()) continue;
+    for (Tensor& part : recipe.parts) part = part.unscaled();
+    const Tensor vector = Tensor::from(scales, {scales.size()});
+    const std::string own_name = name.substr(0, name.rfind('.')) + ".scale";
+    if (!out.recipes.emplace(own_name, TensorRecipe{vector.shape(), {vector}}).second) {
+      throw Error(ErrorCode::unsupported, "the tensor '{}' has two sets of scales", name);
+    }
+  }
+}
+
 inline void export_layouts(Exporter& out) {
   stack_experts(out);
   split_latent_maps(out);

@@ -14,6 +14,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace tfx::detail::HWY_NAMESPACE {
 
+enum class GroupScales : uint8_t { none, integers, floats };
+
 /// The arithmetic of a format once its levels are bytes. Formats that agree on it share their inputs and GEMM tiles.
 struct Arithmetic {
   size_t block, group;
@@ -21,6 +23,7 @@ struct Arithmetic {
   bool is_signed;  ///< the bytes are the levels themselves
   int bias;        ///< otherwise they are level + bias
   size_t chain;    ///< quads in a partial sum
+  GroupScales scales;
 
   constexpr size_t groups() const { return block / group; }
 };
@@ -29,9 +32,12 @@ constexpr Arithmetic arithmetic_of(size_t block, const IntegerLevels& levels, bo
   // A partial sum starts at -bias * (the sum of its inputs) and may wrap on the way, so only the levels bound it.
   const size_t chain = std::min(levels.group / 4, Dot::chain(std::max(levels.highest, -levels.lowest)));
   // Inputs carry one such starting value for each group, so a bias needs a chain that spans the group.
-  const bool bias_fits = levels.lowest == 0 || 4 * chain == levels.group;
-  const bool is_signed = !bias_fits || (levels.highest - levels.lowest > 127 && !Dot::takes_unsigned_bytes);
-  return {block, levels.group, minima, is_signed, is_signed ? 0 : -levels.lowest, chain};
+  const bool bias_fits = levels.bias == 0 || 4 * chain == levels.group;
+  const bool is_signed = !bias_fits || (levels.highest + levels.bias > 127 && !Dot::takes_unsigned_bytes);
+  const GroupScales scales = levels.float_scales      ? GroupScales::floats
+                             : levels.scale_limit > 1 ? GroupScales::integers
+                                                      : GroupScales::none;
+  return {block, levels.group, minima, is_signed, is_signed ? 0 : levels.bias, chain, scales};
 }
 
 constexpr Arithmetic arithmetic_of(const Coding& coding) {
@@ -96,9 +102,13 @@ struct PackedCodes {
     return math.is_signed ? hn::Xor(codes, hn::Set(u8, 0x80)) : codes;
   }
   HWY_INLINE Ints scales(size_t group) const {
-    return Dot::spread(load_widened<int8_t>(i32, at(PanelLayout::scales + group)));
+    return Dot::spread(layout.nibble_scales ? bits_of(scale_bytes(group), 0, 15) : scale_bytes(group));
   }
-  HWY_INLINE Shorts minima(size_t pair) const { return load_widened<uint8_t>(i16, at(layout.minima + 2 * pair)); }
+  HWY_INLINE Shorts minima(size_t pair) const {
+    if constexpr (!layout.nibble_scales) return load_widened<uint8_t>(i16, at(layout.minima + 2 * pair));
+    const Ints first = bits_of(scale_bytes(2 * pair), 4, 15), second = bits_of(scale_bytes(2 * pair + 1), 4, 15);
+    return hn::BitCast(i16, hn::Or(first, hn::ShiftLeft<16>(second)));
+  }
   HWY_INLINE Floats d() const { return load_floats<decltype(Codes<coding>::d)>(at(layout.d)); }
   HWY_INLINE Floats dmin() const { return load_floats<Half>(at(layout.dmin)); }
 
@@ -110,6 +120,7 @@ struct PackedCodes {
   }();
 
   HWY_INLINE const std::byte* at(size_t offset) const { return block + offset * lanes; }
+  HWY_INLINE Ints scale_bytes(size_t group) const { return load_widened<int8_t>(i32, at(PanelLayout::scales + group)); }
 
   /// A quad's `width` bits of a plane, moved to bit `to`. The mask hides what 16-bit shifts carry between bytes.
   template <size_t width, size_t to>
@@ -135,6 +146,8 @@ struct PackedLevels {
                     int64_t{127} * std::max(bounds.highest, -bounds.lowest) * bounds.scale_limit * Block::weights <=
                         INT32_MAX,
                 "an integer format's levels must fit 8 bits, its scales 16 and a block's dot product 32");
+  static_assert(bounds.lowest + bounds.bias >= 0 && bounds.highest + bounds.bias <= 255,
+                "an integer format's bias must make its levels unsigned bytes");
   static constexpr Arithmetic math = arithmetic_of(Block::weights, bounds);
 
   const std::byte* block;
@@ -144,22 +157,19 @@ struct PackedLevels {
     RunLevels quads;
     const std::byte* block;
 
-    HWY_INLINE Octets weights(size_t /*run*/, size_t quad) const {
-      return math.bias == 0 ? Octets(quads[quad])
-                            : hn::Add(Octets(quads[quad]), hn::Set(u8, static_cast<uint8_t>(math.bias)));
-    }
-    HWY_INLINE Ints scales(size_t group) const { return PackedLevels{block}.scales(group); }
+    HWY_INLINE Octets weights(size_t /*run*/, size_t quad) const { return quads[quad]; }
+    HWY_INLINE auto scales(size_t group) const { return PackedLevels{block}.scales(group); }
   };
 
   HWY_INLINE void decode(size_t run, Run& decoded) const {
     decoded.block = block;
-    Decoder<Block>::levels({block}, run, decoded.quads);
+    Decoder<Block>::template levels<math.bias>({block}, run, decoded.quads);
   }
-  HWY_INLINE Ints scales([[maybe_unused]] size_t group) const {
-    if constexpr (math.groups() > 1) {
-      return Dot::spread(Decoder<Block>::scales({block}, group));
+  HWY_INLINE auto scales(size_t group) const {
+    if constexpr (bounds.float_scales) {
+      return Decoder<Block>::scales({block}, group);
     } else {
-      return hn::Set(i32, 1);
+      return Dot::spread(Decoder<Block>::scales({block}, group));
     }
   }
   HWY_INLINE Floats d() const { return Decoder<Block>::d({block}); }
@@ -178,11 +188,15 @@ struct IntegerTile {
   static constexpr size_t groups = math.groups();
   static constexpr size_t runs = math.block / PanelLayout::run;
   static constexpr size_t run_quads = PanelLayout::run_quads;
+  static constexpr bool has_scales = math.scales != GroupScales::none;
+
+  /// The type of a group's scale, and so of a block's sum.
+  using Scaled = std::conditional_t<math.scales == GroupScales::floats, Floats, Ints>;
 
   /// A block of a panel, decoded once for many tokens. It reads like `PackedCodes`.
   struct Expanded {
     Sized<Octets> weight[runs][run_quads];
-    Sized<Ints> scale[groups > 1 ? groups : 1];
+    Sized<Scaled> scale[has_scales ? groups : 1];
     Sized<Shorts> minimum[math.minima && groups > 1 ? groups / 2 : 1];
     Sized<Floats> step, floor;
 
@@ -197,7 +211,9 @@ struct IntegerTile {
           assign_run(packed, run);
         }
       }
-      for (size_t g = 0; groups > 1 && g < groups; ++g) scale[g] = packed.scales(g);
+      if constexpr (has_scales) {
+        for (size_t g = 0; g < groups; ++g) scale[g] = packed.scales(g);
+      }
       if constexpr (math.minima) {
         for (size_t pair = 0; pair < groups / 2; ++pair) minimum[pair] = packed.minima(pair);
       }
@@ -206,7 +222,7 @@ struct IntegerTile {
     }
 
     HWY_INLINE Octets weights(size_t run, size_t quad) const { return weight[run][quad]; }
-    HWY_INLINE Ints scales(size_t group) const { return scale[group]; }
+    HWY_INLINE Scaled scales(size_t group) const { return scale[group]; }
     HWY_INLINE Shorts minima(size_t pair) const { return minimum[pair]; }
     HWY_INLINE Floats d() const { return step; }
     HWY_INLINE Floats dmin() const { return floor; }
@@ -224,9 +240,9 @@ struct IntegerTile {
   template <size_t tokens, size_t panels, class Source, class Ahead>
   static HWY_INLINE void accumulate(const Source* source, const Input* const* inputs, size_t block,
                                     Sized<Floats> (&sums)[tokens][panels], Ahead& ahead) {
-    Sized<Ints> whole[tokens][panels];
+    Sized<Scaled> whole[tokens][panels];
     TFX_UNROLL
-    for (size_t i = 0; i < tokens * panels; ++i) whole[i / panels][i % panels] = hn::Zero(i32);
+    for (size_t i = 0; i < tokens * panels; ++i) whole[i / panels][i % panels] = hn::Zero(hn::DFromV<Scaled>());
     for (size_t run = 0; run < runs; ++run) {
       ahead.template fetch<runs>(run);
       if constexpr (DecodesRuns<Source>) {
@@ -245,7 +261,7 @@ struct IntegerTile {
       TFX_UNROLL
       for (size_t t = 0; t < tokens; ++t) {
         const Input& input = inputs[t][block];
-        Floats dot = hn::Mul(hn::ConvertTo(f32, whole[t][p]), d);
+        Floats dot = hn::Mul(as_floats(whole[t][p]), d);
         if constexpr (math.minima) {
           dot = hn::NegMulAdd(hn::ConvertTo(f32, minima_dot(source[p], input)), source[p].dmin(), dot);
         }
@@ -257,14 +273,14 @@ struct IntegerTile {
  private:
   template <size_t tokens, size_t panels, class Source>
   static HWY_INLINE void add_run(const Source* source, const Input* const* inputs, size_t block, size_t run,
-                                 Sized<Ints> (&whole)[tokens][panels]) {
+                                 Sized<Scaled> (&whole)[tokens][panels]) {
     TFX_UNROLL
     for (size_t quad = 0; quad < run_quads; quad += math.chain) add_chain(source, inputs, block, run, quad, whole);
   }
 
   template <size_t tokens, size_t panels, class Source>
   static HWY_INLINE void add_chain(const Source* source, const Input* const* inputs, size_t block, size_t run,
-                                   size_t first_quad, Sized<Ints> (&whole)[tokens][panels]) {
+                                   size_t first_quad, Sized<Scaled> (&whole)[tokens][panels]) {
     const hn::DFromV<Dot::Partial> partial_tag;
     const size_t group = run * (PanelLayout::run / math.group) + first_quad * 4 / math.group;
     Sized<Dot::Partial> partial[tokens][panels];
@@ -289,13 +305,27 @@ struct IntegerTile {
           pin(partial[t][p]);
           if (step + 1 < math.chain) continue;
           // Widening each sum as soon as it is complete frees its register for the next.
-          whole[t][p] = hn::Add(
-              whole[t][p], groups > 1 ? Dot::widen(partial[t][p], source[p].scales(group)) : Dot::widen(partial[t][p]));
+          whole[t][p] = add_group(whole[t][p], partial[t][p], source[p], group);
           pin(whole[t][p]);
         }
       }
     }
   }
+
+  template <class Source>
+  static HWY_INLINE Scaled add_group(Scaled whole, Dot::Partial partial, [[maybe_unused]] const Source& source,
+                                     [[maybe_unused]] size_t group) {
+    if constexpr (math.scales == GroupScales::floats) {
+      return hn::MulAdd(as_floats(Dot::widen(partial)), source.scales(group), whole);
+    } else if constexpr (math.scales == GroupScales::integers) {
+      return hn::Add(whole, Dot::widen(partial, source.scales(group)));
+    } else {
+      return hn::Add(whole, Dot::widen(partial));
+    }
+  }
+
+  static HWY_INLINE Floats as_floats(Ints sums) { return hn::ConvertTo(f32, sums); }
+  static HWY_INLINE Floats as_floats(Floats sums) { return sums; }
 
   template <class Source>
   static HWY_INLINE Ints minima_dot(const Source& source, const Input& input) {

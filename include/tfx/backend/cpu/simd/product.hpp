@@ -13,10 +13,16 @@
 HWY_BEFORE_NAMESPACE();
 namespace tfx::detail::HWY_NAMESPACE {
 
+/// The blocks [begin, end) of rows that have `count`.
+struct BlockRange {
+  size_t count, begin, end;
+};
+
 /// The prefetcher of `gemv`. It asks for, a part at a time, as many bytes as one block of each stream consumes.
 template <size_t streams, size_t block_bytes>
 struct StreamAhead {
-  static constexpr size_t distance = 384;
+  /// A stream that takes turns with others asks for its next turn's block.
+  static constexpr size_t distance = streams > 1 ? 384 : std::max<size_t>(block_bytes, 1024);
   const std::byte* block;
   size_t stream_bytes;
 
@@ -29,26 +35,31 @@ struct StreamAhead {
 };
 
 /// Multiplies one token, which is bound by memory. It decodes in registers, and reads four distant streams, which keeps
-/// more cache misses in flight than one would.
+/// more cache misses in flight than one would. If a decoder fills the registers by itself, the streams take turns.
 template <class Tile, class Packed, size_t block_bytes>
-void gemv(const StripProduct& product, size_t blocks) {
-  constexpr size_t streams = strip_panels;
+void gemv(const StripProduct& product, BlockRange blocks) {
+  constexpr size_t together = DecodesRuns<Packed> ? 1 : strip_panels, turns = strip_panels / together;
   const auto* input = reinterpret_cast<const typename Tile::Input*>(product.inputs[0]);
-  const size_t stream_bytes = product.strips * blocks * block_bytes;
-  const std::byte* at = product.weights;
+  const size_t stream_bytes = product.strips * blocks.count * block_bytes;
   for (size_t panel = 0; panel < product.strips; ++panel) {
-    Sized<Floats> sums[1][streams];
+    Sized<Floats> sums[turns][1][together];
     TFX_UNROLL
-    for (auto& sum : sums[0]) sum = hn::Zero(f32);
-    for (size_t b = 0; b < blocks; ++b, at += block_bytes) {
-      Packed source[streams];
-      TFX_UNROLL
-      for (size_t s = 0; s < streams; ++s) source[s] = {at + s * stream_bytes};
-      const StreamAhead<streams, block_bytes> ahead{at, stream_bytes};
-      Tile::accumulate(source, &input, b, sums, ahead);
+    for (size_t s = 0; s < strip_panels; ++s) sums[s / together][0][s % together] = hn::Zero(f32);
+    const std::byte* at = product.weights + (panel * blocks.count + blocks.begin) * block_bytes;
+    for (size_t b = blocks.begin; b < blocks.end; ++b, at += block_bytes) {
+#pragma GCC unroll 1
+      for (size_t turn = 0; turn < turns; ++turn) {
+        Packed source[together];
+        TFX_UNROLL
+        for (size_t s = 0; s < together; ++s) source[s] = {at + (turn + s) * stream_bytes};
+        const StreamAhead<together, block_bytes> ahead{source[0].block, stream_bytes};
+        Tile::accumulate(source, &input, b, sums[turn], ahead);
+      }
     }
     TFX_UNROLL
-    for (size_t s = 0; s < streams; ++s) hn::Store(sums[0][s], f32, product.out + (s * product.strips + panel) * lanes);
+    for (size_t s = 0; s < strip_panels; ++s) {
+      hn::Store(sums[s / together][0][s % together], f32, product.out + (s * product.strips + panel) * lanes);
+    }
   }
 }
 
@@ -79,6 +90,7 @@ struct Chunk {
 
   typename Tile::Expanded expanded[capacity][gemm_panels];
   size_t first, blocks;
+  bool starts;  ///< whether no chunk has been added to the sums yet
 
   /// Adds this chunk's share to `out`, for the first few of `count` tokens, and returns how many it took.
   template <size_t tokens = Tile::max_tokens>
@@ -107,7 +119,7 @@ struct Chunk {
       results[t] = out + token * stride;
       TFX_UNROLL
       for (size_t p = 0; p < gemm_panels; ++p) {
-        sums[t][p] = first == 0 ? hn::Zero(f32) : hn::Load(f32, results[t] + p * lanes);
+        sums[t][p] = starts ? hn::Zero(f32) : hn::Load(f32, results[t] + p * lanes);
       }
     }
     for (size_t b = 0; b < blocks; ++b) Tile::accumulate(expanded[b], rows, b, sums, ahead);
@@ -121,22 +133,24 @@ struct Chunk {
 
 /// Multiplies several tokens. That is bound by arithmetic, so each weight is decoded once for all of them.
 template <class Tile, class Packed, size_t block_bytes>
-void gemm(const StripProduct& product, size_t blocks) {
-  const size_t panel_bytes = blocks * block_bytes;
+void gemm(const StripProduct& product, BlockRange range) {
+  const size_t blocks = range.end - range.begin, panel_bytes = range.count * block_bytes;
   const size_t panels = product.strips * strip_panels;
   const size_t tokens = product.inputs.size();
   const size_t chunk_blocks = ceil_div(blocks, ceil_div(blocks, Chunk<Tile>::capacity));
   Chunk<Tile> chunk;
   for (size_t panel = 0; panel < panels; panel += gemm_panels) {
-    for (chunk.first = 0; chunk.first < blocks; chunk.first += chunk_blocks) {
-      chunk.blocks = std::min(chunk_blocks, blocks - chunk.first);
+    for (chunk.first = range.begin; chunk.first < range.end; chunk.first += chunk_blocks) {
+      chunk.blocks = std::min(chunk_blocks, range.end - chunk.first);
+      chunk.starts = chunk.first == range.begin;
       const std::byte* at = product.weights + panel * panel_bytes + chunk.first * block_bytes;
       for (size_t b = 0; b < chunk.blocks; ++b, at += block_bytes) {
         for (size_t p = 0; p < gemm_panels; ++p) chunk.expanded[b][p].assign(Packed{at + p * panel_bytes});
       }
 
-      const size_t skipped =
-          chunk.first + chunk.blocks == blocks && panel + gemm_panels < panels ? (gemm_panels - 1) * panel_bytes : 0;
+      const size_t skipped = chunk.first + chunk.blocks == range.count && panel + gemm_panels < panels
+                                 ? (gemm_panels - 1) * panel_bytes
+                                 : 0;
       ChunkAhead ahead{at + skipped, panel_bytes, ceil_div(block_bytes, ceil_div(tokens, Tile::max_tokens))};
       for (size_t t = 0; t < tokens;) {
         t += chunk.multiply(&product.inputs[t], tokens - t, product.out + (t * panels + panel) * lanes, panels * lanes,
@@ -170,7 +184,8 @@ void multiply_strips(const StripProduct& product) {
   using Tile = typename Scheme<Block>::Tile;
   using Packed = typename Scheme<Block>::Packed;
   constexpr size_t block_bytes = packed_block_bytes<Block> * lanes;
-  const size_t blocks = product.columns / block_weights<Block>;
+  constexpr size_t size = block_weights<Block>;
+  const BlockRange blocks{product.columns / size, product.begin / size, product.end / size};
   if (product.inputs.size() == 1) {
     gemv<Tile, Packed, block_bytes>(product, blocks);
   } else {

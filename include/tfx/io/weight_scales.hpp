@@ -1,0 +1,148 @@
+#pragma once
+
+// Joins matrices with the scales that their files keep in tensors of their own. No weight is copied, and a family's
+// mapping then sees one tensor for each matrix, under its usual name.
+
+#include <cmath>
+
+#include "tfx/core/formats/nvfp4.hpp"
+#include "tfx/io/checkpoint.hpp"
+
+namespace tfx::detail {
+
+/// The `quantization_config`s that tfx reads. A family's own mapping reads MXFP4 experts.
+enum class Quantization : uint8_t { none, fp8, nvfp4, mxfp4 };
+
+/// Tells how a folder is quantised, and throws for any other way.
+inline Quantization quantization_of(const Metadata& keys) {
+  for (const std::string prefix : {"config.quantization_config.", "config.text_config.quantization_config."}) {
+    if (!keys.contains_prefix(prefix)) continue;
+    const auto text = [&](std::string_view name) { return keys.find<std::string>(prefix + std::string(name)); };
+    std::string method = text("quant_method").value_or("an unnamed method");
+    if (method == "mxfp4") return Quantization::mxfp4;
+    if (method == "fp8" && text("fmt").value_or("e4m3") == "e4m3") return Quantization::fp8;
+    if (keys.contains_prefix(prefix + "transform_config.")) method += " with transforms";
+    if (method == "compressed-tensors" && text("format") == "nvfp4-pack-quantized") return Quantization::nvfp4;
+    for (const char* detail : {"format", "fmt", "quant_algo"}) {
+      if (text(detail)) method += fmt::format(" ({})", *text(detail));
+    }
+    throw Error(ErrorCode::unsupported,
+                "weights quantised by {} are not supported; the quantised folders that load are fp8 (e4m3), "
+                "compressed-tensors (nvfp4-pack-quantized) and mxfp4; see docs/formats.md",
+                method);
+  }
+  return Quantization::none;
+}
+
+inline Tensor take_tensor(Checkpoint& checkpoint, const std::string& name) {
+  auto node = checkpoint.tensors.extract(name);
+  if (!node) throw Error(ErrorCode::bad_model, "its scales, the tensor '{}', are missing", name);
+  return std::move(node.mapped());
+}
+
+inline std::vector<float> finite_scales(std::vector<float> scales) {
+  const auto bad = std::ranges::find_if_not(scales, [](float scale) { return std::isfinite(scale); });
+  if (bad != scales.end()) throw Error(ErrorCode::bad_model, "it has a scale of {}", *bad);
+  return scales;
+}
+
+/// Gives each matrix of `weights` one of `scales`, or all of them the only one.
+inline Tensor scaled_whole(const Tensor& weights, std::vector<float> scales) {
+  if (scales.size() == 1 && weights.shape().size() > 2) {
+    const float only = scales[0];
+    scales.assign(weights.rows() / weights.shape()[1], only);
+  }
+  return weights.scaled(finite_scales(std::move(scales)), SIZE_MAX, SIZE_MAX);
+}
+
+/// In a GGUF file, `NAME.scale` multiplies `NAME.weight`. Beside other formats than these, it is a family's own tensor.
+inline void join_gguf_scales(Checkpoint& checkpoint) {
+  for (const std::string& name : checkpoint.names("*.scale")) {
+    if (!name.ends_with(".scale")) continue;
+    const std::string stem = name.substr(0, name.rfind('.'));
+    const auto found = checkpoint.tensors.find(stem + ".weight");
+    if (found == checkpoint.tensors.end()) continue;
+    Tensor& weights = found->second;
+    if (weights.format().name() != "NVFP4" && weights.format().name() != "F8_E4M3") continue;
+    weights = naming(fmt::format("the tensor '{}'", found->first),
+                     [&] { return scaled_whole(weights, take_tensor(checkpoint, name).values()); });
+  }
+  checkpoint.erase("*.input_scale");  // It is for rounding inputs to FP4 or FP8, and tfx rounds them more finely.
+}
+
+/// `NAME_scale_inv` multiplies each tile of `weight_block_size`, or the whole matrix if the config has no such size.
+inline void join_fp8_scales(Checkpoint& checkpoint) {
+  auto tile = checkpoint.config<std::vector<int64_t>>("quantization_config.weight_block_size");
+  if (!tile) tile = checkpoint.config<std::vector<int64_t>>("text_config.quantization_config.weight_block_size");
+  if (tile && (tile->size() != 2 || std::ranges::min(*tile) <= 0)) {
+    throw Error(ErrorCode::bad_model, "'weight_block_size' in config.json must be two positive numbers");
+  }
+  for (const std::string& name : checkpoint.names("*")) {
+    const auto found = checkpoint.tensors.find(name);
+    if (found == checkpoint.tensors.end() || found->second.format().name() != "F8_E4M3") continue;
+    Tensor& weights = found->second;
+    // DeepSeek's own checkpoints use the name that GGUF has.
+    const std::string other = name.substr(0, name.rfind('.')) + ".scale";
+    weights = naming(fmt::format("the tensor '{}'", name), [&] {
+      const Tensor grid =
+          take_tensor(checkpoint, other != name && checkpoint.tensors.contains(other) ? other : name + "_scale_inv");
+      if (!tile) return scaled_whole(weights, grid.values());
+      const auto rows = static_cast<size_t>((*tile)[0]), columns = static_cast<size_t>((*tile)[1]);
+      if (const size_t across = ceil_div(weights.columns(), columns); grid.columns() != across) {
+        throw Error(ErrorCode::bad_model, "a row has {} scales for its {} tiles", grid.columns(), across);
+      }
+      return weights.scaled(finite_scales(grid.values()), columns, rows);
+    });
+  }
+  for (const char* of_inputs : {"*.input_scale", "*activation_scale"}) checkpoint.erase(of_inputs);
+}
+
+/// Moves each nibble of a word to a byte of its own.
+constexpr uint64_t spread_nibbles(uint64_t word) {
+  word = (word | word << 16) & 0x0000FFFF0000FFFF;
+  word = (word | word << 8) & 0x00FF00FF00FF00FF;
+  return (word | word << 4) & 0x0F0F0F0F0F0F0F0F;
+}
+
+/// Makes NVFP4 of pairs of codes, the even one in the low nibble, and of a scale for each 16.
+inline Tensor assemble_nvfp4(const Tensor& codes, const Tensor& scales) {
+  if (codes.format().name() != "U8" || scales.format().name() != "F8_E4M3" || scales.rows() != codes.rows() ||
+      8 * scales.columns() != codes.columns()) {
+    throw Error(ErrorCode::bad_model, "NVFP4 needs codes in U8, and a scale in F8_E4M3 for each 16 weights");
+  }
+  const auto assemble = [scales](const std::byte* stored, size_t row, size_t b, std::byte* out) {
+    NVFP4 block{};
+    std::memcpy(block.scales.data(), scales.row(row) + 4 * b, 4);
+    for (size_t g = 0; g < 4; ++g) {
+      const auto* pairs = reinterpret_cast<const uint8_t*>(stored) + 32 * b + 8 * g;
+      uint64_t group = spread_nibbles(word_at(pairs)) | spread_nibbles(word_at(pairs + 4)) << 4;
+      if (block.scales[g] > 0x7F) group ^= 0x8888888888888888;  // A block's scale has no sign, so the codes take it.
+      std::memcpy(&block.codes[8 * g], &group, sizeof group);
+    }
+    std::memcpy(out, &block, sizeof block);
+  };
+  return codes.assembled(Format::named("NVFP4"), 2 * codes.columns(), assemble);
+}
+
+/// `NAME_packed` has the codes and `NAME_scale` their scales, and `NAME_global_scale` divides the matrix.
+inline void join_nvfp4_parts(Checkpoint& checkpoint) {
+  for (const std::string& name : checkpoint.names("*.weight_packed")) {
+    const std::string stem = name.substr(0, name.rfind('_'));
+    checkpoint.tensors[stem] = naming(fmt::format("the tensor '{}'", name), [&] {
+      std::vector<float> factors = take_tensor(checkpoint, stem + "_global_scale").values();
+      for (float& factor : factors) factor = 1 / factor;
+      const Tensor codes = take_tensor(checkpoint, name);
+      return scaled_whole(assemble_nvfp4(codes, take_tensor(checkpoint, stem + "_scale")), std::move(factors));
+    });
+  }
+  checkpoint.erase("*.input_global_scale");
+}
+
+inline void join_scales(Checkpoint& checkpoint) {
+  if (!checkpoint.metadata.contains_prefix("config.")) return join_gguf_scales(checkpoint);
+  const Quantization quantization = quantization_of(checkpoint.metadata);
+  if (quantization == Quantization::fp8) join_fp8_scales(checkpoint);
+  if (quantization == Quantization::nvfp4) join_nvfp4_parts(checkpoint);
+}
+
+}  // namespace tfx::detail
