@@ -10,7 +10,7 @@
 
 namespace tfx::detail {
 
-/// The `quantization_config`s that tfx reads. A family's own mapping reads MXFP4 experts.
+/// The `quantization_config`s that tfx reads.
 enum class Quantization : uint8_t { none, fp8, nvfp4, mxfp4 };
 
 /// Tells how a folder is quantised, and throws for any other way.
@@ -138,11 +138,38 @@ inline void join_nvfp4_parts(Checkpoint& checkpoint) {
   checkpoint.erase("*.input_global_scale");
 }
 
+/// `NAME_blocks` has 16 bytes of such pairs for each block, and `NAME_scales` the block's exponent.
+inline void join_mxfp4_parts(Checkpoint& checkpoint) {
+  for (const std::string& name : checkpoint.names("*_blocks")) {
+    const std::string stem = name.substr(0, name.rfind('_'));
+    checkpoint.tensors[stem] = naming(fmt::format("the tensor '{}'", name), [&] {
+      const auto codes = std::make_shared<const Tensor>(take_tensor(checkpoint, name));
+      const Tensor exponents = take_tensor(checkpoint, stem + "_scales");
+      Shape shape = exponents.shape();
+      if (shape.size() < 2 || codes->row_bytes() != 16 || codes->rows() != exponents.size() ||
+          exponents.row_bytes() != shape[0]) {
+        throw Error(ErrorCode::bad_model, "MXFP4 needs 16 bytes of codes for each byte of its scales");
+      }
+      const auto assemble = [exponents](const std::byte* stored, size_t row, size_t b, std::byte* out) {
+        const auto* pairs = reinterpret_cast<const uint8_t*>(stored) + 16 * b;
+        const auto eight = [&](size_t first) { return spread_nibbles(word_at(pairs + first / 2)); };
+        const std::array<uint64_t, 2> low{eight(0) | eight(16) << 4, eight(8) | eight(24) << 4};
+        const MXFP4 block{static_cast<uint8_t>(exponents.row(row)[b]), std::bit_cast<Bytes<16>>(low)};
+        std::memcpy(out, &block, sizeof block);
+      };
+      shape[0] *= 16;
+      return Tensor(Format::named("U8"), shape, {codes, codes->row(0)})
+          .assembled(Format::named("MXFP4"), 2 * shape[0], assemble);
+    });
+  }
+}
+
 inline void join_scales(Checkpoint& checkpoint) {
   if (!checkpoint.metadata.contains_prefix("config.")) return join_gguf_scales(checkpoint);
   const Quantization quantization = quantization_of(checkpoint.metadata);
   if (quantization == Quantization::fp8) join_fp8_scales(checkpoint);
   if (quantization == Quantization::nvfp4) join_nvfp4_parts(checkpoint);
+  if (quantization == Quantization::mxfp4) join_mxfp4_parts(checkpoint);
 }
 
 }  // namespace tfx::detail

@@ -125,8 +125,8 @@ struct VariantOf<Family<name, Composition, Options...>> {
     return network;
   }
 
-  static constexpr Variant variant{name,    runs, reads,  import,
-                                   prepare, build, (std::same_as<Options, TrustYarnMagnitude> || ...)};
+  static constexpr Variant variant{
+      name, runs, reads, import, prepare, build, (std::same_as<Options, TrustYarnMagnitude> || ...)};
 };
 
 template <class List>

@@ -188,7 +188,8 @@ struct Decoder<Block> {
     const Ints signs = Block::has_signs ? block.words(Block::signs_at + run) : high_bits(block, run);
     TFX_UNROLL
     for (size_t quad = 0; quad < 8; ++quad) {
-      const Octets nibbles = hn::BitwiseIfThenElse(hn::Set(u8, 8), hn::BitCast(u8, signs_of(signs, quad)), out[quad]);
+      const Octets nibbles =
+          hn::BitwiseIfThenElse(hn::Set(u8, 8), hn::BitCast(u8, signs_of(signs, quad)), Octets(out[quad]));
       out[quad] = look_up_nibbles(biased<Block::level_of_nibble, bias>, nibbles);
     }
   }
