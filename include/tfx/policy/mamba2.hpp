@@ -57,10 +57,10 @@ class Mamba2 : public RecurrentMixer {
 
  private:
   Mamba2(const Loader& loader, const detail::Mamba2Shape& shape)
-      : RecurrentMixer(shape.channels(),
+      : RecurrentMixer{shape.channels(),
                        load_taps(loader, "ssm_conv1d", loader.size("ssm.conv_kernel"), shape.channels()),
                        loader.optional_vector("ssm_conv1d.bias", {shape.channels()}), shape.state_size * shape.inner,
-                       loader.state_device<op::SelectiveScan>()),
+                       loader.state_device<op::SelectiveScan>()},
         shape_(shape),
         in_(loader.split_linear("ssm_in", loader.width(), {shape.inner, shape.channels(), shape.heads})),
         decay_(loader.vector("ssm_a", {shape.heads})),

@@ -22,7 +22,10 @@ inline bool is_real(const nlohmann::json& value) {
 inline void flatten_json(const std::string& key, const nlohmann::json& value, Metadata& metadata) {
   constexpr size_t max_key = 128;
   if (key.size() > max_key) return;
-  const auto all = [&](auto is_kind) { return std::all_of(value.begin(), value.end(), std::mem_fn(is_kind)); };
+  const auto all = [&](auto is_kind) {
+    return std::all_of(value.begin(), value.end(),
+                       [&](const nlohmann::json& each) { return std::invoke(is_kind, each); });
+  };
   if (value.is_object()) {
     for (const auto& [name, child] : value.items()) flatten_json(fmt::format("{}.{}", key, name), child, metadata);
   } else if (value.is_array()) {
@@ -30,7 +33,7 @@ inline void flatten_json(const std::string& key, const nlohmann::json& value, Me
       metadata.set(key, value.get<std::vector<int64_t>>());
     } else if (all(&nlohmann::json::is_string)) {
       metadata.set(key, value.get<std::vector<std::string>>());
-    } else if (std::all_of(value.begin(), value.end(), is_real)) {
+    } else if (all(is_real)) {
       std::vector<double> numbers;
       for (const nlohmann::json& each : value) numbers.push_back(each.is_number() ? each.get<double>() : HUGE_VAL);
       metadata.set(key, std::move(numbers));

@@ -88,23 +88,23 @@ template <class Recurrence>
 void run_strips(const Recurrence& recurrence, const Head& head, Scratch& scratch) {
   constexpr size_t vectors = 4, tokens_worth_a_copy = 8;
   const Rows state{head.state, head.k.width, head.v.width, head.v.width};
-  for (size_t column = 0; column < state.width;) {
+  for (size_t first = 0; first < state.width;) {
     const Scratch::Scope scope(scratch);
-    const size_t left = state.width - column, width = left >= vectors * lanes ? vectors * lanes : std::min(left, lanes);
+    const size_t left = state.width - first, width = left >= vectors * lanes ? vectors * lanes : std::min(left, lanes);
     const bool copied = head.k.count >= tokens_worth_a_copy && width < state.width;
-    const Rows stored = state.columns(column, width);
+    const Rows stored = state.columns(first, width);
     const Rows cells = copied ? detail::take_rows(scratch, state.count, width) : stored;
     if (copied) copy_rows(stored, cells);
-    width > lanes ? recurrence(head, Strip<vectors>{cells, column}) : recurrence(head, Strip<1>{cells, column});
+    width > lanes ? recurrence(head, Strip<vectors>{cells, first}) : recurrence(head, Strip<1>{cells, first});
     if (copied) copy_rows(cells, stored);
-    column += width;
+    first += width;
   }
 }
 
 /// Asks for a later token's operands. They are too far apart for the hardware to foresee.
-HWY_INLINE void prefetch_token(const Head& head, size_t t, size_t column, size_t width) {
+HWY_INLINE void prefetch_token(const Head& head, size_t t, size_t first, size_t width) {
   if (t >= head.k.count) return;
-  for (const Rows& rows : {head.q, head.k, head.v.columns(column, width), head.out.columns(column, width)}) {
+  for (const Rows& rows : {head.q, head.k, head.v.columns(first, width), head.out.columns(first, width)}) {
     for (size_t i = 0; i < rows.width; i += line_floats) __builtin_prefetch(&rows[t][i]);
   }
 }
@@ -203,6 +203,17 @@ HWY_INLINE Floats decays_from_logs(Floats logs) {
   return hn::IfThenZeroElse(hn::Lt(logs, least), hn::Exp(f32, hn::Max(logs, least)));
 }
 
+/// Computes one token's decays in one head, and its key times those.
+inline void decay_channels(const ChannelDeltaRule& op, size_t t, size_t head, float* decays, float* probes) {
+  for (size_t i = 0, size = op.size(); i < size; i += lanes) {
+    const size_t channel = head * size + i, left = size - i;
+    const Floats steps = hn::Add(load_up_to(&op.steps[t][channel], left), load_up_to(&op.step_bias[channel], left));
+    const Floats decay = decays_from_logs(log_decays(steps, op.decay[head], op.lower_bound));
+    store_up_to(decay, decays + i, left);
+    store_up_to(hn::Mul(decay, load_up_to(&op.k[t][channel], left)), probes + i, left);
+  }
+}
+
 inline void run(const ChannelDeltaRule& op, Cpu& cpu) {
   const size_t tokens = op.q.count, size = op.size();
   if (tokens == 0) return;
@@ -213,14 +224,7 @@ inline void run(const ChannelDeltaRule& op, Cpu& cpu) {
       const size_t first = h * size;
       for (size_t t = 0; t < tokens; ++t) {
         strengths[t] = logistic(op.strengths[t][h]);
-        for (size_t i = 0; i < size; i += lanes) {
-          const size_t left = size - i;
-          const Floats steps =
-              hn::Add(load_up_to(&op.steps[t][first + i], left), load_up_to(&op.step_bias[first + i], left));
-          const Floats decay = decays_from_logs(log_decays(steps, op.decay[h], op.lower_bound));
-          store_up_to(decay, &decays[t][i], left);
-          store_up_to(hn::Mul(decay, load_up_to(&op.k[t][first + i], left)), &probes[t][i], left);
-        }
+        decay_channels(op, t, h, decays[t].data(), probes[t].data());
       }
       const Head head{.q = op.q.columns(first, size),
                       .k = op.k.columns(first, size),
