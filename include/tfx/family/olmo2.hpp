@@ -24,6 +24,7 @@ struct Olmo2Mapping {
 
   static void to_gguf(auto& out) {
     out.untie_head();
+    out.assume("rope.freq_base_swa", out.number("rope.freq_base"));
     out.imply("attention.sliding_window_pattern", hf::all_but_every(4));
   }
 };
