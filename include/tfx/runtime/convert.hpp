@@ -88,9 +88,10 @@ ConvertReport convert_model(const std::filesystem::path& input, const std::files
 /// The model is checked first, and `output` changes only once the new file is whole, so it may be `input` itself.
 template <class F = Builtin>
 ConvertReport convert(const std::filesystem::path& input, const std::filesystem::path& output,
-                      const ConvertOptions& options = {}) {
+                      const ConvertOptions& options = {}) try {
   return detail::convert_model(input, output, options, detail::variants<F>(), detail::export_rules(With<F>{}));
 }
+TFX_CATCH_OUT_OF_MEMORY
 
 }  // namespace tfx
 
