@@ -1,4 +1,4 @@
-// For a source file that holds kernels of your own. It has the file compiled once for each of tfx's SIMD targets, by
+// For a source file that holds kernels of your own. It has the file compiled once for each SIMD target, by
 // including it again, so it needs the file's name as an #include would give it:
 //
 //   #define TFX_SIMD_SOURCE "my/kernel.cpp"
@@ -10,6 +10,11 @@
 #error "define TFX_SIMD_SOURCE as the name of this source file, before any #include"
 #endif
 
+// Every target costs seconds of compile time, and AVX-512 with VNNI differs from AVX-512 only for kernels on bytes. A
+// file that wants another set defines this macro itself.
+#if !defined(HWY_DISABLED_TARGETS) && defined(__x86_64__)
+#define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL | HWY_AVX3_ZEN4 | HWY_AVX3_SPR | HWY_AVX10_2)
+#endif
 #include "tfx/backend/cpu/targets.hpp"
 
 // GCC 12 warns about the deliberately undefined vectors in its own AVX-512 headers.
