@@ -81,7 +81,7 @@ TFX_INLINE Grammar Grammar::for_tool_call(std::span<const Tool> tools, std::stri
   if (tools.empty()) throw Error(ErrorCode::invalid_argument, "there is no tool to call");
   Rules rules;
   JsonSchema json(rules);
-  std::vector<Sequence> options;
+  std::vector<detail::grammar::Sequence> options;
   for (const Tool& tool : tools) {
     const Symbol arguments = detail::naming(fmt::format("the parameters of the tool '{}'", tool.name),
                                             [&] { return json.compile(tool.parameters, "object"); });
