@@ -12,15 +12,15 @@
 namespace tfx::detail {
 
 /// A packed matrix is a list of panels: as many rows as a vector has float lanes, interleaved so that each lane
-/// computes one output. Four panels make a strip, the unit of work; rows of zeros fill the last one.
+/// computes one output. Four panels make a strip, the usual unit of work; rows of zeros fill the last one.
 inline constexpr size_t strip_panels = 4;
 
-/// out[token][row] = the dot products of some strips with some prepared inputs.
+/// out[token][row] = the dot products of some panels with some prepared inputs.
 struct StripProduct {
   const std::byte* weights;
-  size_t strips, columns;
+  size_t panels, columns;
   std::span<const std::byte* const> inputs;
-  float* out;                       ///< [inputs.size()][strips * strip_rows], aligned
+  float* out;                       ///< [inputs.size()][panels * lanes], aligned
   size_t begin = 0, end = columns;  ///< The columns that are summed, which are whole blocks.
 };
 

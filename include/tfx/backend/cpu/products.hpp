@@ -264,7 +264,7 @@ class Products {
     const size_t first = (part - matrix.host.first) * strip_count(kernels_->lanes, matrix.rows) + piece.first_strip;
     if (matrix.host.data != nullptr && matrix.scale_columns == 0) {
       const auto kernel = kernels_->product(matrix.format).multiply;
-      kernel({matrix.host.data + first * bytes, piece.strips, matrix.columns, inputs, tile.data});
+      kernel({matrix.host.data + first * bytes, piece.strips * strip_panels, matrix.columns, inputs, tile.data});
     } else {  // Goes a strip at a time, and packs each from the mapping if it has to.
       const Arena::Scope scope(scratch);
       std::byte* room = matrix.host.data == nullptr ? scratch.take<std::byte>(bytes).data() : nullptr;
@@ -284,7 +284,7 @@ class Products {
   void multiply_strip(const Matrix& matrix, const std::byte* strip, Inputs inputs, Rows sums, Rows out) const {
     const auto kernel = kernels_->product(matrix.format).multiply;
     if (matrix.scale_columns == 0) {
-      kernel({strip, 1, matrix.columns, inputs, sums.data});
+      kernel({strip, strip_panels, matrix.columns, inputs, sums.data});
       for (size_t t = 0; t < out.count; ++t) std::ranges::copy(sums[t], out[t].begin());
       return;
     }
@@ -292,8 +292,8 @@ class Products {
     const auto* scales =
         reinterpret_cast<const float*>(strip + strip_bytes(kernels_->lanes, matrix.format, matrix.columns));
     for (size_t begin = 0; begin < matrix.columns; begin += matrix.scale_columns, scales += out.width) {
-      kernel(
-          {strip, 1, matrix.columns, inputs, sums.data, begin, std::min(begin + matrix.scale_columns, matrix.columns)});
+      kernel({strip, strip_panels, matrix.columns, inputs, sums.data, begin,
+              std::min(begin + matrix.scale_columns, matrix.columns)});
       for (size_t t = 0; t < out.count; ++t) kernels_->add_product(sums[t].data(), scales, out[t]);
     }
   }

@@ -34,17 +34,18 @@ struct StreamAhead {
   }
 };
 
-/// Multiplies one token, which is bound by memory. It decodes in registers, and reads four distant streams, which keeps
-/// more cache misses in flight than one would. If a decoder fills the registers by itself, the streams take turns.
-template <class Tile, class Packed, size_t block_bytes>
-void gemv(const StripProduct& product, BlockRange blocks) {
-  constexpr size_t together = DecodesRuns<Packed> ? 1 : strip_panels, turns = strip_panels / together;
+/// Multiplies one token by `streams` runs of `length` panels each, from panel `first` on. That is bound by memory. It
+/// decodes in registers, and reading distant streams keeps more cache misses in flight than one would. Of these,
+/// `together` share a tile; if a decoder fills the registers by itself, the streams take turns.
+template <class Tile, class Packed, size_t block_bytes, size_t together>
+HWY_NOINLINE void gemv(const StripProduct& product, BlockRange blocks, size_t first, size_t streams, size_t length) {
+  constexpr size_t most_turns = together > 1 ? 1 : strip_panels;
+  const size_t turns = together > 1 ? 1 : streams, stream_bytes = length * blocks.count * block_bytes;
   const auto* input = reinterpret_cast<const typename Tile::Input*>(product.inputs[0]);
-  const size_t stream_bytes = product.strips * blocks.count * block_bytes;
-  for (size_t panel = 0; panel < product.strips; ++panel) {
-    Sized<Floats> sums[turns][1][together];
+  for (size_t panel = first; panel < first + length; ++panel) {
+    Sized<Floats> sums[most_turns][1][together];
     TFX_UNROLL
-    for (size_t s = 0; s < strip_panels; ++s) sums[s / together][0][s % together] = hn::Zero(f32);
+    for (size_t s = 0; s < most_turns * together; ++s) sums[s / together][0][s % together] = hn::Zero(f32);
     const std::byte* at = product.weights + (panel * blocks.count + blocks.begin) * block_bytes;
     for (size_t b = blocks.begin; b < blocks.end; ++b, at += block_bytes) {
 #pragma GCC unroll 1
@@ -57,8 +58,8 @@ void gemv(const StripProduct& product, BlockRange blocks) {
       }
     }
     TFX_UNROLL
-    for (size_t s = 0; s < strip_panels; ++s) {
-      hn::Store(sums[s / together][0][s % together], f32, product.out + (s * product.strips + panel) * lanes);
+    for (size_t s = 0; s < turns * together; ++s) {
+      hn::Store(sums[s / together][0][s % together], f32, product.out + (s * length + panel) * lanes);
     }
   }
 }
@@ -90,7 +91,8 @@ struct Chunk {
 
   typename Tile::Expanded expanded[capacity][gemm_panels];
   size_t first, blocks;
-  bool starts;  ///< whether no chunk has been added to the sums yet
+  bool starts;         ///< It is the first chunk to be added to the sums.
+  size_t next_output;  ///< The floats from one panel's sums to the next's. A lone panel is done twice, and has 0.
 
   /// Adds this chunk's share to `out`, for the first few of `count` tokens, and returns how many it took.
   template <size_t tokens = Tile::max_tokens>
@@ -119,13 +121,13 @@ struct Chunk {
       results[t] = out + token * stride;
       TFX_UNROLL
       for (size_t p = 0; p < gemm_panels; ++p) {
-        sums[t][p] = starts ? hn::Zero(f32) : hn::Load(f32, results[t] + p * lanes);
+        sums[t][p] = starts ? hn::Zero(f32) : hn::Load(f32, results[t] + p * next_output);
       }
     }
     for (size_t b = 0; b < blocks; ++b) Tile::accumulate(expanded[b], rows, b, sums, ahead);
     TFX_UNROLL
     for (size_t i = 0; i < tokens * gemm_panels; ++i) {
-      hn::Store(sums[i / gemm_panels][i % gemm_panels], f32, results[i / gemm_panels] + i % gemm_panels * lanes);
+      hn::Store(sums[i / gemm_panels][i % gemm_panels], f32, results[i / gemm_panels] + i % gemm_panels * next_output);
     }
     return ahead;
   }
@@ -135,17 +137,19 @@ struct Chunk {
 template <class Tile, class Packed, size_t block_bytes>
 void gemm(const StripProduct& product, BlockRange range) {
   const size_t blocks = range.end - range.begin, panel_bytes = range.count * block_bytes;
-  const size_t panels = product.strips * strip_panels;
+  const size_t panels = product.panels;
   const size_t tokens = product.inputs.size();
   const size_t chunk_blocks = ceil_div(blocks, ceil_div(blocks, Chunk<Tile>::capacity));
   Chunk<Tile> chunk;
   for (size_t panel = 0; panel < panels; panel += gemm_panels) {
+    const size_t next = panel + 1 < panels ? 1 : 0;
+    chunk.next_output = next * lanes;
     for (chunk.first = range.begin; chunk.first < range.end; chunk.first += chunk_blocks) {
       chunk.blocks = std::min(chunk_blocks, range.end - chunk.first);
       chunk.starts = chunk.first == range.begin;
       const std::byte* at = product.weights + panel * panel_bytes + chunk.first * block_bytes;
       for (size_t b = 0; b < chunk.blocks; ++b, at += block_bytes) {
-        for (size_t p = 0; p < gemm_panels; ++p) chunk.expanded[b][p].assign(Packed{at + p * panel_bytes});
+        for (size_t p = 0; p < gemm_panels; ++p) chunk.expanded[b][p].assign(Packed{at + p * next * panel_bytes});
       }
 
       const size_t skipped = chunk.first + chunk.blocks == range.count && panel + gemm_panels < panels
@@ -180,23 +184,23 @@ struct Scheme<Block> {
 };
 
 template <class Block>
-void multiply_strips(const StripProduct& product) {
+void multiply_panels(const StripProduct& product) {
   using Tile = typename Scheme<Block>::Tile;
   using Packed = typename Scheme<Block>::Packed;
   constexpr size_t block_bytes = packed_block_bytes<Block> * lanes;
   constexpr size_t size = block_weights<Block>;
   const BlockRange blocks{product.columns / size, product.begin / size, product.end / size};
-  if (product.inputs.size() == 1) {
-    gemv<Tile, Packed, block_bytes>(product, blocks);
-  } else {
-    gemm<Tile, Packed, block_bytes>(product, blocks);
-  }
+  if (product.inputs.size() > 1) return gemm<Tile, Packed, block_bytes>(product, blocks);
+  constexpr size_t together = DecodesRuns<Packed> ? 1 : strip_panels;
+  const size_t length = product.panels / strip_panels, rest = product.panels % strip_panels;
+  gemv<Tile, Packed, block_bytes, together>(product, blocks, 0, strip_panels, length);
+  if (rest > 0) gemv<Tile, Packed, block_bytes, 1>(product, blocks, product.panels - rest, rest, 1);
 }
 
 template <class... Block>
 constexpr std::array<ProductKernels, sizeof...(Block)> product_kernels(boost::mp11::mp_list<Block...> /*formats*/) {
   return {ProductKernels{sizeof(typename Scheme<Block>::Tile::Input), Scheme<Block>::Tile::Input::prepare,
-                         multiply_strips<Block>}...};
+                         multiply_panels<Block>}...};
 }
 
 }  // namespace tfx::detail::HWY_NAMESPACE
