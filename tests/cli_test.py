@@ -48,6 +48,8 @@ class CommandLine(CommandTest):
             answer,
         )
         self.assertEqual(self.output("run", "-p", "hello", "--model-draft", QWEN, *common), answer)
+        self.assertEqual(self.output("run", "-p", "hello", "--no-speculation", *common), answer)
+        self.check_fails(2, "excludes", "run", "-p", "hello", "--no-speculation", "--lookup", *common)
         self.assertNotEqual(self.output("run", "-p", "hello", "--system-prompt", "Be brief.", *common), answer)
 
     def test_tokenize_adds_and_parses_nothing(self):

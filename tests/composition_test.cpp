@@ -38,7 +38,7 @@ struct Forgetful : MovingAverage {
 
 void check_passes(const Conformance& result) {
   INFO(result.report());
-  CHECK(result.checks.size() == 18);
+  CHECK(result.checks.size() == 20);
   CHECK(result.passed());
 }
 

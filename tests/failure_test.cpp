@@ -159,7 +159,8 @@ TEST_CASE("A chat or a job that runs out of memory leaves the next one unharmed"
       .stop_strings = {"a stop string of some length"},
       .constraint = tfx::Grammar::from_gbnf("root ::= [a-z]+"),
       .logprobs = 2,
-      .drafter = [](auto /*history*/, std::span<Token> draft) { return draft[0] = 9, 1U; }};
+      .drafter = [](auto /*history*/, std::span<Token> draft) { return draft[0] = 9, 1U; },
+      .fixed_draft = true};
   const std::string expected = tfx::Chat(model).reply("Hello", options).text();
   at_each_allocation([&](Trial& trial) {
     tfx::Chat chat(model, {.session = {.threads = 1}});
@@ -255,7 +256,7 @@ TEST_CASE("What a callback of a generation throws reaches the caller, and the se
   const size_t which = GENERATE(0U, 1U, 2U, 3U, 4U, 5U, 6U);
   CAPTURE(which);
   tfx::SessionOptions settings{.threads = 2, .batch = 2};
-  tfx::GenerateOptions options{.max_tokens = 5, .sampling = {.seed = 1}};
+  tfx::GenerateOptions options{.max_tokens = 5, .sampling = {.seed = 1}, .fixed_draft = true};
   if (which == 0) options.control.progress = callback;
   if (which == 1) options.sampling.stages = {callback};
   if (which == 2) options.on_reasoning = callback;

@@ -93,6 +93,7 @@ TEST_CASE_METHOD(LongRope, "Generating across the length gives one text, with gu
     std::ranges::fill(draft, 5);
     return draft.size();
   };
+  options.fixed_draft = true;
   tfx::Generation guessed(session, prompt, options);
   guessed.text();
   CHECK(weights(guessed.logprobs()) == weights(plain.logprobs()));

@@ -113,6 +113,7 @@ void chats_and_embeds(const Model& piped, const Model& alone) {
   const tfx::GenerateOptions plain{.max_tokens = 20, .sampling = {.seed = 1}};
   tfx::GenerateOptions guessing = plain;
   guessing.drafter = tfx::PromptLookup{.shortest = 1};
+  guessing.fixed_draft = true;
   for (const char* question : {"Why is the sky blue?", "And at night?"}) {
     check(ours.reply(question, guessing).text() == theirs.reply(question, plain).text());
   }

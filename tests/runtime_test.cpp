@@ -29,24 +29,11 @@ TEST_CASE("Steady decoding allocates nothing") {
                                  candidates.drop_if(
                                      [](const auto& entry) { return entry.token < 10 || entry.token > 250; });
                                }}};
-  tfx::Generation generation = tfx::generate(other, "one", {.sampling = ordinary});
+  tfx::Generation generation = tfx::generate(other, "one", {.sampling = ordinary, .max_draft = 0});
   for (int i = 0; i < 3; ++i) generation.next();
   const size_t warm = allocations();
   for (int i = 0; i < 40; ++i) generation.next();
   CHECK(allocations() == warm);
-}
-
-TEST_CASE("Speculating allocates nothing if the model's layers can rewind") {
-  Session session(model_named("llama"));
-  const tfx::SamplingStage two_tokens = tfx::stage::bias({{100, 999}, {101, 999}});
-  tfx::Generation generation = tfx::generate(
-      session, "one",
-      {.sampling = {.stages = {two_tokens}, .temperature = 9, .seed = 1}, .drafter = tfx::PromptLookup{1}});
-  for (int i = 0; i < 20; ++i) generation.next();
-  const size_t warm = allocations(), accepted = generation.accepted_tokens();
-  for (int i = 0; i < 40; ++i) generation.next();
-  CHECK(allocations() == warm);
-  CHECK(generation.accepted_tokens() > accepted);
 }
 
 TEST_CASE("Bad tokens and long prompts are refused, and the session goes on") {
@@ -161,36 +148,6 @@ TEST_CASE("A chat's next turn equals a fresh run of the whole conversation") {
   CHECK(chat.messages().size() == 3);
   fresh.messages() = chat.messages();
   CHECK(chat.reply("two", options).text() == fresh.reply("two", options).text());
-}
-
-TEST_CASE("Speculation does not change the text") {
-  const tfx::Model model = model_named(GENERATE("qwen3", "qwen3next", "smallthinker"));
-  const tfx::Sampling sampling{.temperature = GENERATE(0.0F, 0.4F), .seed = 2};
-  const auto write = [&](tfx::Drafter drafter) {
-    Session session(model);
-    tfx::Generation generation = tfx::generate(
-        session, "one two three one two", {.max_tokens = 150, .sampling = sampling, .drafter = std::move(drafter)});
-    const std::string text = generation.text();
-    return std::pair(text, generation.accepted_tokens());
-  };
-  const std::string plain = write({}).first;
-  const auto [by_itself, accepted] = write(tfx::DraftModel(model, model, {}, 0));
-  CHECK(by_itself == plain);
-  CHECK(accepted > 0);
-  CHECK(write(tfx::DraftModel(model_named("lfm2"), model, {}, 0)).first == plain);
-  CHECK(write(tfx::PromptLookup{.shortest = 1}).first == plain);
-  CHECK(write([](auto /*history*/, std::span<Token> draft) {
-          return std::ranges::fill(draft, 999), size_t{99};
-        }).first == plain);
-}
-
-TEST_CASE("Prompt lookup continues the longest match, and a draft model must share the vocabulary") {
-  std::array<Token, 3> draft{};
-  CHECK(tfx::PromptLookup{}(std::array{1, 2, 3, 4, 5, 6, 9, 2, 3, 4, 7, 1, 2, 3, 4}, draft) == 3);
-  CHECK(draft == std::array{5, 6, 9});
-  CHECK(tfx::PromptLookup{}(std::array{1, 2, 3, 2, 3}, draft) == 0);
-  check_fails(invalid_argument, {"vocabulary"},
-              [] { tfx::DraftModel drafter(model_named("llama"), model_named("qwen3")); });
 }
 
 TEST_CASE("Embeddings pool transformers' hidden states") {

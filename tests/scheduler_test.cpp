@@ -69,6 +69,8 @@ TEST_CASE("A scheduler speculates, with the tokens of plain generations in fewer
     options.sampling.temperature = first % 2 == 0 ? 0.0F : 0.7F;
     options.sampling.seed = 5;
     options.logprobs = 0;
+    options.max_draft = 3;
+    options.fixed_draft = true;
     return options;
   };
   const auto chosen = [](const std::vector<tfx::Logprobs>& all) {

@@ -253,15 +253,16 @@ class ServerTest(CommandTest):
 
     def test_speculation_changes_no_answer(self):
         body = HELLO | {"n": 3, "max_tokens": 40, "temperature": 0.1, "seed": 1}
+        repeating = body | {"grammar": 'root ::= "ab, "{30}', "logprobs": True}
+        self.start("--no-speculation")
+        plain = [self.ask(CHAT, one)["choices"] for one in (body, repeating)]
         self.start()
-        plain = self.ask(CHAT, body)
-        self.assertNotIn("completion_tokens_details", plain["usage"])
-        for flags, changes in ((["--model-draft", QWEN], {}), (["--lookup"], {"grammar": 'root ::= "ab, "{30}'})):
+        self.assertEqual([self.ask(CHAT, one)["choices"] for one in (body, repeating)], plain)
+        self.assertNotIn("completion_tokens_details", self.ask(CHAT, body)["usage"])
+        for flags, one, expected in zip((["--model-draft", QWEN], ["--lookup"]), (body, repeating), plain, strict=True):
             with self.subTest(flags[0]):
-                self.start()
-                expected = self.ask(CHAT, body | changes)["choices"]
-                self.start(*flags)
-                answer = self.ask(CHAT, body | changes)
+                self.start(*flags, "--draft-max", 3, "--draft-fixed")
+                answer = self.ask(CHAT, one)
                 self.assertEqual(answer["choices"], expected)
                 self.assertGreater(answer["usage"]["completion_tokens_details"]["accepted_prediction_tokens"], 0)
 

@@ -134,12 +134,21 @@ void add_constraints(CLI::App& command, GenerateArguments& arguments) {
 }
 
 void add_speculation(CLI::App& command, GenerateArguments& arguments) {
-  CLI::Option* lookup = command.add_flag("--lookup", arguments.lookup, "Speculate by copying from the text so far");
-  command.add_option("--model-draft", arguments.draft_model, "Speculate with a smaller model of the same vocabulary")
-      ->excludes(lookup);
-  command.add_option("--draft-max,--draft", arguments.options.max_draft, "The most tokens to guess at a time")
-      ->check(at_least(0))
-      ->capture_default_str();
+  CLI::Option* lookup =
+      command.add_flag("--lookup", arguments.lookup, "Speculate only by copying from the text so far, on any device");
+  CLI::Option* model =
+      command
+          .add_option("--model-draft", arguments.draft_model, "Speculate with a smaller model of the same vocabulary")
+          ->excludes(lookup);
+  CLI::Option* most =
+      command.add_option("--draft-max,--draft", arguments.options.max_draft, "The most tokens to guess at a time")
+          ->check(at_least(0))
+          ->capture_default_str();
+  command.add_flag("--draft-fixed", arguments.options.fixed_draft, "Always guess that many, whatever it costs");
+  command
+      .add_flag_callback(
+          "--no-speculation", [&arguments] { arguments.options.max_draft = 0; }, "Compute one token at a time")
+      ->excludes(lookup, model, most);
 }
 
 void add_serving(CLI::App& command, ServeArguments& arguments) {
@@ -249,6 +258,7 @@ void add_bench(CLI::App& command, BenchArguments& arguments) {
   };
   add_list("-p,--n-prompt", arguments.prompts, 0, "Tokens to prefill");
   add_list("-n,--n-gen", arguments.generations, 0, "Tokens to decode");
+  add_list("--verify", arguments.verified, 1, "Rows in one step of speculation, whose later half is rejected");
   add_list("-d,--n-depth", arguments.depths, 0, "Tokens already in the cache");
   add_list("--parallel", arguments.sequences, 1, "Sequences that decode together");
   command.add_option("-r,--repetitions", arguments.repetitions)->check(at_least(1))->capture_default_str();

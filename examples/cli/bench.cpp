@@ -12,10 +12,11 @@ namespace {
 
 struct Test {
   size_t prompt, generated, depth, sequences;
+  bool verifies = false;  ///< The prompt is one token and its guesses.
 
   double tokens() const { return static_cast<double>(prompt + generated * sequences); }
   std::string name() const {
-    return (prompt > 0 ? fmt::format("pp{}", prompt) : fmt::format("tg{}", generated)) +
+    return (prompt > 0 ? fmt::format("{}{}", verifies ? "verify" : "pp", prompt) : fmt::format("tg{}", generated)) +
            (depth > 0 ? fmt::format(" @ d{}", depth) : "") + (sequences > 1 ? fmt::format(" x {}", sequences) : "");
   }
 };
@@ -50,7 +51,7 @@ class Bench {
     set_depth(test.depth);
     sequences_.resize(test.sequences, tfx::Sequence(sequences_[0]));
     Result result{test};
-    run({std::min(test.prompt, batch_), std::min<size_t>(test.generated, 1), test.depth, test.sequences},
+    run({std::min(test.prompt, batch_), std::min<size_t>(test.generated, 1), test.depth, test.sequences, test.verifies},
         {});  // Warms up.
     for (size_t i = 0; i < repetitions; ++i) {
       const double seconds = run(test, {.profile = profile ? &result.profile : nullptr});
@@ -75,6 +76,13 @@ class Bench {
     }
   }
 
+  void verify(size_t rows, const tfx::StepOptions& options) {
+    tfx::Sequence& sequence = sequences_[0];
+    const std::vector<tfx::Token> tokens = random_tokens(rows);
+    engine_.step({.sequence = &sequence, .tokens = tokens, .outputs = rows, .guesses = rows - 1}, options);
+    engine_.roll_back(sequence, sequence.size() - rows / 2);
+  }
+
   /// Each sequence gets every nth token. In a pipeline they go as one group for each rank, and as in a scheduler a
   /// group's next step waits for the logits of its last.
   void decode(std::span<const tfx::Token> tokens, const tfx::StepOptions& options) {
@@ -96,7 +104,7 @@ class Bench {
     const std::vector<tfx::Token> tokens = random_tokens(test.generated * test.sequences);
     for (tfx::Sequence& sequence : sequences_) sequence.rewind(test.depth);  // Waits for a pipeline to make its copies.
     const Stopwatch clock;
-    prefill(test.prompt, options);
+    test.verifies ? verify(test.prompt, options) : prefill(test.prompt, options);
     decode(tokens, options);
     const double seconds = clock.seconds();
     for (tfx::Sequence& sequence : sequences_) sequence.rewind(test.depth);
@@ -115,6 +123,7 @@ std::vector<Test> list_tests(const BenchArguments& arguments) {
   std::vector<Test> tests;
   for (const size_t depth : arguments.depths) {
     for (const size_t prompt : arguments.prompts) tests.push_back({prompt, 0, depth, 1});
+    for (const size_t rows : arguments.verified) tests.push_back({rows, 0, depth, 1, true});
     for (const size_t generated : arguments.generations) {
       for (const size_t sequences : arguments.sequences) tests.push_back({0, generated, depth, sequences});
     }
@@ -151,6 +160,7 @@ nlohmann::ordered_json to_json(const Result& result, const ModelArguments& model
                              {"n_depth", result.test.depth},   {"n_parallel", result.test.sequences},
                              {"avg_ts", result.mean()},        {"stddev_ts", result.deviation()},
                              {"samples_ts", result.rates}};
+  if (result.test.verifies) row["verifies"] = true;
   for (const auto& [policy, time] : result.profile.times) row["profile"][policy] = time.count() / result.seconds;
   for (const auto& [kernel, time] : result.profile.kernels) row["kernels"][kernel] = time.count() / result.seconds;
   return row;

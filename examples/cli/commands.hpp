@@ -74,7 +74,7 @@ struct ServeArguments {
 };
 
 struct BenchArguments {
-  std::vector<size_t> prompts{512}, generations{128}, depths{0}, sequences{1};
+  std::vector<size_t> prompts{512}, generations{128}, verified, depths{0}, sequences{1};
   size_t repetitions = 5;
   std::string output = "md";
   bool profile = false, ceilings = false;

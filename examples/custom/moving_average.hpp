@@ -22,6 +22,7 @@ class MovingAverage {
       const tfx::Segment& segment = step.segments()[s];
       State& average = *states[s];
       for (size_t row = segment.first_row; row < segment.first_row + segment.rows; ++row) {
+        step.save_state(s, row, std::span(average));
         for (size_t i = 0; i < in.width; ++i) average[i] += (in[row][i] - average[i]) / (1 + std::abs(memory_[i]));
         std::ranges::copy(average, averaged[row].begin());
       }
@@ -33,6 +34,9 @@ class MovingAverage {
   tfx::Vector memory_;
   tfx::Linear output_;
 };
+
+template <>
+inline constexpr bool tfx::rolls_back<MovingAverage> = true;
 
 /// Layers that have the mixer's tensors use it, and the others attend.
 using Averaging =

@@ -24,6 +24,11 @@ class LayerWithEnd final : public Layer {
     return can_rewind() && layer_->rewind(state, position) && end_->rewind(state, position);
   }
 
+  bool can_roll_back() const override { return layer_->can_roll_back() && end_->can_roll_back(); }
+  bool roll_back(LayerState& state, size_t position) const override {
+    return layer_->roll_back(state, position) && end_->roll_back(state, position);
+  }
+
   bool can_archive() const override { return layer_->can_archive() && end_->can_archive(); }
   void archive(LayerState& state, Archive& archive) const override {
     layer_->archive(state, archive);

@@ -32,6 +32,9 @@ struct StateKeeper : NonCopyable {
   virtual size_t state_bytes(size_t tokens) const = 0;
   virtual bool can_rewind() const = 0;
   virtual bool rewind(LayerState& state, size_t position) const = 0;
+  virtual bool can_roll_back() const = 0;
+  /// Takes back guesses, once the step's `Journal` has done its part.
+  virtual bool roll_back(LayerState& state, size_t position) const = 0;
   virtual bool can_archive() const = 0;
   virtual void archive(LayerState& state, Archive& archive) const = 0;
 };

@@ -44,6 +44,10 @@ class KeeperOf : public Base {
   size_t state_bytes(size_t tokens) const final { return Traits::bytes(policy(), tokens); }
   bool can_rewind() const final { return Traits::rewinds; }
   bool rewind(LayerState& state, size_t position) const final { return Traits::rewind(policy(), own(state), position); }
+  bool can_roll_back() const final { return Traits::can_roll_back; }
+  bool roll_back(LayerState& state, size_t position) const final {
+    return Traits::roll_back(policy(), own(state), position);
+  }
   bool can_archive() const final { return Traits::archives; }
   void archive(LayerState& state, Archive& archive) const final { Traits::archive(policy(), own(state), archive); }
 

@@ -213,5 +213,7 @@ template <Name key>
 inline constexpr bool portable<ScaleBy<key>> = true;
 template <Name pattern, class P>
 inline constexpr bool portable<Renamed<pattern, P>> = portable<P>;
+template <Name pattern, class P>
+inline constexpr bool rolls_back<Renamed<pattern, P>> = rolls_back<P>;
 
 }  // namespace tfx

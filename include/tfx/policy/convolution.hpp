@@ -36,7 +36,7 @@ class ShortConv {
     step.ops().multiply(gated, parts.columns(2 * width_, width_));
     for (size_t s = 0; s < histories.size(); ++s) {
       const Segment& segment = step.segments()[s];
-      step.ops().run(op::Convolve{taps_, histories[s]->floats(), gated.slice(segment), mixed.slice(segment)});
+      step.recur(s, op::Convolve{taps_, histories[s]->floats(), gated.slice(segment), mixed.slice(segment)});
     }
     step.ops().multiply(mixed, parts.columns(width_, width_));
     step.ops().project(mixed, out_, out);
@@ -52,5 +52,7 @@ class ShortConv {
 
 template <>
 inline constexpr bool portable<ShortConv> = true;
+template <>
+inline constexpr bool rolls_back<ShortConv> = true;
 
 }  // namespace tfx

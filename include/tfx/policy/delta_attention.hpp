@@ -38,9 +38,9 @@ class KimiDeltaAttention : public RecurrentMixer {
     unit_heads_.forward(step, q, k);
     for (size_t s = 0; s < states.size(); ++s) {
       const Segment& own = step.segments()[s];
-      ops.run(op::ChannelDeltaRule{decay_, step_bias_, lower_bound_, q.slice(own), k.slice(own), v.slice(own),
-                                   steps.slice(own), strengths.slice(own), mixed.slice(own),
-                                   states[s]->memory.floats()});
+      step.recur(s, op::ChannelDeltaRule{decay_, step_bias_, lower_bound_, q.slice(own), k.slice(own), v.slice(own),
+                                         steps.slice(own), strengths.slice(own), mixed.slice(own),
+                                         states[s]->memory.floats()});
     }
 
     norm_.forward(step, mixed, mixed);
@@ -97,5 +97,7 @@ class KimiDeltaAttention : public RecurrentMixer {
 
 template <class Norm>
 inline constexpr bool portable<KimiDeltaAttention<Norm>> = portable<Norm>;
+template <class Norm>
+inline constexpr bool rolls_back<KimiDeltaAttention<Norm>> = true;
 
 }  // namespace tfx

@@ -111,7 +111,7 @@ class GatedDeltaNet : public RecurrentMixer {
     unit_heads_.forward(step, q, k);
     for (size_t s = 0; s < states.size(); ++s) {
       const Segment& own = step.segments()[s];
-      recur(step.ops(), qkv.slice(own), gates.slice(own), mixed.slice(own), states[s]->memory.floats());
+      recur(step, s, qkv.slice(own), gates.slice(own), mixed.slice(own), states[s]->memory.floats());
     }
 
     norm_.forward(step, mixed, mixed);
@@ -154,15 +154,15 @@ class GatedDeltaNet : public RecurrentMixer {
   }
 
   /// Runs the rule on one sequence. Each tile of value heads is a rule of its own, on the same queries and keys.
-  void recur(Ops& ops, Rows qkv, Rows gates, Rows out, const StateView& memory) const {
+  void recur(Step& step, size_t segment, Rows qkv, Rows gates, Rows out, const StateView& memory) const {
     const size_t heads = shape_.value_heads / tiles_, values = shape_.values / tiles_, keys = shape_.keys;
     for (size_t tile = 0; tile < tiles_; ++tile) {
       StateView state = memory;
       state.values = memory.values.subspan(tile * shape_.key_size * values, shape_.key_size * values);
-      ops.run(Rule{shape_.key_heads, heads, decay_.subspan(tile * heads, heads),
-                   step_bias_.subspan(tile * heads, heads), qkv.columns(0, keys), qkv.columns(keys, keys),
-                   qkv.columns(2 * keys + tile * values, values), gates.columns(tile * 2 * heads, 2 * heads),
-                   out.columns(tile * values, values), state});
+      step.recur(segment, Rule{shape_.key_heads, heads, decay_.subspan(tile * heads, heads),
+                               step_bias_.subspan(tile * heads, heads), qkv.columns(0, keys), qkv.columns(keys, keys),
+                               qkv.columns(2 * keys + tile * values, values),
+                               gates.columns(tile * 2 * heads, 2 * heads), out.columns(tile * values, values), state});
     }
   }
 
@@ -187,5 +187,9 @@ template <class Norm, class Rule>
 inline constexpr bool portable<GatedDeltaNet<Norm, Rule>> = portable<Norm>;
 template <class Norm>
 inline constexpr bool portable<SigmoidGatedDeltaNet<Norm>> = portable<Norm>;
+template <class Norm, class Rule>
+inline constexpr bool rolls_back<GatedDeltaNet<Norm, Rule>> = true;
+template <class Norm>
+inline constexpr bool rolls_back<SigmoidGatedDeltaNet<Norm>> = true;
 
 }  // namespace tfx

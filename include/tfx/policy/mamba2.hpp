@@ -46,8 +46,8 @@ class Mamba2 : public RecurrentMixer {
     const Rows x = xbc.columns(0, y.width), b = xbc.columns(y.width, shared), c = xbc.columns(y.width + shared, shared);
     for (size_t s = 0; s < states.size(); ++s) {
       const Segment& own = step.segments()[s];
-      ops.run(op::SelectiveScan{shape_.groups, decay_, step_bias_, skip_, x.slice(own), b.slice(own), c.slice(own),
-                                steps.slice(own), y.slice(own), states[s]->memory.floats()});
+      step.recur(s, op::SelectiveScan{shape_.groups, decay_, step_bias_, skip_, x.slice(own), b.slice(own),
+                                      c.slice(own), steps.slice(own), y.slice(own), states[s]->memory.floats()});
     }
 
     ops.multiply(y, z);
@@ -78,5 +78,7 @@ class Mamba2 : public RecurrentMixer {
 
 template <class Norm>
 inline constexpr bool portable<Mamba2<Norm>> = portable<Norm>;
+template <class Norm>
+inline constexpr bool rolls_back<Mamba2<Norm>> = true;
 
 }  // namespace tfx

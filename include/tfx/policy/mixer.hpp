@@ -20,6 +20,11 @@ concept MixerPolicy = std::constructible_from<P, const Loader&> && std::copyable
                         mixer.forward(step, rows, rows, states);
                       };
 
+/// Whether a mixer without `rewind` changes its state only through `Step::recur`, or after `Step::save_state`. A wrong
+/// guess is then undone with no checkpoint and no replay. Specialise it for a mixer of your own that qualifies.
+template <class Mixer>
+inline constexpr bool rolls_back = false;
+
 namespace detail {
 
 /// The state of a policy that has none.
@@ -47,6 +52,10 @@ struct StateTraits {
   static constexpr bool has_archive =
       requires(const P& policy, State& state, Archive& to) { policy.archive(state, to); };
   static constexpr bool rewinds = has_rewind || std::is_empty_v<State>;
+  /// Only a list of parts has this member.
+  static constexpr bool has_roll_back =
+      requires(const P& policy, State& state) { policy.roll_parts_back(state, size_t{}); };
+  static constexpr bool can_roll_back = rewinds || has_roll_back || rolls_back<P>;
   static constexpr bool archives = has_archive || std::is_empty_v<State>;
 
   static State make([[maybe_unused]] const P& policy) {
@@ -66,6 +75,18 @@ struct StateTraits {
                      [[maybe_unused]] size_t position) {
     if constexpr (has_rewind) return policy.rewind(state, position);
     return rewinds;
+  }
+
+  /// Does what the journal leaves to do.
+  static bool roll_back([[maybe_unused]] const P& policy, [[maybe_unused]] State& state,
+                        [[maybe_unused]] size_t position) {
+    if constexpr (rewinds) {
+      return rewind(policy, state, position);
+    } else if constexpr (has_roll_back) {
+      return policy.roll_parts_back(state, position);
+    } else {
+      return rolls_back<P>;
+    }
   }
 
   static void archive([[maybe_unused]] const P& policy, [[maybe_unused]] State& state, [[maybe_unused]] Archive& to) {

@@ -114,6 +114,7 @@ class NgramEmbedding {
     for (size_t s = 0; s < states.size(); ++s) {
       const Segment& segment = step.segments()[s];
       for (size_t row = segment.first_row; row < segment.first_row + segment.rows; ++row) {
+        step.save_state(s, row, std::span(states[s]->earlier));
         table_.look_up(step.tokens()[row], states[s]->earlier, embedded[row]);
       }
     }
@@ -133,7 +134,7 @@ class NgramEmbedding {
     ops.normalize(convolution_norm_, gated, gated);
     for (size_t s = 0; s < states.size(); ++s) {
       const Segment& segment = step.segments()[s];
-      ops.run(op::Convolve{taps_, states[s]->history.floats(), gated.slice(segment), convolved.slice(segment)});
+      step.recur(s, op::Convolve{taps_, states[s]->history.floats(), gated.slice(segment), convolved.slice(segment)});
     }
     ops.activate({Elementwise::silu}, convolved);
     ops.copy(convolved, onto(streams));
@@ -164,5 +165,8 @@ class NgramEmbedding {
   Vector taps_;
   Device device_;
 };
+
+template <>
+inline constexpr bool rolls_back<NgramEmbedding> = true;
 
 }  // namespace tfx

@@ -51,6 +51,12 @@ class IndexedParts<std::index_sequence<i...>, Parts...> : PartAt<i, Parts>... { 
     return (StateTraits<Parts>::rewind(part<i>(), std::get<i>(state), position) && ...);
   }
 
+  bool roll_parts_back(State& state, size_t position) const
+    requires(mixes && (StateTraits<Parts>::can_roll_back && ...))
+  {
+    return (StateTraits<Parts>::roll_back(part<i>(), std::get<i>(state), position) && ...);
+  }
+
   void archive(State& state, Archive& archive) const
     requires(mixes && (StateTraits<Parts>::archives && ...))
   {

@@ -31,8 +31,8 @@ class RecurrentMixer {
     const Rows out = step.scratch(in.count, in.width);
     for (size_t s = 0; s < states.size(); ++s) {
       const Segment& own = step.segments()[s];
-      step.ops().run(
-          op::Convolve{taps_, states[s]->history.floats(), in.slice(own), out.slice(own), bias_, {Elementwise::silu}});
+      step.recur(s, op::Convolve{
+                        taps_, states[s]->history.floats(), in.slice(own), out.slice(own), bias_, {Elementwise::silu}});
     }
     return out;
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "tfx/policy/journal.hpp"
 #include "tfx/policy/step.hpp"
 
 namespace tfx {
@@ -19,6 +20,15 @@ TFX_INLINE Rows Step::narrow(Rows x) const {
   }
   frame_->segments = kept;
   return x;
+}
+
+TFX_INLINE void Step::record(size_t segment, detail::KernelRef kernel) const {
+  if (frame_->journal->guesses(segment) > 0) frame_->journal->record(segment, segments()[segment].rows, kernel, ops());
+}
+
+TFX_INLINE void Step::save_bytes(size_t segment, size_t row, std::span<std::byte> state) const {
+  const size_t rows_left = segments()[segment].first_row + segments()[segment].rows - row;
+  if (rows_left <= frame_->journal->guesses(segment)) frame_->journal->save(segment, rows_left, state, ops());
 }
 
 TFX_INLINE void Step::book(const std::string& name, std::chrono::duration<double> time) const {

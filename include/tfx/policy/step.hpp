@@ -15,6 +15,8 @@ using States = std::span<State* const>;
 
 namespace detail {
 
+class Journal;
+
 /// Rows [first, first + rows) of a segment.
 inline Segment part_of(const Segment& segment, size_t first, size_t rows) {
   return {segment.first_row + first, rows, segment.position + first, segment.is_long,
@@ -33,6 +35,7 @@ struct StepFrame {
   std::optional<size_t> layer{};
   bool may_narrow = false;
   std::stop_token stop{};
+  Journal* journal = nullptr;  ///< null unless the step has guesses that it may have to take back
 
   // The lists below are in the order of the model's `Declarations`.
   std::span<Token> tokens{};  ///< null if the step has not been told them
@@ -80,6 +83,23 @@ class Step {
       typed[s] = static_cast<State*>(frame_->earlier_states[earlier.index * typed.size() + s]);
     }
     return typed;
+  }
+
+  /// Runs a kernel that takes the state of `segments()[segment]` over that segment's rows, in such a way that wrong
+  /// guesses can be undone. Its `Rows` must have those rows, and its spans must be weights. See `rolls_back`.
+  template <class K>
+  void recur(size_t segment, const K& kernel) const {
+    if constexpr (Kernel<K>) {
+      if (frame_->journal != nullptr) record(segment, detail::KernelRef::to(kernel));
+    }
+    ops().run(kernel);
+  }
+
+  /// The same service for a small state that a policy changes itself. Call it before the step's row `row` does so.
+  template <class T>
+    requires std::is_trivially_copyable_v<T>
+  void save_state(size_t segment, size_t row, std::span<T> state) const {
+    if (frame_->journal != nullptr) save_bytes(segment, row, std::as_writable_bytes(state));
   }
 
   /// Fails the step if it has been cancelled. The engine asks after each layer, so only long loops need this.
@@ -134,6 +154,8 @@ class Step {
   }
 
  private:
+  void record(size_t segment, detail::KernelRef kernel) const;
+  void save_bytes(size_t segment, size_t row, std::span<std::byte> state) const;
   void book(const std::string& name, std::chrono::duration<double> time) const;
 
   /// Calls `move(from, to, count)` until the rows that were asked for stand first, and returns their number. No call's

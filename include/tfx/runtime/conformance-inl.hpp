@@ -132,6 +132,23 @@ class ConformanceRun {
     return finish(sequence, 16);
   }
 
+  /// Each step ends in guesses, of which the wrong ones are taken back.
+  double rolled_back() {
+    Sequence sequence(engine_.model());
+    double worst = 0;
+    while (sequence.size() < tokens_.size()) {
+      const size_t first = sequence.size(), count = std::min(1 + below(12), tokens_.size() - first);
+      const size_t right = 1 + below(count);
+      std::vector<Token> fed = random_tokens(count);
+      std::copy_n(&tokens_[first], right, fed.begin());
+      const Rows logits = step({.sequence = &sequence, .tokens = fed, .outputs = count, .guesses = count - 1});
+      worst = std::max(worst, error(logits.slice(0, right), first));
+      if (!engine_.roll_back(sequence, first + right)) break;  // A mixer's `rewind` may decline.
+    }
+    return worst;
+  }
+  bool rolls_back() const { return engine_.rolls_back(); }
+
   /// Steps are stopped after random layers, and then taken up again.
   double cancelled() {
     Sequence sequence = halfway();
@@ -283,6 +300,7 @@ TFX_INLINE Conformance check_conformance(const Model& model, uint64_t seed) {
   if (model.info().layers.size() > 1 && model.info().ranks.size() == 1) {
     result.checks.push_back({"split by layers", run.split_by_layers()});
   }
+  if (model.info().causal && run.rolls_back()) result.checks.push_back({"guesses rolled back", run.rolled_back()});
   return result;
 }
 

@@ -27,7 +27,7 @@ class SchedulerThread {
   std::shared_ptr<JobState> submit(Prompt prompt, GenerateOptions options, std::string_view cache_salt) {
     if (auto* draft_model = options.drafter.target<DraftModel>())
       *draft_model = draft_model->with_cache_salt(cache_salt);
-    auto job = std::make_shared<JobState>(loop_.model(), std::move(prompt), options, cache_salt);
+    auto job = std::make_shared<JobState>(loop_, std::move(prompt), options, cache_salt);
     if (job->over()) return job;
     const std::scoped_lock lock(mutex_);
     jobs_.remove_if([](const auto& other) { return other->over(); });

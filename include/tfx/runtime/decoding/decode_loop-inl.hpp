@@ -17,8 +17,9 @@ TFX_INLINE DecodeLoop::DecodeLoop(const Model& model, SessionOptions options, si
       steps_(model.info().ranks.size()) {}
 
 TFX_INLINE void DecodeLoop::turn(std::span<Request* const> requests, const std::stop_token& stop) {
+  StepForecast step = forecast(requests);
   for (Request* request : requests) {
-    if (!request->in_round_) request->attempt([&] { begin_round(*request, requests.size()); });
+    if (!request->in_round_) request->attempt([&] { begin_round(*request, requests.size(), step); });
   }
   if (started_ - finished_ < steps_.size() && start_step(requests, stop)) return;
   if (finished_ < started_) finish_step();
@@ -34,10 +35,21 @@ TFX_INLINE void DecodeLoop::run_round(std::span<Request* const> requests, const 
   if (failed != requests.end()) std::rethrow_exception((*failed)->failure);
 }
 
-TFX_INLINE void DecodeLoop::begin_round(Request& request, size_t request_count) {
+/// The next step, before anything is guessed.
+TFX_INLINE StepForecast DecodeLoop::forecast(std::span<Request* const> requests) const {
+  size_t decoding = 0, waiting = 0;
+  for (const Request* request : requests) {
+    if (request->over()) continue;
+    request->decoding ? ++decoding : waiting += request->history->pending();
+  }
+  const size_t rows = std::max<size_t>(ceil_div(decoding, steps_.size()) + std::min(waiting, chunk_), 1);
+  return {&costs_, rows, static_cast<double>(rows)};
+}
+
+TFX_INLINE void DecodeLoop::begin_round(Request& request, size_t request_count, StepForecast& step) {
   // Planning must not allocate: a step that could not list its requests could not fail them either.
   batch_.reserve(request_count);
-  for (std::vector<Part>& parts : steps_) parts.reserve(request_count);
+  for (StepUnderWay& place : steps_) place.parts.reserve(request_count);
 
   request.append_input();
   TokenHistory& history = *request.history;
@@ -45,7 +57,7 @@ TFX_INLINE void DecodeLoop::begin_round(Request& request, size_t request_count) 
     note(options_.log, LogLevel::info, "computing {} tokens again, as their state cannot be kept", replayed);
   }
   if (!request.decoding) request.reused_tokens = history.computed;
-  request.append_guesses();
+  request.append_guesses(step);
   request.in_round_ = history.pending() > 0;
 }
 
@@ -67,8 +79,8 @@ TFX_INLINE void DecodeLoop::plan_step(std::span<Request* const> requests, std::v
     const bool takes_place = decodes(request);
     size_t& room = takes_place ? places : budget;
     if (room == 0) continue;
-    const Work& work =
-        batch_.emplace_back(request->history->next_chunk(takes_place ? chunk_ : budget, request->outputs));
+    Work& work = batch_.emplace_back(request->history->next_chunk(takes_place ? chunk_ : budget, request->outputs));
+    if (work.outputs > 0) work.guesses = request->guesses;
     parts.push_back({request, work.outputs, work.tokens.size() == request->history->pending()});
     room -= takes_place ? 1 : std::min(room, work.tokens.size());
   }
@@ -76,9 +88,16 @@ TFX_INLINE void DecodeLoop::plan_step(std::span<Request* const> requests, std::v
 
 /// Returns whether any request had tokens to compute.
 TFX_INLINE bool DecodeLoop::start_step(std::span<Request* const> requests, const std::stop_token& stop) {
-  std::vector<Part>& parts = steps_[started_ % steps_.size()];
+  StepUnderWay& step = steps_[started_ % steps_.size()];
+  std::vector<Part>& parts = step.parts;
   plan_step(requests, parts);
   if (parts.empty()) return false;
+
+  step.decoded_rows = 0;
+  if (std::ranges::all_of(parts, [](const Part& part) { return part.request->decoding; })) {
+    for (const Work& work : batch_) step.decoded_rows += work.tokens.size();
+  }
+  step.start = std::chrono::steady_clock::now();
 
   const Request& first = *parts[0].request;
   std::exception_ptr failure;
@@ -114,7 +133,8 @@ TFX_INLINE void DecodeLoop::after_chunk(Request& request) {
 }
 
 TFX_INLINE void DecodeLoop::finish_step() {
-  const std::vector<Part>& parts = steps_[finished_++ % steps_.size()];
+  const StepUnderWay& step = steps_[finished_++ % steps_.size()];
+  const std::vector<Part>& parts = step.parts;
   Rows rows;
   std::exception_ptr failure;
   try {
@@ -128,10 +148,25 @@ TFX_INLINE void DecodeLoop::finish_step() {
   }
   if (failure) return fail_all(parts, std::move(failure));
 
+  // Sampling costs the same for each token with or without guesses, so it does not count towards the step's time.
+  Seconds time = std::chrono::steady_clock::now() - step.start;
   for (size_t row = 0; const Part& part : parts) {
-    if (part.outputs > 0) part.request->attempt([&] { part.request->consume(rows.slice(row, part.outputs)); });
+    if (part.outputs == 0) continue;
+    part.request->attempt([&] {
+      part.request->consume(rows.slice(row, part.outputs));
+      time += roll_back(*part.request);
+    });
     row += part.outputs;
   }
+  if (step.decoded_rows > 0) costs_.record(parts.size(), step.decoded_rows, time);
+}
+
+/// Takes the wrong guesses out of the sequence, while the engine still has what that needs. Returns how long it took.
+TFX_INLINE Seconds DecodeLoop::roll_back(Request& request) {
+  if (request.guesses == 0) return {};
+  const auto start = std::chrono::steady_clock::now();
+  engine_.roll_back(request.history->sequence, request.history->computed);
+  return std::chrono::steady_clock::now() - start;
 }
 
 /// The last request takes this thread's reference to the exception, for the reason that `JobState::abandon` gives.

@@ -35,10 +35,18 @@ class DecodeLoop {
     bool ends_round;
   };
 
-  void begin_round(Request& request, size_t request_count);
+  struct StepUnderWay {
+    std::vector<Part> parts;
+    size_t decoded_rows = 0;  ///< It is 0 if the step has a prompt's rows too, as its time then tells nothing.
+    std::chrono::steady_clock::time_point start;
+  };
+
+  StepForecast forecast(std::span<Request* const> requests) const;
+  void begin_round(Request& request, size_t request_count, StepForecast& step);
   void plan_step(std::span<Request* const> requests, std::vector<Part>& parts);
   bool start_step(std::span<Request* const> requests, const std::stop_token& stop);
   void finish_step();
+  Seconds roll_back(Request& request);
   static void after_chunk(Request& request);
   static void fail_all(std::span<const Part> parts, std::exception_ptr failure);
 
@@ -46,8 +54,9 @@ class DecodeLoop {
   size_t chunk_;
   Engine engine_;
   std::vector<Work> batch_;
-  std::vector<std::vector<Part>> steps_;  // This is a ring, with a place for each rank.
+  std::vector<StepUnderWay> steps_;  // This is a ring, with a place for each rank.
   size_t started_ = 0, finished_ = 0;
+  StepCosts costs_;
 };
 
 }  // namespace tfx::detail

@@ -9,20 +9,6 @@
 
 namespace tfx {
 
-TFX_INLINE size_t PromptLookup::operator()(std::span<const Token> history, std::span<Token> draft) const {
-  size_t best_length = std::max<size_t>(shortest, 1) - 1, best_end = 0;
-  for (size_t end = history.size(); end-- > 1 && best_length < longest;) {
-    size_t length = 0;
-    while (length < std::min(end, longest) && history[end - 1 - length] == history[history.size() - 1 - length]) {
-      ++length;
-    }
-    if (length > best_length) best_length = length, best_end = end;
-  }
-  const size_t count = best_end == 0 ? 0 : std::min(draft.size(), history.size() - best_end);
-  std::ranges::copy(history.subspan(best_end, count), draft.begin());
-  return count;
-}
-
 struct DraftModel::Slot {
   Session session;
   std::string cache_salt{};

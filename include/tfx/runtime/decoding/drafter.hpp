@@ -8,15 +8,6 @@ namespace tfx {
 /// Each generation calls a copy of its own.
 using Drafter = std::function<size_t(std::span<const Token> history, std::span<Token> draft)>;
 
-/// A drafter that guesses that the latest tokens go on as they did the last time. It costs nothing, and suits text that
-/// quotes or edits its prompt.
-struct PromptLookup {
-  /// At least `shortest` tokens must match, and a match beyond `longest` counts as no better.
-  size_t shortest = 3, longest = 8;
-
-  size_t operator()(std::span<const Token> history, std::span<Token> draft) const;
-};
-
 /// A drafter that guesses with a smaller model's best tokens, for as long as that is confident.
 ///
 /// Copies share a set of sessions. Each borrows one from its first call to its end, so that generations that run

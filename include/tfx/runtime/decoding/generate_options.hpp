@@ -1,6 +1,7 @@
 #pragma once
 
 #include "tfx/runtime/decoding/drafter.hpp"
+#include "tfx/runtime/decoding/prompt_lookup.hpp"
 #include "tfx/text/calls/call_rules.hpp"
 #include "tfx/text/sampler.hpp"
 
@@ -20,9 +21,13 @@ struct GenerateOptions {
   /// Gets the reasoning piece by piece.
   std::function<void(std::string_view)> on_reasoning{};
   /// Speculative decoding: guesses are checked several to a step. Every token is still sampled from the model's own
-  /// logits, so the drafter changes the speed and not the text.
+  /// logits, so the drafter changes the speed and not the text. Without one, `PromptLookup` is used wherever that
+  /// promise holds bit for bit.
   Drafter drafter{};
-  size_t max_draft = 3;
+  /// The most guesses in one step. Up to this, their number follows measured cost and acceptance. 0 turns them off.
+  size_t max_draft = 32;
+  /// Always asks for `max_draft` guesses, so that the steps do not depend on timing.
+  bool fixed_draft = false;
   /// `strict_calls` makes these. Under a `constraint`, calls are only checked against them.
   CallRules calls{};
 };

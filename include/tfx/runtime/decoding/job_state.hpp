@@ -11,8 +11,8 @@ namespace tfx::detail {
 /// The request behind a `Job`: a `TextRequest` that the scheduler's thread advances while another thread reads it.
 class JobState final : public TextRequest {
  public:
-  JobState(const Model& model, Prompt given, const GenerateOptions& options, std::string_view salt)
-      : TextRequest(model, given, options),
+  JobState(const DecodeLoop& loop, Prompt given, const GenerateOptions& options, std::string_view salt)
+      : TextRequest(loop, given, options),
         prompt(std::move(given)),
         cache_salt(salt),
         control_{.progress = options.control.progress},

@@ -2,6 +2,7 @@
 
 #include <exception>
 
+#include "tfx/runtime/decoding/step_costs.hpp"
 #include "tfx/runtime/decoding/token_history.hpp"
 
 namespace tfx::detail {
@@ -16,6 +17,7 @@ class Request : NonCopyable {
 
   // These describe the present round, and the `append_` functions may change them.
   size_t outputs = 1;          ///< It wants the rows of this many last tokens, or `all_rows`, which come step by step.
+  size_t guesses = 0;          ///< This many last tokens are guesses. `consume` cuts the wrong ones from the history.
   bool hidden_states = false;  ///< It wants the final norm's output in place of logits.
   bool decoding = false;       ///< The prompt is behind it, and it feeds on its own output.
 
@@ -46,8 +48,9 @@ class Request : NonCopyable {
 
   /// Appends to the history what the last round has chosen.
   virtual void append_input() {}
-  /// Appends tokens that may have to be taken back. The sequence has been rewound to `history->computed` by now.
-  virtual void append_guesses() {}
+  /// Appends tokens that may have to be taken back, and adds them to the forecast of the step that all requests share.
+  /// The sequence has been rewound to `history->computed` by now.
+  virtual void append_guesses(StepForecast& /*step*/) {}
   /// Hears how much of the prompt has been computed.
   virtual void report_progress(size_t /*done*/, size_t /*total*/) {}
   /// Takes the rows that were asked for, which are valid until the loop's next step.

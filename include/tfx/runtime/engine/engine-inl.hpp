@@ -74,6 +74,7 @@ TFX_INLINE void Engine::check(std::span<const Work> batch, size_t index, const S
   check.require(std::ranges::count(batch.first(index), work.sequence, &Work::sequence) == 0,
                 "its sequence is in the step twice");
   const size_t rows = check.rows(info, first);
+  check.require(work.guesses == 0 || work.guesses < work.outputs, "it must have fewer guesses than outputs");
 
   const auto& slots = detail::state_of(*work.sequence).slots;
   const size_t position = slots[first].size;
@@ -164,6 +165,11 @@ TFX_INLINE Rows Engine::finish() {
   --under_way_;
   return executor_->finish();
 }
+
+TFX_INLINE bool Engine::roll_back(Sequence& sequence, size_t position) try {
+  return executor_->roll_back(sequence, position);
+}
+TFX_CATCH_OUT_OF_MEMORY
 
 TFX_INLINE Rows Engine::step(std::span<const Work> batch, const StepOptions& options) {
   if (under_way_ > 0) throw Error(ErrorCode::invalid_argument, "another step is under way; finish it first");

@@ -38,6 +38,12 @@ class Engine {
   void start(std::span<const Work> batch, const StepOptions& options = {});
   Rows finish();
 
+  /// Whether every layer can take guesses back without a checkpoint. It is false with a device, and in a pipeline.
+  bool rolls_back() const { return executor_->rolls_back(); }
+  /// Takes a sequence back to `position`, among the `Work::guesses` of the last step, and leaves that step's rows
+  /// valid. It works once for each step. If it returns false, use `Sequence::rewind`.
+  bool roll_back(Sequence& sequence, size_t position);
+
  private:
   friend class Session;
 

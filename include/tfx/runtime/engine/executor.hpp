@@ -16,6 +16,10 @@ struct Executor : NonCopyable {
   virtual void start(std::span<const Work> batch, const StepOptions& options) = 0;
   /// Returns the outputs of the oldest step that is under way. They are valid until the next `start`.
   virtual Rows finish() = 0;
+
+  // See `Engine` for these two.
+  virtual bool rolls_back() const { return false; }
+  virtual bool roll_back(Sequence& /*sequence*/, size_t /*position*/) { return false; }
 };
 
 }  // namespace tfx::detail

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "tfx/backend/cpu/cpu_ops.hpp"
+#include "tfx/policy/journal.hpp"
 #include "tfx/runtime/adapter.hpp"
 #include "tfx/runtime/engine/executor.hpp"
 #include "tfx/runtime/engine/sequence.hpp"
@@ -37,6 +38,19 @@ class LocalExecutor final : public Executor {
   }
   Rows finish() override { return result_; }
 
+  bool rolls_back() const override {
+    const ModelData& data = data_of(model_);
+    return placed_ == nullptr && !data.downstream && std::ranges::all_of(data.network.layers, &Layer::can_roll_back);
+  }
+
+  bool roll_back(Sequence& sequence, size_t position) override {
+    SequenceState& state = state_of(sequence);
+    if (position == state.size()) return !state.damaged();
+    const size_t segment = journal_.segment_of(&state), rows = state.size() - position;
+    if (state.journal != &journal_ || position > state.size() || rows > journal_.guesses(segment)) return false;
+    return state.roll_back(position, [&] { journal_.roll_back(segment, rows, *ops_[0]); });
+  }
+
  private:
   using Slot = SequenceState::Slot;
 
@@ -68,16 +82,27 @@ class LocalExecutor final : public Executor {
     throw_if_stopped(options.stop);
     frame_ = {ops_.back().get(), &scratch_, segments, outputs, options.observer, options.profile, placed_};
     frame_.stop = options.stop;
+    open_journal(batch, first == 0 && end == network.layers.size());
     ops_[0]->time_kernels(options.profile != nullptr ? &options.profile->kernels : nullptr);
     ops_[0]->take_workload();  // A step that failed has left its own.
     try {
       const Rows result = run(batch, end, options);
+      for (const Work& work : batch) state_of(*work.sequence).journal = frame_.journal;
       if (options.profile != nullptr) options.profile->workload += ops_[0]->take_workload();
       return result;
     } catch (...) {
       if (placed_ != nullptr) placed_->abandon_step();
       rethrow();
     }
+  }
+
+  void open_journal(std::span<const Work> batch, bool all_layers) {
+    journal_.clear();
+    for (const Work& work : batch) state_of(*work.sequence).journal = nullptr;
+    if (!all_layers || std::ranges::all_of(batch, [](const Work& work) { return work.guesses == 0; })) return;
+    if (!rolls_back()) return;
+    for (const Work& work : batch) journal_.add_segment(&state_of(*work.sequence), work.guesses);
+    frame_.journal = &journal_;
   }
 
   Rows run(std::span<const Work> batch, size_t end, const StepOptions& options) {
@@ -137,6 +162,7 @@ class LocalExecutor final : public Executor {
   Arena scratch_;
   Arena last_scratch_;  // It keeps the last step's result while this step reads it.
   Rows result_;
+  Journal journal_;
 };
 
 }  // namespace tfx::detail

@@ -40,8 +40,9 @@ class SequenceState {
 
   Model model;
   std::vector<Slot> slots;
-  std::vector<Snapshot> snapshots;  ///< The oldest is first.
-  InputLog inputs;                  ///< It is kept only if the model has a `longest_short`.
+  std::vector<Snapshot> snapshots;   ///< The oldest is first.
+  InputLog inputs;                   ///< It is kept only if the model has a `longest_short`.
+  const Journal* journal = nullptr;  ///< It has recorded the last step, and nothing has changed the states since.
 
   const std::vector<std::unique_ptr<const Layer>>& layers() const { return data_of(model).network.layers; }
   size_t size() const { return std::ranges::min_element(slots, {}, &Slot::size)->size; }
@@ -58,6 +59,21 @@ class SequenceState {
     }
     std::erase_if(snapshots, [&](const Snapshot& kept) { return kept.position > position; });
     return position;
+  }
+
+  /// Goes back to a position among the last step's guesses. `undo` does so for the states that the journal has
+  /// recorded.
+  bool roll_back(size_t position, FunctionRef<void()> undo) {
+    journal = nullptr;
+    for (Slot& slot : slots) slot.damaged = true;
+    undo();
+    for (size_t i = 0; i < slots.size(); ++i) {
+      if (!layers()[i]->roll_back(*slots[i].state, position)) return false;
+      slots[i].size = position;
+      slots[i].damaged = false;
+    }
+    std::erase_if(snapshots, [&](const Snapshot& kept) { return kept.position > position; });
+    return true;
   }
 
   virtual void checkpoint() {
@@ -101,6 +117,7 @@ class SequenceState {
     for (size_t i = 0; i < slots.size(); ++i) {
       Slot& slot = slots[i];
       if (slot.size == position && !slot.damaged) continue;
+      journal = nullptr;
       if (position == 0) {
         slot.state = layers()[i]->make_state();
       } else if (kept != snapshots.end() && kept->states[i]) {

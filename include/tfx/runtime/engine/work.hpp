@@ -41,6 +41,8 @@ struct Work {
   /// One for each row. Without them, a row's place along every axis is its position.
   std::span<const Coordinates> coordinates{};
   std::span<const NamedInput> inputs{};
+  /// How many of the last rows `Engine::roll_back` may take back. It must be less than `outputs`, or 0.
+  size_t guesses = 0;
 };
 
 struct StepOptions {
