@@ -47,12 +47,17 @@ tfx_add_unified_sources(tfx-tests models
   adapter_test.cpp composition_test.cpp convert_test.cpp gguf_test.cpp hugging_face_test.cpp layout_test.cpp
   dense_families_test.cpp hybrid_test.cpp model_file_test.cpp reference_test.cpp scales_test.cpp settings_test.cpp)
 tfx_add_unified_sources(tfx-tests runtime
-  control_test.cpp format_test.cpp kernel_test.cpp long_rope_test.cpp runtime_test.cpp scheduler_test.cpp
+  control_test.cpp fast_mode_test.cpp format_test.cpp kernel_test.cpp long_rope_test.cpp runtime_test.cpp scheduler_test.cpp
   session_file_test.cpp sparse_test.cpp speculation_test.cpp thread_test.cpp tool_test.cpp)
 tfx_add_unified_sources(tfx-tests text
   conversation_test.cpp grammar_test.cpp sampler_test.cpp template_test.cpp tokenizer_test.cpp)
 tfx_add_unified_sources(tfx-tests robustness failure_test.cpp property_test.cpp)
 set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/UnifiedSource-robustness.cpp PROPERTIES COMPILE_OPTIONS -O0)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  # It compiles kernels for this machine's own vectors, so it shares no program with other tests.
+  tfx_add_tests(tfx-dense-tests core dense_product_test.cpp)
+  target_compile_options(tfx-dense-tests PRIVATE -march=native)
+endif()
 tfx_add_tests(tfx-vision-tests vision vision_test.cpp)
 target_link_libraries(tfx-vision-tests PRIVATE tfx_media_files)
 tfx_add_tests(tfx-audio-tests audio audio_test.cpp)

@@ -91,6 +91,7 @@ CLI::App& add_model_command(CLI::App& app, const char* name, const char* descrip
       ->transform(CLI::IsMember({"f16", "q8_0"}, CLI::ignore_case));
   command.add_option("--simd", model.options.simd, "The SIMD target; the default is the best")
       ->check(CLI::IsMember(tfx::simd_targets()));
+  command.add_flag("--fast-math", model.options.fast_math, "Round more for faster prefill; logits then depend on -b");
   command.add_flag_callback(
       "--no-repack", [&] { model.options.repack = false; }, "Run from the mapped file: slow, but it needs no memory");
   command.add_flag_callback(

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <string>
 
 #include "tfx/core/format.hpp"
 #include "tfx/core/thread_pool.hpp"
@@ -20,6 +21,8 @@ struct ModalityOptions {
   const Observer* observer = nullptr;
   /// Where the network's own weights go. The default is the CPU, wherever the language model is.
   Placement placement{};
+  /// As in `LoadOptions`. Empty means the language model's target, or the best for a network that has no such model.
+  std::string simd{};
 };
 
 }  // namespace tfx

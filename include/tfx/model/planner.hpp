@@ -95,7 +95,8 @@ class Planner {
     const bool large = extent && extent->large_steps;
     const bool streams = large && stream_bytes > 0 && placement_->stream_threshold != SIZE_MAX;
     // A streamed layer is copied once per step, so long steps spread its cost. An expert sees few of a step's rows.
-    const size_t suitable = streams ? (host_experts ? 4096 : 1024) : large && stream_bytes == 0 ? 2048 : 512;
+    const size_t usual = host_experts && !extent ? inventory_->host_expert_batch : 512;
+    const size_t suitable = streams ? (host_experts ? 4096 : 1024) : large && stream_bytes == 0 ? 2048 : usual;
     plan.batch = placement_->batch != 0 ? placement_->batch : inventory_->causal ? suitable : inventory_->context;
     plan.stream_threshold = streams ? placement_->stream_threshold : SIZE_MAX;
     plan.tokens = inventory_->tokens;

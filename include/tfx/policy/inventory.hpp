@@ -25,6 +25,7 @@ struct Inventory {
   std::vector<std::string> tensors;  ///< the names of all that the file has
   std::vector<size_t> state_bytes;   ///< by layer, for a sequence of `tokens`
   size_t tokens = 0, context = 0, width = 0, vector_bytes = 0, host_lanes = 0;
+  size_t host_expert_batch = 512;  ///< `Kernels::expert_batch`
   /// A rank of a pipeline counts its layers from this one, and only the last rank has the head.
   size_t first_layer = 0;
   bool has_head = true;

@@ -114,6 +114,7 @@ inline Inventory take_inventory(const ModelData& model, LoadContext& built, cons
                       .width = model.network.width,
                       .vector_bytes = model.weights.vector_bytes(),
                       .host_lanes = model.weights.kernels().lanes,
+                      .host_expert_batch = model.weights.kernels().expert_batch,
                       .first_layer = built.first_layer,
                       .has_head = model.network.exit != nullptr,
                       .causal = model.network.declared.causal};
@@ -123,7 +124,8 @@ inline Inventory take_inventory(const ModelData& model, LoadContext& built, cons
 
 TFX_INLINE std::shared_ptr<ModelData> assemble(const Variant& variant, const LoadContext& source,
                                                const ChoiceOverride& override, const LoadOptions& options, bool fill) {
-  const Kernels& kernels = find_kernels(options.simd);
+  const Kernels& exact = find_kernels(options.simd);
+  const Kernels& kernels = options.fast_math ? exact.in_fast_mode() : exact;
   auto model = std::make_shared<ModelData>(kernels, false, Device{}, SIZE_MAX);  // It allocates no matrix.
   LoadContext context = source;
   context.store = &model->weights;
@@ -317,7 +319,7 @@ template ModelInfo inspect<0>(const std::filesystem::path&, const LoadOptions&);
 
 TFX_INLINE std::vector<std::string> simd_targets() {
   std::vector<std::string> names;
-  for (const detail::Kernels* kernels : detail::supported_kernels()) names.emplace_back(kernels->target);
+  for (const detail::Kernels* kernels : detail::offered_kernels()) names.emplace_back(kernels->target);
   return names;
 }
 

@@ -23,7 +23,8 @@ struct LoadOptions {
   bool quantized_cache = false;
   /// The threads that load the model; 0 means `default_thread_count()`.
   size_t threads = 0;
-  /// A SIMD target such as "AVX2"; empty means the best that the CPU has.
+  /// A SIMD target such as "AVX2"; empty means the best that the CPU has. "AMX" asks Linux for a permission that
+  /// enlarges the signal frames of the whole process. Naming any other target avoids that.
   std::string simd{};
   /// Whether to copy the matrices into the kernels' own layout, which is much faster to run from. By default they are
   /// copied unless they would not fit in memory.
@@ -36,9 +37,11 @@ struct LoadOptions {
   Pipeline pipeline{};
   /// Keys that replace the model's own or add to them, by their full GGUF names: `tokenizer.ggml.pre`, for one.
   Metadata overrides{};
+  /// Lets the CPU round more in steps of many tokens, where that is faster. Logits then depend on the batch size.
+  bool fast_math = false;
 };
 
-/// The SIMD targets that `LoadOptions::simd` accepts on this machine, best first.
+/// The SIMD targets that `LoadOptions::simd` accepts on this machine, best first. Listing them enables none.
 std::vector<std::string> simd_targets();
 
 }  // namespace tfx

@@ -43,9 +43,14 @@ class CpuOps final : public Ops {
 
 TFX_INLINE const Kernels& find_kernels(std::string_view target) {
   std::string names;
-  for (const Kernels* kernels : supported_kernels()) {
-    if (target.empty() || target == kernels->target) return *kernels;
+  for (const Kernels* kernels : offered_kernels()) {
     names += fmt::format(" {}", kernels->target);
+    if (!target.empty() && target != kernels->target) continue;
+    if (kernels->enable == nullptr || kernels->enable()) return *kernels;
+    if (target.empty()) continue;
+    throw Error(ErrorCode::unsupported,
+                "the system refuses this process the SIMD target '{}'; an alternate signal stack may be too small",
+                target);
   }
   throw Error(ErrorCode::unsupported, "the SIMD target '{}' is not available; this machine has{}", target, names);
 }

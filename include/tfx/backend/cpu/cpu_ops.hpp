@@ -8,7 +8,8 @@
 
 namespace tfx::detail {
 
-/// The kernels of the named SIMD target, or of the best one if the name is empty.
+/// The kernels of the named SIMD target, or of the best one that the system allows if the name is empty.
+/// No other target is enabled.
 const Kernels& find_kernels(std::string_view target);
 
 /// The operations on the CPU, for matrices that were packed for `kernels`. One thread at a time may call them.

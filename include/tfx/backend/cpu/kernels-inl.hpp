@@ -29,7 +29,7 @@
 
 namespace tfx::detail {
 
-TFX_INLINE std::vector<const Kernels*> supported_kernels() {
+TFX_INLINE std::vector<const Kernels*> offered_kernels() {
   // Highway numbers its targets best first.
   std::vector<std::pair<int64_t, const Kernels*>> compiled;
 #define TFX_ADD_TARGET(target, name) compiled.emplace_back(target, &name::kernels);
@@ -43,6 +43,11 @@ TFX_INLINE std::vector<const Kernels*> supported_kernels() {
   for (const auto& [target, kernels] : compiled) {
     if ((target & runnable) != 0 || target == HWY_STATIC_TARGET) supported.push_back(kernels);
   }
+#if HWY_ARCH_X86_64 && (HWY_TARGETS & HWY_AVX3_DL)
+  if (std::ranges::count(supported, &N_AVX3_DL::kernels) != 0 && amx_is_offered()) {
+    supported.insert(supported.begin(), &N_AVX3_DL::dense::amx_kernels<Amx, N_AVX3_DL::plain_kernels>());
+  }
+#endif
   return supported;
 }
 

@@ -25,7 +25,7 @@ struct StripProduct {
 };
 
 struct ProductKernels {
-  /// The bytes that `prepare` writes for each block of a row.
+  /// The bytes that `prepare` needs for each block of a row. A row starts a cache line, and owns all of its last one.
   size_t input_block_bytes;
   /// Turns a row of floats into what `multiply` reads. Formats with the same function can share its result.
   void (*prepare)(std::span<const float> row, std::byte* input);
@@ -82,8 +82,16 @@ struct Kernels {
   /// Runs a 4-bit GEMM tile's multiplications and additions in registers, and returns the number of products.
   size_t (*multiply_only)(size_t rounds);
 
+  /// Asks the system for the right to run these kernels. It is null if they need none.
+  bool (*enable)() = nullptr;
+  /// Returns the table for `LoadOptions::fast_math`. It is null if this target has nothing faster.
+  const Kernels& (*fast)() = nullptr;
+  /// The tokens in a step that suit a model with experts, each of which sees only a few of them.
+  size_t expert_batch = 512;
+
   size_t strip_rows() const { return strip_panels * lanes; }
   const ProductKernels& product(Format format) const { return products[format.index()]; }
+  const Kernels& in_fast_mode() const { return fast != nullptr ? fast() : *this; }
 };
 
 inline void normalize_row(const Kernels& kernels, const Normalization& norm, std::span<const float> in, float* out) {
@@ -92,8 +100,15 @@ inline void normalize_row(const Kernels& kernels, const Normalization& norm, std
   }
 }
 
-/// The targets that are compiled in and that this CPU runs, best first. Never empty.
-std::vector<const Kernels*> supported_kernels();
+/// The targets that are compiled in and that this CPU has, best first. Never empty. They may not be enabled yet.
+std::vector<const Kernels*> offered_kernels();
+
+/// Enables all the offered targets, and returns those that can then run.
+inline std::vector<const Kernels*> supported_kernels() {
+  std::vector<const Kernels*> all = offered_kernels();
+  std::erase_if(all, [](const Kernels* kernels) { return kernels->enable != nullptr && !kernels->enable(); });
+  return all;
+}
 
 }  // namespace tfx::detail
 

@@ -8,13 +8,14 @@ namespace tfx::detail {
 
 /// A model that runs beside a language model, with the threads and the observer that its `ModalityOptions` gave it.
 struct SideModel {
-  /// `simd` is as in `LoadOptions`.
+  /// `simd` is the target for options that name none.
   template <class F>
   static SideModel build(Checkpoint view, const ModalityOptions& options, std::string simd = {}) {
     constexpr size_t any_length =
         INT32_MAX;  // These networks state no context, and their inputs have limits of their own.
     view.metadata.set(view.key("context_length"), any_length);
     auto pool = options.pool ? options.pool : std::make_shared<ThreadPool>();
+    if (!options.simd.empty()) simd = options.simd;
     const LoadOptions loading{
         .quantize = options.quantize, .threads = pool->size(), .simd = std::move(simd), .placement = options.placement};
     return {build_model<F>(std::move(view), loading), std::move(pool), options.observer};
