@@ -157,8 +157,11 @@ class CommandLine(CommandTest):
         self.assertNotEqual(alone.read_bytes(), first.read_bytes())
 
     def test_examples(self):
-        self.assertGreater(len(self.output(QWEN, "hello", program="tfx-minimal")), 0)
-        self.assertIn("cosine", self.output(QWEN, program="tfx-assistant"))
+        model = self.greedy_model()
+        reply = self.output(model, "hello", program="tfx-minimal")
+        self.assertTrue(reply.strip())
+        self.assertEqual(reply + "\n", self.output("run", "-m", model, "-p", "hello"))
+        self.assertIn("cosine", self.output(model, program="tfx-assistant"))
         for program in ("tfx-custom-mixer", "tfx-own-kernels"):
             self.assertIn("token by token", self.output(program=program))
 

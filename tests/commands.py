@@ -8,6 +8,8 @@ import tempfile
 import unittest
 from pathlib import Path
 
+from gguf_file import Gguf
+
 BIN = Path(os.environ["TFX_BIN"])
 SANITIZED = os.environ.get("TFX_SANITIZED") == "1"
 DATA = Path(__file__).parent / "data"
@@ -33,6 +35,12 @@ class CommandTest(unittest.TestCase):
         result = tfx(*arguments, **options)
         self.assertEqual(result.returncode, 0, result.stderr)
         return result.stdout
+
+    def greedy_model(self):
+        """For the examples, which take no seed: a reply that is sampled from random weights may be empty."""
+        model = self.folder / "greedy.gguf"
+        model.write_bytes(Gguf.read(QWEN).greedy().encode())
+        return model
 
     def check_fails(self, status, words, *arguments, **options):
         result = tfx(*arguments, **options)

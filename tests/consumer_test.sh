@@ -32,6 +32,12 @@ if ldd "moved prefix/bin/tfx" | grep -F -e "$root" -e "$dependencies" -e "not fo
 fi
 "moved prefix/bin/tfx" run -m "$root/tests/data/vision/model" --image "$root/tests/data/vision/files/exif-6.jpg" -p hello -n 4 >/dev/null
 
+# The example takes no seed, and a reply that is sampled from random weights may end before its first word.
+PYTHONPATH="$root/tests" python3 -B - "$root/tests/data/models/qwen3.gguf" >greedy.gguf <<'END'
+import pathlib, sys, gguf_file
+sys.stdout.buffer.write(gguf_file.Gguf.read(pathlib.Path(sys.argv[1])).greedy().encode())
+END
+
 consume() {
   local way=$1
   shift
@@ -40,7 +46,7 @@ consume() {
     -DTFX_WARNINGS_AS_ERRORS=ON --no-warn-unused-cli "$@" >/dev/null
   cmake --build "$way" --parallel "$(nproc)" >/dev/null
   local text
-  text=$("$way/host" "$root/tests/data/models/qwen3.gguf" hello | wc -c)
+  text=$("$way/host" greedy.gguf hello | wc -c)
   [ "$text" -gt 0 ]
   echo "$way: $text bytes of text, after $SECONDS s"
 }

@@ -51,6 +51,10 @@ class Gguf:
     def with_keys(self, keys):
         return replace(self, keys=self.keys | keys)
 
+    def greedy(self):
+        """The same model, asking for its best token whenever the caller sets no temperature."""
+        return self.with_keys({"general.sampling.temp": ("f", 0)})
+
     def encode(self, version=3):
         """The tensors' data lies in the order of their names, whatever the order of their entries."""
         alignment, data, offsets = self.keys.get("general.alignment", ("I", 32))[1], b"", {}

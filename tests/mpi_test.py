@@ -238,10 +238,12 @@ class Library(MpiTest):
         self.assertEqual(len(re.findall(r"rank \d: [1-9]\d* checks, 0 failed", result.stdout)), 3)
 
     def test_example(self):
-        command = [*MPIRUN, "-n", "2", BIN / "tfx-pipeline", QWEN, "hello"]
-        result = subprocess.run(command, capture_output=True, timeout=60, input=b"")
+        model = self.greedy_model()
+        command = [*MPIRUN, "-n", "2", BIN / "tfx-pipeline", model, "hello"]
+        result = subprocess.run(command, capture_output=True, text=True, timeout=60, input="")
         self.assertEqual(result.returncode, 0, result.stderr)
         self.assertTrue(result.stdout.strip())
+        self.assertEqual(result.stdout + "\n", self.output("run", "-m", model, "-p", "hello", "-n", 200))
 
 
 if __name__ == "__main__":
