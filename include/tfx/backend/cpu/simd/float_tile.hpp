@@ -39,6 +39,10 @@ struct FloatTile {
 
   static constexpr size_t max_tokens = 6;
 
+  /// The panels that a tile of `gemv` has. Each sum waits for its last addition, so it takes eight of them to keep the
+  /// multipliers busy.
+  static constexpr size_t streams(size_t tokens) { return tokens <= 2 ? 4 : 2; }
+
   /// A block of a panel, decoded once for many tokens. It reads like `PackedFloats`.
   struct Expanded {
     Sized<Floats> weight[columns];

@@ -190,6 +190,9 @@ struct IntegerTile {
   static constexpr size_t run_quads = PanelLayout::run_quads;
   static constexpr bool has_scales = math.scales != GroupScales::none;
 
+  /// The panels that a tile of `gemv` has.
+  static constexpr size_t streams(size_t tokens) { return tokens == 1 ? 4 : 1; }
+
   /// The type of a group's scale, and so of a block's sum.
   using Scaled = std::conditional_t<math.scales == GroupScales::floats, Floats, Ints>;
 

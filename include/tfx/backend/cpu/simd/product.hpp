@@ -18,48 +18,61 @@ struct BlockRange {
   size_t count, begin, end;
 };
 
+/// The most tokens for which decoding in registers beats decoding to memory. A decoder of whole runs needs more of
+/// them.
+template <class Packed>
+inline constexpr size_t gemv_tokens = small_tiles                         ? 1
+                                      : lanes < 16 || DecodesRuns<Packed> ? 4
+                                                                          : 8;
+
 /// The prefetcher of `gemv`. It asks for, a part at a time, as many bytes as one block of each stream consumes.
-template <size_t streams, size_t block_bytes>
+template <class Packed, size_t streams, size_t block_bytes>
 struct StreamAhead {
-  /// A stream that takes turns with others asks for its next turn's block.
-  static constexpr size_t distance = streams > 1 ? 384 : std::max<size_t>(block_bytes, 1024);
-  const std::byte* block;
-  size_t stream_bytes;
+  static constexpr size_t distance = streams == 1 ? 2560 : streams == 2 ? 1024 : 384;  // bytes
+  const Packed* sources;
 
   template <size_t parts>
   HWY_INLINE void fetch(size_t part) const {
     constexpr size_t part_bytes = ceil_div(block_bytes, parts);
     TFX_UNROLL
-    for (size_t s = 0; s < streams; ++s) prefetch<part_bytes>(block, s * stream_bytes + distance + part * part_bytes);
+    for (size_t s = 0; s < streams; ++s) prefetch<part_bytes>(sources[s].block, distance + part * part_bytes);
   }
 };
 
-/// Multiplies one token by `streams` runs of `length` panels each, from panel `first` on. That is bound by memory. It
-/// decodes in registers, and reading distant streams keeps more cache misses in flight than one would. Of these,
-/// `together` share a tile; if a decoder fills the registers by itself, the streams take turns.
-template <class Tile, class Packed, size_t block_bytes, size_t together>
-HWY_NOINLINE void gemv(const StripProduct& product, BlockRange blocks, size_t first, size_t streams, size_t length) {
-  constexpr size_t most_turns = together > 1 ? 1 : strip_panels;
-  const size_t turns = together > 1 ? 1 : streams, stream_bytes = length * blocks.count * block_bytes;
-  const auto* input = reinterpret_cast<const typename Tile::Input*>(product.inputs[0]);
-  for (size_t panel = first; panel < first + length; ++panel) {
-    Sized<Floats> sums[most_turns][1][together];
+/// Multiplies up to `tokens` tokens, which is bound by memory or nearly so, and decodes the weights in registers. It
+/// cuts the panels into streams, because distant addresses keep more cache misses in flight than neighbouring ones.
+/// A tile that is short of tokens or of panels does its last one again.
+template <class Tile, class Packed, size_t block_bytes, size_t tokens>
+HWY_NOINLINE void gemv(const StripProduct& product, BlockRange blocks) {
+  // A decoder of whole runs fills the registers by itself.
+  constexpr size_t streams = DecodesRuns<Packed> ? 1 : Tile::streams(tokens);
+  const size_t length = ceil_div(product.panels, streams), count = product.inputs.size();
+  const typename Tile::Input* inputs[tokens];
+  TFX_UNROLL
+  for (size_t t = 0; t < tokens; ++t) {
+    inputs[t] = reinterpret_cast<const typename Tile::Input*>(product.inputs[std::min(t, count - 1)]);
+  }
+
+  for (size_t first = 0; first < length; ++first) {
+    const auto panel = [&](size_t s) { return std::min(s * length + first, product.panels - 1); };
+    Packed sources[streams];
+    Sized<Floats> sums[tokens][streams];
     TFX_UNROLL
-    for (size_t s = 0; s < most_turns * together; ++s) sums[s / together][0][s % together] = hn::Zero(f32);
-    const std::byte* at = product.weights + (panel * blocks.count + blocks.begin) * block_bytes;
-    for (size_t b = blocks.begin; b < blocks.end; ++b, at += block_bytes) {
-#pragma GCC unroll 1
-      for (size_t turn = 0; turn < turns; ++turn) {
-        Packed source[together];
-        TFX_UNROLL
-        for (size_t s = 0; s < together; ++s) source[s] = {at + (turn + s) * stream_bytes};
-        const StreamAhead<together, block_bytes> ahead{source[0].block, stream_bytes};
-        Tile::accumulate(source, &input, b, sums[turn], ahead);
-      }
+    for (size_t s = 0; s < streams; ++s) {
+      sources[s] = {product.weights + (panel(s) * blocks.count + blocks.begin) * block_bytes};
     }
     TFX_UNROLL
-    for (size_t s = 0; s < turns * together; ++s) {
-      hn::Store(sums[s / together][0][s % together], f32, product.out + (s * length + panel) * lanes);
+    for (size_t i = 0; i < tokens * streams; ++i) sums[i / streams][i % streams] = hn::Zero(f32);
+    const StreamAhead<Packed, streams, block_bytes> ahead{sources};
+    for (size_t b = blocks.begin; b < blocks.end; ++b) {
+      Tile::accumulate(sources, inputs, b, sums, ahead);
+      TFX_UNROLL
+      for (Packed& source : sources) source.block += block_bytes;
+    }
+    TFX_UNROLL
+    for (size_t i = 0; i < tokens * streams; ++i) {
+      const size_t t = i / streams, s = i % streams;
+      hn::Store(sums[t][s], f32, product.out + (std::min(t, count - 1) * product.panels + panel(s)) * lanes);
     }
   }
 }
@@ -133,7 +146,7 @@ struct Chunk {
   }
 };
 
-/// Multiplies several tokens. That is bound by arithmetic, so each weight is decoded once for all of them.
+/// Multiplies many tokens. That is bound by arithmetic, so each weight is decoded once for all of them.
 template <class Tile, class Packed, size_t block_bytes>
 void gemm(const StripProduct& product, BlockRange range) {
   const size_t blocks = range.end - range.begin, panel_bytes = range.count * block_bytes;
@@ -190,11 +203,16 @@ void multiply_panels(const StripProduct& product) {
   constexpr size_t block_bytes = packed_block_bytes<Block> * lanes;
   constexpr size_t size = block_weights<Block>;
   const BlockRange blocks{product.columns / size, product.begin / size, product.end / size};
-  if (product.inputs.size() > 1) return gemm<Tile, Packed, block_bytes>(product, blocks);
-  constexpr size_t together = DecodesRuns<Packed> ? 1 : strip_panels;
-  const size_t length = product.panels / strip_panels, rest = product.panels % strip_panels;
-  gemv<Tile, Packed, block_bytes, together>(product, blocks, 0, strip_panels, length);
-  if (rest > 0) gemv<Tile, Packed, block_bytes, 1>(product, blocks, product.panels - rest, rest, 1);
+  const size_t tokens = product.inputs.size();
+  if (tokens == 1) return gemv<Tile, Packed, block_bytes, 1>(product, blocks);
+  if constexpr (gemv_tokens<Packed> >= 4) {
+    if (tokens <= 2) return gemv<Tile, Packed, block_bytes, 2>(product, blocks);
+    if (tokens <= 4) return gemv<Tile, Packed, block_bytes, 4>(product, blocks);
+  }
+  if constexpr (gemv_tokens<Packed> >= 8) {
+    if (tokens <= 8) return gemv<Tile, Packed, block_bytes, 8>(product, blocks);
+  }
+  gemm<Tile, Packed, block_bytes>(product, blocks);
 }
 
 template <class... Block>
