@@ -6,17 +6,16 @@ cd "$(dirname "$0")/.."
 headers=$1
 mkdir -p build/cross
 
-# One target per program, because run-time dispatch would need Highway's library built for Arm.
-check() {
-  local name=$1 vector_bytes=$2
-  shift 2
-  aarch64-linux-gnu-g++ -std=c++20 -O2 -Wall -Wextra -Wconversion -Werror -static "$@" \
-    -DHWY_COMPILE_ONLY_STATIC=1 -DFMT_HEADER_ONLY -Iinclude -Itests -isystem "$headers" \
-    tests/cross_kernels.cpp -o "build/cross/$name"
-  qemu-aarch64 -cpu "max,sve-default-vector-length=$vector_bytes" "build/cross/$name"
+build() {
+  aarch64-linux-gnu-g++ -std=c++20 -O1 -Wall -Wextra -Wconversion -Werror -static "${@:2}" \
+    -DFMT_HEADER_ONLY -Iinclude -Itests -isystem "$headers" tests/cross_kernels.cpp -o "build/cross/$1"
 }
 
-check neon 16 -march=armv8.2-a+dotprod &
-neon=$!
-check sve 32 -march=armv8.2-a+sve -msve-vector-bits=256
-wait "$neon"
+# One portable program must pick the best dot product of each CPU, and use no instruction that the CPU lacks.
+build portable
+qemu-aarch64 -cpu cortex-a53 build/cross/portable NEON
+qemu-aarch64 -cpu neoverse-n1 build/cross/portable NEON_DOT
+qemu-aarch64 -cpu max,pauth=off build/cross/portable NEON_I8MM
+
+build sve -march=armv8.2-a+sve -msve-vector-bits=256
+qemu-aarch64 -cpu max,pauth=off,sve-default-vector-length=32 build/cross/sve SVE_256

@@ -166,8 +166,8 @@ inline void check_gates(Rig& rig) {
   }
 }
 
-/// Each passes if the rig's `worst()` is then at most 1.
-inline auto kernel_checks() {
+/// Each passes if the rig's `worst()` is then at most 1. Products with more than `most_outputs` are left out.
+inline auto kernel_checks(size_t most_outputs = SIZE_MAX) {
   std::vector<std::pair<std::string_view, std::function<void(Rig&)>>> checks{
       {"input rounding", check_input_rounding},
       {"stacks", check_stacks},
@@ -187,7 +187,7 @@ inline auto kernel_checks() {
       {"norms", check_norms},
       {"rotation", check_rotation}};
   for (const tfx::Format format : tfx::Format::all()) {
-    checks.emplace_back(format.name(), [format](Rig& rig) { check_products(rig, format); });
+    checks.emplace_back(format.name(), [=](Rig& rig) { check_products(rig, format, most_outputs); });
   }
   return checks;
 }

@@ -39,7 +39,7 @@ inline Rows exact_inputs(Rig& rig, size_t count, size_t width) {
   return x;
 }
 
-inline void check_products(Rig& rig, tfx::Format format) {
+inline void check_products(Rig& rig, tfx::Format format, size_t most_outputs = SIZE_MAX) {
   struct Case {
     size_t tokens, rows, columns;
     bool repack = true;
@@ -47,8 +47,7 @@ inline void check_products(Rig& rig, tfx::Format format) {
   for (const Case& size : {Case{1, 1, 1}, Case{1, 203, 768}, Case{2, 33, 300}, Case{3, 7, 2900}, Case{5, 70, 100},
                            Case{7, 16, 64}, Case{18, 40, 1300}, Case{270, 5, 33}, Case{390, 37, 130}, Case{1, 40, 9000},
                            Case{9, 515, 130}, Case{385, 513, 129}, Case{4, 70, 256, false}}) {
-    // The largest cases are for how work is divided among threads and on a GPU, which no decoder of blocks affects.
-    if (format.has_own_layout() && format.block_size() > 1 && size.tokens * size.rows > 1000) continue;
+    if (size.tokens * size.rows > most_outputs) continue;
     const size_t columns = tfx::detail::round_up(size.columns, format.block_size());
     const tfx::Tensor weights = random_weights(rig, format, columns, size.rows);
     const std::vector<float> values = weights.values();

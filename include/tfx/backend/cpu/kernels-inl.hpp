@@ -4,6 +4,7 @@
 
 #include <boost/mp11/list.hpp>
 #include <cstring>
+#include <map>
 
 #include "tfx/backend/cpu/kernels.hpp"
 #include "tfx/backend/cpu/panel_layout.hpp"
@@ -30,24 +31,17 @@
 namespace tfx::detail {
 
 TFX_INLINE std::vector<const Kernels*> offered_kernels() {
-  // Highway numbers its targets best first.
-  std::vector<std::pair<int64_t, const Kernels*>> compiled;
-#define TFX_ADD_TARGET(target, name) compiled.emplace_back(target, &name::kernels);
+  using AddTables = void (*)(std::vector<const Kernels*>&);
+  std::map<int64_t, AddTables> compiled;  // Highway numbers its targets best first, and may list the fallback twice.
+#define TFX_ADD_TARGET(target, name) compiled.emplace(target, name::add_tables);
   HWY_VISIT_TARGETS(TFX_ADD_TARGET)
 #undef TFX_ADD_TARGET
-  std::ranges::sort(compiled);
-  compiled.erase(std::ranges::unique(compiled).begin(), compiled.end());  // The fallback may be listed twice.
 
   const int64_t runnable = HWY_SUPPORTED_TARGETS;
   std::vector<const Kernels*> supported;
-  for (const auto& [target, kernels] : compiled) {
-    if ((target & runnable) != 0 || target == HWY_STATIC_TARGET) supported.push_back(kernels);
+  for (const auto& [target, add_tables] : compiled) {
+    if ((target & runnable) != 0 || target == HWY_STATIC_TARGET) add_tables(supported);
   }
-#if HWY_ARCH_X86_64 && (HWY_TARGETS & HWY_AVX3_DL)
-  if (std::ranges::count(supported, &N_AVX3_DL::kernels) != 0 && amx_is_offered()) {
-    supported.insert(supported.begin(), &N_AVX3_DL::dense::amx_kernels<Amx, N_AVX3_DL::plain_kernels>());
-  }
-#endif
   return supported;
 }
 

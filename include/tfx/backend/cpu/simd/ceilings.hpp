@@ -42,25 +42,28 @@ inline void read_only(std::span<const std::byte> bytes, size_t streams) {
   obscure(sum);
 }
 
-inline size_t multiply_only(size_t rounds) {
+template <class Dot>
+size_t multiply_only(size_t rounds) {
   constexpr size_t sums = 6, chain = 8;
-  const hn::DFromV<Dot::Partial> partial_tag;
+  const hn::DFromV<typename Dot::Partial> partial_tag;
   Octets weights = hn::Set(u8, 7);
-  const Ints inputs = hn::Set(i32, 0x01020304);
+  constexpr std::array<int8_t, 16> levels{1, 2, 3, 4};
+  const auto inputs = Dot::inputs(levels.data(), 0);
+  const Ints scale = hn::Set(i32, 0x01020304);
   Sized<Ints> whole[sums];
   TFX_UNROLL
   for (auto& sum : whole) sum = hn::Zero(i32);
   for (size_t round = 0; round < rounds; ++round) {
     TFX_UNROLL
     for (auto& sum : whole) {
-      Dot::Partial partial = hn::Zero(partial_tag);
+      typename Dot::Partial partial = hn::Zero(partial_tag);
       TFX_UNROLL
       for (size_t step = 0; step < chain; ++step) {
         obscure(weights);
-        partial = Dot::add<false>(partial, weights, inputs);
+        partial = Dot::template add<false>(partial, weights, inputs);
         obscure(partial);
       }
-      sum = hn::Add(sum, Dot::widen(partial, inputs));
+      sum = hn::Add(sum, Dot::widen(partial, scale));
       obscure(sum);
     }
   }

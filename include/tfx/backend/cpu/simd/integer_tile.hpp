@@ -28,6 +28,7 @@ struct Arithmetic {
   constexpr size_t groups() const { return block / group; }
 };
 
+template <class Dot = BaseDot>
 constexpr Arithmetic arithmetic_of(size_t block, const IntegerLevels& levels, bool minima = false) {
   // A partial sum starts at -bias * (the sum of its inputs) and may wrap on the way, so only the levels bound it.
   const size_t chain = std::min(levels.group / 4, Dot::chain(std::max(levels.highest, -levels.lowest)));
@@ -40,13 +41,14 @@ constexpr Arithmetic arithmetic_of(size_t block, const IntegerLevels& levels, bo
   return {block, levels.group, minima, is_signed, is_signed ? 0 : levels.bias, chain, scales};
 }
 
+template <class Dot = BaseDot>
 constexpr Arithmetic arithmetic_of(const Coding& coding) {
-  return arithmetic_of(coding.block, {coding.group, coding.lowest(), coding.highest(), coding.scale_limit},
-                       coding.minima);
+  return arithmetic_of<Dot>(coding.block, {coding.group, coding.lowest(), coding.highest(), coding.scale_limit},
+                            coding.minima);
 }
 
 /// One block of one token's inputs.
-template <size_t block, size_t group, int bias, bool minima>
+template <size_t block, size_t group, int bias, bool minima, class Dot = BaseDot>
 struct InputBlock {
   static_assert(bias == 0 || !minima);
   static constexpr size_t groups = block / group;
@@ -84,11 +86,11 @@ struct InputBlock {
 };
 
 /// A reader of one block of a packed panel, as `PanelLayout` describes it.
-template <class Block>
+template <class Block, class Dot = BaseDot>
 struct PackedCodes {
   static constexpr Coding coding = Block::coding;
   static constexpr PanelLayout layout{coding};
-  static constexpr Arithmetic math = arithmetic_of(coding);
+  static constexpr Arithmetic math = arithmetic_of<Dot>(coding);
 
   const std::byte* block;
 
@@ -137,7 +139,7 @@ struct PackedCodes {
 };
 
 /// A reader of one block of a packed panel, through a format's own decoder.
-template <class Block>
+template <class Block, class Dot = BaseDot>
 struct PackedLevels {
   static constexpr IntegerLevels bounds = Block::levels;
   static_assert(Block::weights % PanelLayout::run == 0 && (bounds.group == 16 || bounds.group == 32),
@@ -148,7 +150,7 @@ struct PackedLevels {
                 "an integer format's levels must fit 8 bits, its scales 16 and a block's dot product 32");
   static_assert(bounds.lowest + bounds.bias >= 0 && bounds.highest + bounds.bias <= 255,
                 "an integer format's bias must make its levels unsigned bytes");
-  static constexpr Arithmetic math = arithmetic_of(Block::weights, bounds);
+  static constexpr Arithmetic math = arithmetic_of<Dot>(Block::weights, bounds);
 
   const std::byte* block;
 
@@ -179,11 +181,11 @@ template <class Source>
 concept DecodesRuns = requires { typename Source::Run; };
 
 /// The inner loop of integer products.
-template <Arithmetic math>
+template <Arithmetic math, class Dot = BaseDot>
 struct IntegerTile {
   static_assert(math.bias == 0 || math.chain * 4 == math.group, "one starting value serves a whole group");
 
-  using Input = InputBlock<math.block, math.group, math.bias, math.minima>;
+  using Input = InputBlock<math.block, math.group, math.bias, math.minima, Dot>;
   static constexpr size_t max_tokens = small_tiles ? 2 : 4;
   static constexpr size_t groups = math.groups();
   static constexpr size_t runs = math.block / PanelLayout::run;
@@ -257,7 +259,15 @@ struct IntegerTile {
         add_run(source, inputs, block, run, whole);
       }
     }
+    add_block(source, inputs, block, whole, sums);
+  }
 
+ protected:
+  /// Applies a block's own scales to its dot products, and adds them to `sums`.
+  template <size_t tokens, size_t panels, class Source>
+  static HWY_INLINE void add_block(const Source* source, const Input* const* inputs, size_t block,
+                                   const Sized<Scaled> (&whole)[tokens][panels],
+                                   Sized<Floats> (&sums)[tokens][panels]) {
     TFX_UNROLL
     for (size_t p = 0; p < panels; ++p) {
       const Floats d = source[p].d();
@@ -273,6 +283,18 @@ struct IntegerTile {
     }
   }
 
+  template <class Source>
+  static HWY_INLINE Scaled add_group(Scaled whole, typename Dot::Partial partial, [[maybe_unused]] const Source& source,
+                                     [[maybe_unused]] size_t group) {
+    if constexpr (math.scales == GroupScales::floats) {
+      return hn::MulAdd(as_floats(Dot::widen(partial)), source.scales(group), whole);
+    } else if constexpr (math.scales == GroupScales::integers) {
+      return hn::Add(whole, Dot::widen(partial, source.scales(group)));
+    } else {
+      return hn::Add(whole, Dot::widen(partial));
+    }
+  }
+
  private:
   template <size_t tokens, size_t panels, class Source>
   static HWY_INLINE void add_run(const Source* source, const Input* const* inputs, size_t block, size_t run,
@@ -284,9 +306,9 @@ struct IntegerTile {
   template <size_t tokens, size_t panels, class Source>
   static HWY_INLINE void add_chain(const Source* source, const Input* const* inputs, size_t block, size_t run,
                                    size_t first_quad, Sized<Scaled> (&whole)[tokens][panels]) {
-    const hn::DFromV<Dot::Partial> partial_tag;
+    const hn::DFromV<typename Dot::Partial> partial_tag;
     const size_t group = run * (PanelLayout::run / math.group) + first_quad * 4 / math.group;
-    Sized<Dot::Partial> partial[tokens][panels];
+    Sized<typename Dot::Partial> partial[tokens][panels];
     TFX_UNROLL
     for (size_t i = 0; i < tokens * panels; ++i) {
       const Ints start = math.bias != 0 ? broadcast_word(&inputs[i / panels][block].sums[group]) : hn::Zero(i32);
@@ -301,10 +323,10 @@ struct IntegerTile {
       for (size_t p = 0; p < panels; ++p) weights[p] = source[p].weights(run, quad);
       TFX_UNROLL
       for (size_t t = 0; t < tokens; ++t) {
-        const Ints x = broadcast_word(&inputs[t][block].levels[run * PanelLayout::run + 4 * quad]);
+        const auto x = Dot::inputs(&inputs[t][block].levels[run * PanelLayout::run], quad);
         TFX_UNROLL
         for (size_t p = 0; p < panels; ++p) {
-          partial[t][p] = Dot::add<math.is_signed>(partial[t][p], weights[p], x);
+          partial[t][p] = Dot::template add<math.is_signed>(partial[t][p], weights[p], x);
           pin(partial[t][p]);
           if (step + 1 < math.chain) continue;
           // Widening each sum as soon as it is complete frees its register for the next.
@@ -312,18 +334,6 @@ struct IntegerTile {
           pin(whole[t][p]);
         }
       }
-    }
-  }
-
-  template <class Source>
-  static HWY_INLINE Scaled add_group(Scaled whole, Dot::Partial partial, [[maybe_unused]] const Source& source,
-                                     [[maybe_unused]] size_t group) {
-    if constexpr (math.scales == GroupScales::floats) {
-      return hn::MulAdd(as_floats(Dot::widen(partial)), source.scales(group), whole);
-    } else if constexpr (math.scales == GroupScales::integers) {
-      return hn::Add(whole, Dot::widen(partial, source.scales(group)));
-    } else {
-      return hn::Add(whole, Dot::widen(partial));
     }
   }
 

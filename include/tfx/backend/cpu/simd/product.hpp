@@ -148,7 +148,7 @@ struct Chunk {
 
 /// Multiplies many tokens. That is bound by arithmetic, so each weight is decoded once for all of them.
 template <class Tile, class Packed, size_t block_bytes>
-void gemm(const StripProduct& product, BlockRange range) {
+HWY_NOINLINE void gemm(const StripProduct& product, BlockRange range) {
   const size_t blocks = range.end - range.begin, panel_bytes = range.count * block_bytes;
   const size_t panels = product.panels;
   const size_t tokens = product.inputs.size();
@@ -178,28 +178,29 @@ void gemm(const StripProduct& product, BlockRange range) {
 }
 
 /// The inner loop of a format's products, and the reader of its panels.
-template <class Block>
+template <class Block, class Dot = BaseDot>
 struct Scheme {
   using Tile = FloatTile<block_weights<Block>>;
   using Packed = PackedFloats<Block>;
 };
 
-template <CodedBlock Block>
-struct Scheme<Block> {
-  using Tile = IntegerTile<arithmetic_of(Block::coding)>;
-  using Packed = PackedCodes<Block>;
+template <CodedBlock Block, class Dot>
+struct Scheme<Block, Dot> {
+  using Packed = PackedCodes<Block, Dot>;
+  using Tile = IntegerTile<Packed::math, Dot>;
 };
 
-template <OwnIntegerBlock Block>
-struct Scheme<Block> {
-  using Tile = IntegerTile<PackedLevels<Block>::math>;
-  using Packed = PackedLevels<Block>;
+template <OwnIntegerBlock Block, class Dot>
+struct Scheme<Block, Dot> {
+  using Packed = PackedLevels<Block, Dot>;
+  using Tile = IntegerTile<Packed::math, Dot>;
 };
 
-template <class Block>
+/// `GemmTile<Tile>::type` is the inner loop for many tokens. It reads the same inputs, and gives the same bits.
+template <class Block, class Dot = BaseDot, template <class> class GemmTile = std::type_identity>
 void multiply_panels(const StripProduct& product) {
-  using Tile = typename Scheme<Block>::Tile;
-  using Packed = typename Scheme<Block>::Packed;
+  using Tile = typename Scheme<Block, Dot>::Tile;
+  using Packed = typename Scheme<Block, Dot>::Packed;
   constexpr size_t block_bytes = packed_block_bytes<Block> * lanes;
   constexpr size_t size = block_weights<Block>;
   const BlockRange blocks{product.columns / size, product.begin / size, product.end / size};
@@ -212,14 +213,18 @@ void multiply_panels(const StripProduct& product) {
   if constexpr (gemv_tokens<Packed> >= 8) {
     if (tokens <= 8) return gemv<Tile, Packed, block_bytes, 8>(product, blocks);
   }
-  gemm<Tile, Packed, block_bytes>(product, blocks);
+  gemm<typename GemmTile<Tile>::type, Packed, block_bytes>(product, blocks);
 }
 
-template <class... Block>
+template <class Dot, template <class> class GemmTile, class... Block>
 constexpr std::array<ProductKernels, sizeof...(Block)> product_kernels(boost::mp11::mp_list<Block...> /*formats*/) {
-  return {ProductKernels{sizeof(typename Scheme<Block>::Tile::Input), Scheme<Block>::Tile::Input::prepare,
-                         multiply_panels<Block>}...};
+  return {ProductKernels{sizeof(typename Scheme<Block, Dot>::Tile::Input), Scheme<Block, Dot>::Tile::Input::prepare,
+                         multiply_panels<Block, Dot, GemmTile>}...};
 }
+
+/// The products of every format.
+template <class Dot, template <class> class GemmTile = std::type_identity>
+inline constexpr auto products_with = product_kernels<Dot, GemmTile>(AllBlocks{});
 
 }  // namespace tfx::detail::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
