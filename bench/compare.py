@@ -1,48 +1,30 @@
 #!/usr/bin/env python3
-"""Times tfx against llama.cpp and ik_llama.cpp, prints the table and draws the chart.
+"""Times tfx against llama.cpp, ik_llama.cpp and OpenVINO GenAI, prints the tables and draws the chart.
 
 The engines take turns on the same file with the same number of threads. In the first round a peer runs with each of
 its candidate flags; later rounds use the best for each test. Figures are medians. Missing models are generated, which
 needs `pip install gguf numpy`.
 
-    compare.py --tfx build/release/bin/tfx --llama PATH/llama-bench --ik PATH/llama-bench --models DIR
+    compare.py --tfx build/release/bin/tfx --llama PATH/llama-bench --ik PATH/llama-bench --openvino --models DIR
 """
 
 import argparse
-import json
 import re
 import statistics
 import subprocess
 import sys
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
+import engines
 from chart import draw_chart
+from engines import GENERATED, PROMPT, Engine, Rates, run_json
 
-PROMPT, GENERATED, DEPTH = 512, 64, 4096
+DEPTH = 4096
 PHASES = ("prefill", "decode")
-OTHER_FORMATS = [
-    "Q4_1",
-    "Q5_0",
-    "Q5_1",
-    "Q2_K",
-    "Q3_K",
-    "Q5_K",
-    "Q6_K",
-    "IQ4_NL",
-    "IQ4_XS",
-    "MXFP4",
-    "IQ2_XS",
-    "IQ3_S",
-    "NVFP4",
-    "F16",
-    "BF16",
-    "F32",
-]
 
-Rates = dict[str, float]  # tokens/s by phase
+Samples = dict[str, dict[str, list[float]]]  # tokens/s by engine and phase
 
 
 @dataclass(frozen=True)
@@ -50,84 +32,62 @@ class Case:
     shape: str
     mix: str
     depth: int = 0
+    fast_math: bool = False  # tfx's prefill is also timed with --fast-math.
 
     def __str__(self) -> str:
         return f"{self.shape} {self.mix}" + (f" at depth {self.depth}" if self.depth else "")
 
 
-HEADLINE = [
-    *(Case("llama-3.2-1b", mix) for mix in ("Q4_K_M", "Q4_0", "Q8_0")),
-    *(Case(shape, "Q4_K_M") for shape in ("qwen3-0.6b", "lfm2-1.2b", "qwen3-30b-a3b-12l")),
-    *(Case(shape, "Q4_K_M") for shape in ("deepseek2-6l", "qwen3-next-4l")),
-    Case("qwen3-0.6b", "Q4_K_M", DEPTH),
-]
-CASES = HEADLINE + [Case("qwen3-0.6b", mix) for mix in OTHER_FORMATS]
+SMALL, BATCHED = Case("qwen3-0.6b", "Q4_K_M"), Case("llama-3.2-1b", "Q4_K_M")
+SUITES = {
+    "headline": [
+        BATCHED,
+        SMALL,
+        Case("lfm2-1.2b", "Q4_K_M"),
+        Case("qwen3-30b-a3b-12l", "Q4_K_M"),
+        Case("llama-3.2-1b", "Q8_0"),
+        Case("qwen3-0.6b", "Q8_0"),
+        Case("qwen3-0.6b", "BF16", fast_math=True),
+        Case("qwen3-0.6b", "Q4_K_M", DEPTH, fast_math=True),
+    ],
+    "families": [
+        *(Case(shape, "Q4_K_M") for shape in ("qwen3.5-9b-8l", "qwen3.5-35b-a3b-8l", "granite-4.0-h-micro-20l")),
+        *(Case(shape, "Q4_K_M") for shape in ("gemma-4-e2b-15l", "gemma-4-26b-a4b-6l")),
+        Case("gpt-oss-20b-6l", "MXFP4"),
+    ],
+    "low-bit": [Case("qwen3-0.6b", mix) for mix in ("IQ2_XS", "IQ3_S", "NVFP4")],
+    "other-families": [Case(shape, "Q4_K_M") for shape in ("deepseek2-6l", "qwen3-next-4l")],
+    "other-formats": [
+        *(Case("qwen3-0.6b", mix) for mix in ("Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q2_K", "Q3_K", "Q5_K", "Q6_K")),
+        *(Case("qwen3-0.6b", mix) for mix in ("IQ4_NL", "IQ4_XS", "MXFP4", "F16", "F32")),
+    ],
+}
+FAST = "tfx --fast-math"
 
 
-def run_json(command: list[str]) -> list[dict[str, Any]]:
-    """No rows if the engine cannot run the model."""
-    result = subprocess.run(command, capture_output=True, text=True, errors="replace")
-    start = re.search(r"^\[$", result.stdout, re.MULTILINE)
-    if result.returncode != 0 or start is None:
-        return []
-    # ik_llama.cpp writes its log between the rows.
-    lines = result.stdout[start.start() :].splitlines()
-    return list(json.loads("\n".join(line for line in lines if re.match(r'\s*([\[\]{}",]|[\d.]+,?$)', line))))
-
-
-@dataclass(frozen=True)
-class Engine:
-    name: str
-    command: tuple[str, ...]
-
-    def candidates(self, case: Case) -> list[str]:
-        if self.name == "llama.cpp":
-            return ["-fa on", "-fa off"] if case in HEADLINE else ["-fa on"]
-        if self.name == "ik_llama.cpp":
-            return ["-rtr 1", "-rtr 1 -ctk q8_0 -ctv q8_0"] if case.depth else ["-rtr 1", "-rtr 0"]
-        return [""]
-
-    def measure(self, model: Path, case: Case, flags: str, threads: int) -> Rates:
-        command = [*self.command, "-m", str(model), "-t", str(threads), "-r", "1", "-o", "json", *flags.split()]
-        if self.name == "ik_llama.cpp" and case.depth:
-            # It has no -d, so a prefill at depth is the difference of two from the start.
-            tests = ["-p", f"{case.depth},{case.depth + PROMPT}", "-n", "0", "-gp", f"{case.depth},{GENERATED}"]
-            rates = [row["samples_ts"][0] for row in run_json(command + tests)]
-            if not rates:
-                return {}
-            return {"prefill": PROMPT / ((case.depth + PROMPT) / rates[1] - case.depth / rates[0]), "decode": rates[2]}
-        tests = ["-p", str(PROMPT), "-n", str(GENERATED)] + (["-d", str(case.depth)] if case.depth else [])
-        if self.name == "ik_llama.cpp":
-            tests[1] = f"64,{PROMPT}"  # Its own warm-up is a single token.
-        rows = run_json(command + tests)
-        return {"decode" if row["n_gen"] else "prefill": row["samples_ts"][0] for row in rows}
-
-
-def race(
-    engines: list[Engine], model: Path, case: Case, threads: int, rounds: int
-) -> tuple[dict[str, dict[str, list[float]]], dict[str, float]]:
-    """Samples by engine and phase, each at that engine's best flags, and the highest ceilings seen meanwhile."""
+def race(racers: list[Engine], model: Path, case: Case, rounds: int) -> tuple[Samples, dict[str, float]]:
+    """Each engine's samples at its best flags, and the highest ceilings seen meanwhile. tfx comes first."""
     ceilings = {"int8_gmac_s": 0.0, "read_gb_s": 0.0}
     samples: dict[tuple[str, str, str], list[float]] = defaultdict(list)
 
     def best_flags(engine: Engine, phase: str) -> str:
-        return max(
-            engine.candidates(case), key=lambda flags: statistics.median(samples[engine.name, phase, flags] or [0])
-        )
+        return max(engine.candidates, key=lambda flags: statistics.median(samples[engine.name, phase, flags] or [0]))
+
+    def winning_flags(engine: Engine) -> set[str]:
+        best = {phase: best_flags(engine, phase) for phase in PHASES}
+        return {flags for phase, flags in best.items() if samples[engine.name, phase, flags]}
 
     for turn in range(rounds):
-        for engine in engines:
-            now = run_json([*engines[0].command, "--ceilings", "-t", str(threads), "-o", "json"])[0]
-            ceilings = {name: max(highest, now[name]) for name, highest in ceilings.items()}
-            for flags in engine.candidates(case) if turn == 0 else {best_flags(engine, phase) for phase in PHASES}:
-                rates = engine.measure(model, case, flags, threads)
-                print(
-                    case, engine.name, flags, {phase: round(rate, 1) for phase, rate in rates.items()}, file=sys.stderr
-                )
+        now = run_json([*racers[0].command, "--ceilings", "-o", "json"])[0]
+        ceilings = {name: max(highest, now[name]) for name, highest in ceilings.items()}
+        for engine in racers:
+            for flags in engine.candidates if turn == 0 else winning_flags(engine):
+                rates = engine.measure(model, case.depth, flags)
+                print(case, engine.name, flags, {key: round(rate, 1) for key, rate in rates.items()}, file=sys.stderr)
                 for phase, rate in rates.items():
                     samples[engine.name, phase, flags].append(rate)
-    best = {e.name: {phase: samples[e.name, phase, best_flags(e, phase)] for phase in PHASES} for e in engines}
-    return best, ceilings
+    print(case, ceilings, file=sys.stderr)
+    return {e.name: {phase: samples[e.name, phase, best_flags(e, phase)] for phase in PHASES} for e in racers}, ceilings
 
 
 def generate(case: Case, folder: Path) -> Path:
@@ -173,40 +133,94 @@ def cell(samples: list[float]) -> str:
     return f"{middle:.1f}" + (f" ±{50 * (max(samples) - min(samples)) / middle:.0f}%" if len(samples) > 1 else "")
 
 
+def print_row(*cells: str) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def print_header(*names: str) -> None:
+    """The first two columns are text, and the others numbers."""
+    print_row(*names)
+    print(f"|---|---|{'---:|' * (len(names) - 2)}")
+
+
+def compare_with_peers(tfx: Engine, peers: list[Engine], models: dict[Case, Path], rounds: int) -> dict[Case, Samples]:
+    print_header("Model", "Test", "tfx", "Of ceiling", *(peer.name for peer in peers), "Over the fastest")
+    results = {}
+    for case, model in models.items():
+        ours = [tfx, replace(tfx, name=FAST, candidates=("--fast-math",))] if case.fast_math else [tfx]
+        samples, ceilings = race(ours + peers, model, case, rounds)
+        if not samples[tfx.name]["prefill"]:
+            sys.exit(f"tfx could not time {model}")
+        limits = ceiling_rates(model, case, ceilings)
+        for name, phase in [(tfx.name, "prefill"), (FAST, "prefill"), (tfx.name, "decode")]:
+            if not (own := samples.get(name, {}).get(phase)):
+                continue
+            theirs = [samples[peer.name][phase] for peer in peers]
+            rate, fastest = statistics.median(own), max(statistics.median(rates or [0]) for rates in theirs)
+            test = f"{phase}, `--fast-math`" if name == FAST else phase
+            ratio = f"{rate / fastest:.2f}×" if fastest else ""
+            print_row(str(case), test, cell(own), f"{rate / limits[phase]:.0%}", *map(cell, theirs), ratio)
+        results[case] = samples
+    return results
+
+
+def compare_with_itself(tfx: Engine, folder: Path, rounds: int) -> None:
+    """Times what a batch of sequences and a quantised cache gain."""
+    decode, prefill = f"-p 0 -n {GENERATED}", f"-p {PROMPT} -n 0"
+    eight, deep = f"{decode} --parallel 8", f"{decode} -d {DEPTH}"
+    comparisons = [
+        (BATCHED, "eight sequences, against one", eight, decode),
+        (BATCHED, "eight sequences, against prefill", eight, prefill),
+        (SMALL, f"decode at depth {DEPTH} with a Q8_0 cache, against F16", f"{deep} --cache-type q8_0", deep),
+    ]
+    samples: dict[tuple[Case, str], list[float]] = {(case, run): [] for case, _, *runs in comparisons for run in runs}
+    for _ in range(rounds):
+        for (case, flags), rates in samples.items():
+            rates += tfx.rows(generate(case, folder), flags)[0]["samples_ts"]
+    print_header("Model", "Test", "Tokens/s", "Against", "Ratio")
+    for case, test, flags, base_flags in comparisons:
+        rates, base = samples[case, flags], samples[case, base_flags]
+        print_row(
+            str(case), test, cell(rates), cell(base), f"{statistics.median(rates) / statistics.median(base):.2f}×"
+        )
+
+
+def chart_of(results: dict[Case, Samples]) -> str:
+    bars: dict[str, dict[str, dict[str, float]]] = {phase: {} for phase in PHASES}
+    for case, samples in results.items():
+        for phase in PHASES:
+            rates = {name: statistics.median(by_phase[phase]) for name, by_phase in samples.items() if by_phase[phase]}
+            bars[phase][str(case)] = {name: rate for name, rate in rates.items() if name != FAST}
+    return draw_chart(bars)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--tfx", required=True)
     parser.add_argument("--llama", required=True, help="llama.cpp's llama-bench, built for this machine")
     parser.add_argument("--ik", help="ik_llama.cpp's llama-bench, built for this machine")
+    parser.add_argument("--openvino", action="store_true", help="needs `pip install openvino-genai`")
     parser.add_argument("--models", type=Path, required=True, help="where the generated models are kept")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--only", default="", help="a pattern for the cases to run")
+    parser.add_argument("--suites", nargs="+", choices=SUITES, default=["headline"])
+    parser.add_argument("--only", default="", help="a pattern for the cases to run against the peers")
     parser.add_argument("--chart", type=Path, help="an SVG file to write")
     args = parser.parse_args()
 
-    engines = [Engine("tfx", (args.tfx, "bench", "--device", "cpu")), Engine("llama.cpp", (args.llama,))]
-    engines += [Engine("ik_llama.cpp", (args.ik,))] if args.ik else []
-    models = {case: generate(case, args.models) for case in CASES if re.search(args.only, str(case))}
+    tfx, peers = engines.tfx(args.tfx, args.threads), [engines.llama_cpp(args.llama, args.threads)]
+    peers += [engines.ik_llama_cpp(args.ik, args.threads)] if args.ik else []
+    peers += [engines.openvino(args.threads)] if args.openvino else []
+    cases = [case for suite in args.suites for case in SUITES[suite] if re.search(args.only, str(case))]
+    if not cases:
+        parser.error(f"no case of these suites matches '{args.only}'")
 
-    peers = [engine.name for engine in engines[1:]]
-    columns = ["Model", "Test", "tfx", "Of ceiling", *(name for peer in peers for name in (peer, "Ratio"))]
-    print(f"| {' | '.join(columns)} |\n|---|---|{'---:|' * (len(columns) - 2)}", flush=True)
-    bars: dict[str, dict[str, dict[str, float]]] = defaultdict(dict)
-    for case, model in models.items():
-        samples, ceilings = race(engines, model, case, args.threads, args.rounds)
-        print(case, ceilings, file=sys.stderr)
-        limits = ceiling_rates(model, case, ceilings)
-        for phase in PHASES:
-            rates = {name: statistics.median(by_phase[phase]) for name, by_phase in samples.items() if by_phase[phase]}
-            row = [str(case), phase, cell(samples["tfx"][phase]), f"{rates['tfx'] / limits[phase]:.0%}"]
-            for peer in peers:
-                row += [cell(samples[peer][phase]), f"{rates['tfx'] / rates[peer]:.2f}×" if peer in rates else ""]
-            print(f"| {' | '.join(row)} |", flush=True)
-            if case in HEADLINE:
-                bars[phase][str(case)] = rates
+    results = compare_with_peers(tfx, peers, {case: generate(case, args.models) for case in cases}, args.rounds)
     if args.chart:
-        args.chart.write_text(draw_chart(bars, baseline="llama.cpp"))
+        args.chart.write_text(chart_of(results))
+    if "headline" in args.suites and not args.only:
+        print()
+        compare_with_itself(tfx, args.models, args.rounds)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from compare import PHASES, Case, bytes_and_products, cell, generate, run_json
+from compare import PHASES, Case, bytes_and_products, cell, generate
+from engines import run_json
 
 
 @dataclass(frozen=True)
