@@ -179,7 +179,7 @@ TEST_CASE("Products on tiles have the bits of the plain products") {
   for (const Format format : Format::all()) {
     const bool uses_tiles = format.block_size() > 1 && format.name() != "NVFP4";
     for (Shape shape :
-         {Shape{7, 1, 256}, Shape{8, 3, 768}, Shape{9, 2, 4608, true}, Shape{16, 1, 256}, Shape{17, 3, 320},
+         {Shape{8, 1, 256}, Shape{10, 3, 768}, Shape{9, 2, 4608, true}, Shape{16, 1, 256}, Shape{17, 3, 320},
           Shape{32, 2, 512}, Shape{33, 5, 64}, Shape{35, 1, 96}, Shape{49, 3, 832, true},
           Shape{47, 2, 1280, false, 256, 1024}, Shape{67, 1, 1536, true, 256}, Shape{259, 1, 320}}) {
       shape.columns = tfx::detail::round_up(shape.columns, format.block_size());
@@ -193,13 +193,21 @@ TEST_CASE("Products on tiles have the bits of the plain products") {
         CHECK(have_same_bits(multiply(*kernels, weights, x, shape), expected));
 
       const bool used = tile_products() > 0;
-      if (shape.tokens < 8 || shape.columns % 64 != 0) {
+      if (shape.tokens <= 8 || shape.columns % 64 != 0) {
         CHECK_FALSE(used);
       } else if (shape.tokens >= 32 || format.name() == "Q4_K") {
         CHECK(used == uses_tiles);
       }
     }
   }
+}
+
+TEST_CASE("The operations match scalar code on tiles, on any thread") {
+  ScalarTiles::state().stack_end = 0;  // They keep their inputs where they like.
+  Rig rig(simulated());
+  for (const char* name : {"Q4_K", "Q8_0"}) test::check_products(rig, Format::named(name));
+  test::check_routed_products(rig);
+  CHECK(rig.worst() <= 1);
 }
 
 TEST_CASE("A product leaves a thread's tiles configured as it found them") {
@@ -212,6 +220,7 @@ TEST_CASE("A product leaves a thread's tiles configured as it found them") {
   for (const tfx::detail::TileConfig& config : {foreign, {}}) {
     ScalarTiles::configure(config);
     const auto before = ScalarTiles::state().config;
+    tile_products();
     multiply(simulated(), weights, x, shape);
     CHECK(tile_products() > 0);
     CHECK(ScalarTiles::state().config == before);
@@ -253,9 +262,9 @@ TEST_CASE("The fast mode stays within its rounding of scalar code") {
         CHECK(worst_fast_error(rig, exact->fast(), format, shape) <= 1);
       }
 
-      // Decoding is as exact as ever.
+      // Short steps are as exact as ever.
       Rig rig(*exact);
-      const Shape few{9, 2, 256};
+      const Shape few{tfx::detail::least_fast_tokens - 1, 2, 256};
       const Weights weights(rig, *exact, format, few);
       const Rows x = extreme_inputs(rig, few);
       CAPTURE(exact->target, format.name());

@@ -15,7 +15,22 @@ TEST_CASE("The fast mode rounds long steps otherwise, and stays near the exact l
     // Every quantised reference model is allowed this much for rounding to 8 bits.
     CHECK(worst_error(fast, exact, tokens.size()) <= 5e-2);
     if (simd == "AMX" || simd == "AVX3_DL") CHECK((fast != exact));
+    CHECK((all_logits(model, tokens, model.info().exact_rows) == exact));
   }
+}
+
+TEST_CASE("In the fast mode, guesses keep a step within its exact rows") {
+  const tfx::Model model = tfx::load(data_path("quants/llama-Q4_K_M.gguf"), {.fast_math = true});
+  size_t longest = 0;
+  const auto drafter = [&](std::span<const tfx::Token> /*tokens*/, std::span<tfx::Token> draft) {
+    longest = std::max(longest, draft.size());
+    return size_t{0};
+  };
+  tfx::Session session(model);
+  tfx::generate(session, "one",
+                {.max_tokens = 40, .sampling = {.temperature = 0}, .drafter = drafter, .fixed_draft = true})
+      .text();
+  CHECK(longest + 1 == model.info().exact_rows);
 }
 
 TEST_CASE("Only a model with experts takes longer steps on AMX") {

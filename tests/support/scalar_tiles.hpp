@@ -25,7 +25,7 @@ class ScalarTiles {
     std::array<uint8_t, 64> config{};
     std::array<std::array<std::array<uint8_t, 64>, 16>, 8> data{};
     std::vector<std::span<const std::byte>> readable;
-    uintptr_t stack_end = 0;  ///< The frames of the kernels lie below it.
+    uintptr_t stack_end = 0;  ///< The frames of the kernels lie below it. If it is 0, no bounds are checked.
     size_t products = 0;      ///< tile multiplications so far
   };
 
@@ -97,11 +97,11 @@ class ScalarTiles {
     return address >= begin && address + bytes <= end;
   }
 
-  /// AddressSanitizer may move frames to the heap, and checks the copies by itself.
-  static bool is_on_stack(const void* at, size_t bytes) {
-    constexpr bool sanitized = TFX_SANITIZED != 0;
-    return is_within(at, bytes, reinterpret_cast<uintptr_t>(__builtin_frame_address(0)), state().stack_end) ||
-           sanitized;
+  /// Whether a kernel may read and write here. AddressSanitizer may move frames to the heap, and checks them by itself.
+  static bool is_own(const void* at, size_t bytes) {
+    if constexpr (TFX_SANITIZED != 0) return true;
+    const uintptr_t end = state().stack_end;
+    return end == 0 || is_within(at, bytes, reinterpret_cast<uintptr_t>(__builtin_frame_address(0)), end);
   }
 
   [[gnu::noinline]] static void load_rows(size_t tile, const std::byte* from, ptrdiff_t stride) {
@@ -113,7 +113,7 @@ class ScalarTiles {
         const auto begin = reinterpret_cast<uintptr_t>(range.data());
         return is_within(at, row_bytes(tile), begin, begin + range.size());
       };
-      require(is_on_stack(at, row_bytes(tile)) || std::ranges::any_of(state().readable, holds_it),
+      require(is_own(at, row_bytes(tile)) || std::ranges::any_of(state().readable, holds_it),
               "a load is out of bounds");
       std::memcpy(state().data[tile][row].data(), at, row_bytes(tile));
     }
@@ -123,7 +123,7 @@ class ScalarTiles {
     require_usable(tile);
     for (size_t row = 0; row < rows(tile); ++row) {
       std::byte* at = to + static_cast<ptrdiff_t>(row) * stride;
-      require(is_on_stack(at, row_bytes(tile)), "a store is out of bounds");
+      require(is_own(at, row_bytes(tile)), "a store is out of bounds");
       std::memcpy(at, state().data[tile][row].data(), row_bytes(tile));
     }
   }

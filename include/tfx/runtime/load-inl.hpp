@@ -157,6 +157,7 @@ TFX_INLINE std::shared_ptr<ModelData> assemble(const Variant& variant, const Loa
   }
   describe_network(*model, *source.checkpoint, source.context, std::move(placed.plan));
   model->info.repacked = repack;
+  if (options.fast_math) model->info.exact_rows = least_fast_tokens - 1;
   model->info.table_bytes = model->weights.table_bytes();
   model->info.longest_short = context.longest_short;
   model->settings = settings;

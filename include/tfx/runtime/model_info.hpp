@@ -49,6 +49,8 @@ struct ModelInfo {
   std::vector<std::string> layers;       ///< each layer's composition
   std::map<std::string, Tally> formats;  ///< the file's tensors, by format
   std::string simd;
+  /// On the CPU, steps of up to this many rows give the same logits. Only `LoadOptions::fast_math` sets a limit.
+  size_t exact_rows = SIZE_MAX;
   bool repacked = true;             ///< otherwise the weights are read from the mapping as they are needed
   size_t weight_bytes = 0;          ///< of the matrices and vectors, in memory
   size_t table_bytes = 0;           ///< of this process's embedding table, unless the head's matrix serves as that

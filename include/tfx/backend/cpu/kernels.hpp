@@ -49,6 +49,9 @@ struct AttentionTask {
   Half* staging;       ///< scratch for a latent or quantised cache: 2 * KvLayout::head_elements
 };
 
+/// The fast mode leaves steps of fewer tokens exact, so that guessing some tokens does not change the text.
+inline constexpr size_t least_fast_tokens = 16;
+
 struct Kernels {
   std::string_view target;
   int64_t target_number;  ///< Highway's

@@ -25,6 +25,7 @@ struct GenerateOptions {
   /// promise holds bit for bit.
   Drafter drafter{};
   /// The most guesses in one step. Up to this, their number follows measured cost and acceptance. 0 turns them off.
+  /// Steps also stay within `ModelInfo::exact_rows`.
   size_t max_draft = 32;
   /// Always asks for `max_draft` guesses, so that the steps do not depend on timing.
   bool fixed_draft = false;

@@ -21,7 +21,7 @@ class Speculator {
     } else if (guesses_unasked(loop)) {
       lookup_.emplace();  // A model's own prediction layers become `drafter_` here.
     }
-    guesses_.resize(std::min({options.max_draft, info.context, loop.options().batch - 1}));
+    guesses_.resize(std::min({options.max_draft, info.context, loop.options().batch - 1, info.exact_rows - 1}));
   }
 
   /// Appends at most `most` guesses to the history, whose last token is the only pending one, and adds them to the

@@ -44,8 +44,9 @@ constexpr auto exact_on_tiles() {
     using Weights = ExactBytes<Block>;
     using Inputs =
         ByteInputs<typename Scheme<Block>::Tile::Input, Weights::math.minima ? InputSums::groups : InputSums::none>;
-    // Short blocks leave the tiles little to do between two scalings, and 16-bit products are dear to split.
-    constexpr size_t least = Weights::form.block < chunk_columns ? 32 : Weights::form.shift == 8 ? 16 : 8;
+    // Up to 8 tokens, the plain kernels are as fast. Short blocks leave the tiles little to do between two scalings,
+    // and 16-bit products are dear to split.
+    constexpr size_t least = Weights::form.block < chunk_columns ? 32 : Weights::form.shift == 8 ? 16 : 9;
     return Dense<Block, OnTiles<Tiles>, Weights, Inputs, least, Plain<Block, plain>>{};
   } else {
     return Plain<Block, plain>{};
@@ -59,7 +60,8 @@ constexpr auto fast_on_tiles() {
   if constexpr (Folds<Block>) {
     return Dense<Block, OnTiles<Tiles>, FoldedBytes<Block, WeightType::int8>, Inputs, 64, Exact>{};
   } else if constexpr (HasShortBlocks<Block> || FloatBlock<Block>) {
-    return Dense<Block, OnTiles<Tiles>, BFloats<Block>, BFloatInputs<Inputs>, FloatBlock<Block> ? 16 : 64, Exact>{};
+    return Dense<Block, OnTiles<Tiles>, BFloats<Block>, BFloatInputs<Inputs>,
+                 FloatBlock<Block> ? least_fast_tokens : 64, Exact>{};
   } else {
     return Exact{};
   }
@@ -72,7 +74,8 @@ ProductKernels fast_on_vectors() {
     using Inputs = ByteInputs<typename Scheme<Block>::Tile::Input, InputSums::total>;
     return Dense<Block, OnVectors, FoldedBytes<Block, WeightType::uint8>, Inputs, 64, Exact>::kernels();
   } else if constexpr (FloatBlock<Block>) {
-    using Rounded = Dense<Block, OnVectors, BFloats<Block>, BFloatInputs<typename Exact::Inputs>, 16, Exact>;
+    using Rounded =
+        Dense<Block, OnVectors, BFloats<Block>, BFloatInputs<typename Exact::Inputs>, least_fast_tokens, Exact>;
     if (has_fast_bfloat_dot()) return Rounded::kernels();
   }
   return Exact::kernels();
