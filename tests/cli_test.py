@@ -52,6 +52,13 @@ class CommandLine(CommandTest):
         self.check_fails(2, "excludes", "run", "-p", "hello", "--no-speculation", "--lookup", *common)
         self.assertNotEqual(self.output("run", "-p", "hello", "--system-prompt", "Be brief.", *common), answer)
 
+    def test_predictors_are_found_and_can_be_left_out(self):
+        model, head = DATA / "predictors/qwen35", DATA / "predictors/eagle3.gguf"
+        self.assertIn("of further weights", self.output("info", "-m", model))
+        self.assertNotIn("of further weights", self.output("info", "-m", model, "--no-prediction-layer"))
+        self.check_fails(1, "width of 36", "run", "-m", QWEN, "--model-draft", head, "-p", "hi")
+        self.check_fails(1, "--model-draft", "run", "-m", head, "-p", "hi")
+
     def test_tokenize_adds_and_parses_nothing(self):
         vocabulary = json.loads((DATA / "hf/qwen3moe/tokenizer.json").read_text())["model"]["vocab"]
         expected = " ".join(str(vocabulary[c]) for c in "<|im_")

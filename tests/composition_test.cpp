@@ -49,6 +49,7 @@ TEST_CASE("Every built-in family conforms") {
   for (const detail::Variant& variant : detail::builtin_variants()) {
     // These need keys of their own, so the reference test checks them on their files.
     if (fs::exists(data_path(fmt::format("current/{}.gguf", variant.name)))) continue;
+    if (variant.name == "eagle3") continue;  // It runs only beside a target, as in predictor_test.cpp.
     for (const size_t offset : {0U, 1U}) {
       const Conformance result = check_conformance(Model(detail::generate_model(variant, {.choice_offset = offset})));
       INFO(variant.name << "\n" << result.report());

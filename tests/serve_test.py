@@ -266,6 +266,24 @@ class ServerTest(CommandTest):
                 self.assertEqual(answer["choices"], expected)
                 self.assertGreater(answer["usage"]["completion_tokens_details"]["accepted_prediction_tokens"], 0)
 
+    def test_predictors_change_no_answer_of_several_clients(self):
+        models = DATA / "predictors"
+        common = {"max_tokens": 40, "temperature": 0.2, "logprobs": 0, "logit_bias": {"2": -100}}
+        bodies = [common | {"prompt": prompt, "seed": 1} for prompt in ("one two", "one two three", "four", "five")]
+
+        def answers(model, *flags):
+            self.start(*flags, model=models / model, context=128)
+            with ThreadPoolExecutor(len(bodies)) as clients:
+                return list(clients.map(lambda body: self.ask(COMPLETIONS, body), bodies))
+
+        for model, flags in (("qwen35", ()), ("llama", ("--model-draft", models / "eagle3"))):
+            with self.subTest(model):
+                plain = answers(model, "--no-speculation")
+                guessed = answers(model, *flags, "--draft-max", 2, "--draft-fixed")
+                self.assertEqual([one["choices"] for one in guessed], [one["choices"] for one in plain])
+        for one in guessed:
+            self.assertGreater(one["usage"]["completion_tokens_details"]["accepted_prediction_tokens"], 0)
+
     def test_images_are_alike_in_run_chat_and_serve(self):
         model, file, other = DATA / "vision/model", DATA / "vision/files/alpha.png", DATA / "vision/files/exif-6.jpg"
         flags = ("-m", model, "--temp", 0, "-n", 12)

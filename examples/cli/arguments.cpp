@@ -95,6 +95,9 @@ CLI::App& add_model_command(CLI::App& app, const char* name, const char* descrip
   command.add_flag_callback(
       "--no-repack", [&] { model.options.repack = false; }, "Run from the mapped file: slow, but it needs no memory");
   command.add_flag_callback(
+      "--no-prediction-layer", [&] { model.options.prediction_layer = false; },
+      "Leave the file's prediction layer unloaded");
+  command.add_flag_callback(
       "-v,--verbose",
       [&] {
         model.options.log = [](tfx::LogLevel /*level*/, std::string_view line) { fmt::print(stderr, "[{}]\n", line); };
@@ -139,7 +142,7 @@ void add_speculation(CLI::App& command, GenerateArguments& arguments) {
       command.add_flag("--lookup", arguments.lookup, "Speculate only by copying from the text so far, on any device");
   CLI::Option* model =
       command
-          .add_option("--model-draft", arguments.draft_model, "Speculate with a smaller model of the same vocabulary")
+          .add_option("--model-draft", arguments.draft_model, "Speculate with a smaller model, or with an EAGLE-3 head")
           ->excludes(lookup);
   CLI::Option* most =
       command.add_option("--draft-max,--draft", arguments.options.max_draft, "The most tokens to guess at a time")

@@ -57,6 +57,7 @@ void info(const ModelArguments& model) {
   print_field("memory",
               fmt::format("{} of weights, and up to {} for a sequence that fills the context",
                           format_bytes(info.weight_bytes + info.table_bytes), format_bytes(info.state_bytes)));
+  if (info.predictor_bytes > 0) print_field("predictor", format_bytes(info.predictor_bytes) + " of further weights");
   print_field("SIMD target", info.simd);
   print_field("placement",
               fmt::format("{}CPU, {} threads, weights {}", info.plan.device.empty() ? "" : info.plan.device + "; ",

@@ -1,3 +1,4 @@
+#include <tfx/io/open.hpp>
 #include <tfx/runtime/lora.hpp>
 #include <tfx/text/grammar.hpp>
 
@@ -22,6 +23,26 @@ tfx::GenerateOptions generate_options(const GenerateArguments& arguments) {
   if (arguments.grammar.given()) options.constraint = tfx::Grammar::from_gbnf(arguments.grammar.read());
   if (arguments.schema.given()) options.constraint = tfx::Grammar::from_json_schema(arguments.schema.read());
   return options;
+}
+
+/// The arguments that load `--model-draft`.
+ModelArguments draft_arguments(ModelArguments model, const GenerateArguments& arguments) {
+  model.name = arguments.draft_model;
+  model.options.overrides = {};
+  model.options.prediction_layer = false;
+  model.ranks = nullptr;  // It is small, and runs on this rank alone.
+  return model;
+}
+
+/// Loads the model, together with `--model-draft` if that is a draft head.
+tfx::Model load_target(ModelArguments model, const GenerateArguments& arguments) {
+  if (!arguments.draft_model.empty()) {
+    const std::filesystem::path draft = draft_arguments(model, arguments).path();
+    if (tfx::is_draft_head(tfx::read_keys(draft))) model.options.draft_head = draft;
+  }
+  if (!arguments.draft_model.empty() || arguments.lookup || arguments.options.max_draft == 0)
+    model.options.prediction_layer = false;
+  return model.load();
 }
 
 /// Where the model is on this machine, and the options with this machine's device.
@@ -90,7 +111,9 @@ tfx::SessionOptions ModelArguments::session(const tfx::Model& model) const {
 }
 
 Setup::Setup(const ModelArguments& model_arguments, const GenerateArguments& arguments)
-    : chat(chat_options(arguments)), generate(generate_options(arguments)), model(model_arguments.load()) {
+    : chat(chat_options(arguments)),
+      generate(generate_options(arguments)),
+      model(load_target(model_arguments, arguments)) {
   chat.session = model_arguments.session(model);
   encoders = std::make_shared<Encoders>(model, model_arguments.name, arguments.encoder,
                                         tfx::ModalityOptions{model_arguments.options.quantize, chat.session.pool});
@@ -98,12 +121,9 @@ Setup::Setup(const ModelArguments& model_arguments, const GenerateArguments& arg
     if (std::cmp_less(token, model.info().vocabulary)) continue;
     throw tfx::Error(tfx::ErrorCode::invalid_argument, "--logit-bias: there is no token {}", token);
   }
-  if (arguments.draft_model.empty()) return;
-  ModelArguments draft = model_arguments;
-  draft.name = arguments.draft_model;
-  draft.options.overrides = {};
-  draft.ranks = nullptr;  // It is small, and runs on this rank alone.
-  generate.drafter = tfx::DraftModel(draft.load(), model, {.pool = chat.session.pool});
+  if (arguments.draft_model.empty() || model.info().has_draft_head) return;
+  generate.drafter =
+      tfx::DraftModel(draft_arguments(model_arguments, arguments).load(), model, {.pool = chat.session.pool});
 }
 
 }  // namespace cli

@@ -184,7 +184,7 @@ Json Answer::usage() const {
               {"completion_tokens", generated_tokens_},
               {"total_tokens", prompt_tokens_ + generated_tokens_},
               {"prompt_tokens_details", {{"cached_tokens", reused_tokens_}}}};
-  if (request_.options.drafter) {
+  if (request_.options.drafter || served_->model.info().has_draft_head) {
     counts["completion_tokens_details"] = {{"accepted_prediction_tokens", accepted_tokens_},
                                            {"rejected_prediction_tokens", drafted_tokens_ - accepted_tokens_}};
   }

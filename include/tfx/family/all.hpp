@@ -5,6 +5,7 @@
 #include "tfx/family/deepseek2.hpp"
 #include "tfx/family/deepseek32.hpp"
 #include "tfx/family/deepseek4.hpp"
+#include "tfx/family/eagle3.hpp"
 #include "tfx/family/gemma.hpp"
 #include "tfx/family/gemma2.hpp"
 #include "tfx/family/gemma3.hpp"
@@ -50,6 +51,7 @@ using BuiltinFamilies = Families<
     DeepSeek2,
     DeepSeek32,
     DeepSeek4,
+    Eagle3,
     Gemma,
     Gemma2,
     Gemma3,

@@ -22,6 +22,7 @@ struct DeepSeekMapping {
     hf::supply_defaults(checkpoint,
                         {{"max_position_embeddings", v2 ? 2048 : 4096}, {"rms_norm_eps", 1e-6}, {"q_lora_rank", 1536}});
     hf::require_values(checkpoint, {{"rope_interleave", true}});
+    hf::import_prediction_layer(checkpoint);
     hf::import_standard_names(checkpoint);
     hf::forbid_unless(checkpoint, "attention_bias", "blk.#.attn_output.bias");
     hf::import_standard_experts(checkpoint);
@@ -87,6 +88,6 @@ using DeepSeek2 = Family<
           OneOf<Moe<TopK<DeepSeekGate>, Silu, If<HasTensor<"ffn_up_shexp">, SharedExpert<Silu>>>, GatedFfn<Silu>>,
           Sequential>,
     Default<"rope.scaling.yarn_attn_factor", 1>, Refuse<"attention.temperature_scale">, DeepSeekLatentNorms,
-    HuggingFace<DeepSeekMapping, "deepseek_v2", "deepseek_v3">, HiddenAct<Silu>>;
+    MultiTokenPrediction<>, HuggingFace<DeepSeekMapping, "deepseek_v2", "deepseek_v3">, HiddenAct<Silu>>;
 
 }  // namespace tfx

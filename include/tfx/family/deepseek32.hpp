@@ -34,7 +34,7 @@ struct DeepSeek32Mapping {
 using DeepSeek32 = Family<"deepseek32",
                           Block<RmsNorm, SparseLatentAttention<Rope<Adjacent>, RmsNorm, LightningIndexer<Rope<Halves>>>,
                                 OneOf<Moe<TopK<SigmoidGate>, Silu, SharedExpert<Silu>>, GatedFfn<Silu>>, Sequential>,
-                          Default<"rope.scaling.yarn_attn_factor", 1>, DeepSeekLatentNorms,
+                          Default<"rope.scaling.yarn_attn_factor", 1>, DeepSeekLatentNorms, MultiTokenPrediction<>,
                           HuggingFace<DeepSeek32Mapping, "deepseek_v32">, HiddenAct<Silu>>;
 
 }  // namespace tfx

@@ -11,6 +11,7 @@ struct Glm4MoeMapping {
                                      {"num_experts_per_tok", 8},
                                      {"norm_topk_prob", true},
                                      {"topk_group", 1}});
+    hf::import_prediction_layer(checkpoint);
     hf::import_standard_names(checkpoint);
     hf::forbid_unless(checkpoint, "attention_bias", "blk.#.attn_q.bias");
     hf::require_if(checkpoint, "use_qk_norm", "blk.#.attn_q_norm");
@@ -31,6 +32,6 @@ using Glm4Moe =
                  OneOf<Moe<TopK<SigmoidGate>, Silu, If<HasTensor<"ffn_up_shexp">, SharedExpert<Silu>>>, GatedFfn<Silu>>,
                  Sequential>,
            Rename<"blk.#.post_attention_norm", "blk.#.ffn_norm">, Refuse<"rope.dimension_sections">,
-           HuggingFace<Glm4MoeMapping, "glm4_moe">, HiddenAct<Silu>>;
+           MultiTokenPrediction<>, HuggingFace<Glm4MoeMapping, "glm4_moe">, HiddenAct<Silu>>;
 
 }  // namespace tfx

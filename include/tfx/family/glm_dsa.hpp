@@ -62,6 +62,7 @@ using GlmDsa = Family<
     Block<RmsNorm, SparseLatentAttention<Rope<Adjacent>, RmsNorm, SharedIndexer<LightningIndexer<Rope<Adjacent>>>>,
           OneOf<Moe<TopK<SigmoidGate>, Silu, SharedExpert<Silu>>, GatedFfn<Silu>>, Sequential>,
     Default<"rope.scaling.yarn_attn_factor", 1>, DeepSeekLatentNorms, GlmSharedIndexers,
-    HuggingFace<GlmDsaMapping, "glm_moe_dsa">, HiddenAct<Silu>>;
+    MultiTokenPrediction<Ignore<"attention.indexer.types">>, HuggingFace<GlmDsaMapping, "glm_moe_dsa">,
+    HiddenAct<Silu>>;
 
 }  // namespace tfx

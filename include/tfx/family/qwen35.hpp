@@ -35,6 +35,6 @@ using Qwen35Mixer =
 /// The dense Qwen3.5 models, without their vision encoder.
 using Qwen35 = Family<"qwen35", Block<RmsNorm, Qwen35Mixer, GatedFfn<Silu>, Sequential>,
                       Rename<"blk.#.post_attention_norm", "blk.#.ffn_norm">, Default<"rope.dimension_sections", 1>,
-                      HuggingFace<Qwen35Mapping, "qwen3_5", "qwen3_5_text">, HiddenAct<Silu>>;
+                      QwenPrediction, HuggingFace<Qwen35Mapping, "qwen3_5", "qwen3_5_text">, HiddenAct<Silu>>;
 
 }  // namespace tfx

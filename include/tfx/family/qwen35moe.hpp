@@ -19,7 +19,7 @@ using Qwen35Moe =
     Family<"qwen35moe",
            Block<RmsNorm, Qwen35Mixer, Moe<TopK<SoftmaxGate, Renormalize>, Silu, SigmoidScaled<SharedExpert<Silu>>>,
                  Sequential>,
-           Rename<"blk.#.post_attention_norm", "blk.#.ffn_norm">, Default<"rope.dimension_sections", 1>,
+           Rename<"blk.#.post_attention_norm", "blk.#.ffn_norm">, Default<"rope.dimension_sections", 1>, QwenPrediction,
            HuggingFace<Qwen35MoeMapping, "qwen3_5_moe", "qwen3_5_moe_text">, HiddenAct<Silu>>;
 
 }  // namespace tfx

@@ -14,7 +14,7 @@ struct Qwen3NextMapping {
 
   /// Imports all but the experts. Qwen3.5 does the same.
   static void import_mixers(Checkpoint& checkpoint) {
-    checkpoint.erase("mtp.*");
+    hf::import_prediction_layer(checkpoint);
     hf::supply_defaults(
         checkpoint,
         {{"max_position_embeddings", 32768}, {"rms_norm_eps", 1e-6}, {"head_dim", 256}, {"linear_conv_kernel_dim", 4}});
@@ -31,7 +31,9 @@ struct Qwen3NextMapping {
             hf::size(checkpoint, "linear_value_head_dim") * hf::size(checkpoint, "linear_num_value_heads"));
     hf::import_layer_types(checkpoint, "attention.recurrent_layers", "linear_attention");
 
-    hf::map_values(checkpoint, "*_norm", [](float w) { return w + 1; });  // all but linear_attn.norm
+    for (const char* norms : {"*_norm", "*.nextn.enorm", "*.nextn.hnorm"}) {  // all but linear_attn.norm
+      hf::map_values(checkpoint, norms, [](float w) { return w + 1; });
+    }
     hf::map_values(checkpoint, "*.A_log", [](float a) { return -std::exp(a); });
     checkpoint.rename({{"*.linear_attn.in_proj_qkvz", "*.ssm_in"},
                        {"*.linear_attn.in_proj_ba", "*.ssm_ba"},
@@ -49,12 +51,16 @@ struct Qwen3NextMapping {
   }
 };
 
+/// The prediction layer of Qwen's hybrids has attention, whatever the pattern of the other layers would give it.
+using QwenPrediction =
+    MultiTokenPrediction<Ignore<"attention.recurrent_layers">, Default<"attention.recurrent_layers", 0>>;
+
 using Qwen3Next =
     Family<"qwen3next",
            Block<RmsNorm, OneOf<GatedDeltaNet<RmsNorm>, Attention<Rope<Halves>, QkNorm<RmsNorm>, OutputGate>>,
                  OneOf<Moe<TopK<SoftmaxGate, Renormalize>, Silu, SigmoidScaled<SharedExpert<Silu>>>, GatedFfn<Silu>>,
                  Sequential>,
-           Rename<"blk.#.post_attention_norm", "blk.#.ffn_norm">, HuggingFace<Qwen3NextMapping, "qwen3_next">,
-           HiddenAct<Silu>>;
+           Rename<"blk.#.post_attention_norm", "blk.#.ffn_norm">, QwenPrediction,
+           HuggingFace<Qwen3NextMapping, "qwen3_next">, HiddenAct<Silu>>;
 
 }  // namespace tfx

@@ -60,11 +60,35 @@ TFX_INLINE void import_standard_experts(Checkpoint& checkpoint) {
                      {"blk.#.mlp.shared_expert.*_proj", "blk.#.ffn_*_shexp"},
                      {"blk.#.mlp.shared_experts.*_proj", "blk.#.ffn_*_shexp"},
                      {"blk.#.mlp.shared_expert_gate", "blk.#.ffn_gate_inp_shexp"}});
-  // Prediction blocks follow the layers that `num_hidden_layers` counts.
+  // Prediction blocks follow the layers that `num_hidden_layers` counts. Nothing has asked for these.
   for (size_t layer = size(checkpoint, "num_hidden_layers");
        !checkpoint.names(fmt::format("blk.{}.eh_proj", layer)).empty(); ++layer) {
     checkpoint.erase(fmt::format("blk.{}.*", layer));
   }
+}
+
+TFX_INLINE void import_prediction_layer(Checkpoint& checkpoint) {
+  const size_t first = size(checkpoint, "num_hidden_layers");
+  const auto in_layer = [](size_t layer, std::string_view name) {
+    return fmt::format("model.layers.{}.{}", layer, name);
+  };
+  const auto is_predictor = [&](size_t layer) {
+    return checkpoint.tensors.contains(in_layer(layer, "eh_proj.weight"));
+  };
+  if (checkpoint.tensors.contains("mtp.fc.weight") && checkpoint.names(in_layer(first, "*")).empty()) {
+    checkpoint.rename({{"mtp.layers.0.*", in_layer(first, "*")},
+                       {"mtp.fc", in_layer(first, "eh_proj")},
+                       {"mtp.pre_fc_norm_embedding", in_layer(first, "enorm")},
+                       {"mtp.pre_fc_norm_hidden", in_layer(first, "hnorm")},
+                       {"mtp.norm", in_layer(first, "shared_head.norm")}});
+  }
+  checkpoint.erase("mtp.*");
+  if (!is_predictor(first)) return;
+  for (size_t layer = first + 1; is_predictor(layer); ++layer) checkpoint.erase(in_layer(layer, "*"));
+  for (const std::string name : {"eh_proj", "enorm", "hnorm", "embed_tokens"}) {
+    checkpoint.rename({{in_layer(first, name), in_layer(first, "nextn." + name)}});
+  }
+  checkpoint.rename({{in_layer(first, "shared_head.*"), in_layer(first, "nextn.shared_head_*")}});
 }
 
 }  // namespace tfx::hf

@@ -4,6 +4,7 @@
 
 #include <charconv>
 #include <optional>
+#include <string>
 
 #include "tfx/core/config.hpp"
 
@@ -19,5 +20,8 @@ inline std::optional<size_t> layer_of(std::string_view name) {
       name.starts_with("blk.") && std::from_chars(name.data() + 4, name.data() + name.size(), layer).ec == std::errc{};
   return numbered ? std::optional(layer) : std::nullopt;
 }
+
+/// The tensor that marks a block as a prediction layer.
+inline std::string prediction_mark(size_t block) { return "blk." + std::to_string(block) + ".nextn.eh_proj.weight"; }
 
 }  // namespace tfx::detail

@@ -18,6 +18,11 @@ TFX_INLINE Checkpoint open_safetensors(const std::filesystem::path& path) {
 
 }  // namespace detail
 
+TFX_INLINE bool is_draft_head(const Metadata& keys) {
+  const auto architecture = keys.find<std::string>("general.architecture");
+  return keys.contains("config.draft_vocab_size") || (architecture && keys.contains(*architecture + ".target_layers"));
+}
+
 TFX_INLINE bool is_model_file(const std::filesystem::path& path) try {
   std::error_code ignored;
   if (!std::filesystem::is_regular_file(path, ignored)) return false;

@@ -15,6 +15,9 @@ Metadata read_keys(const std::filesystem::path& path);
 /// begun. It returns nothing if the bytes are too few or are damaged, and throws if they name a format that tfx lacks.
 std::optional<Metadata> peek_keys(std::string_view start);
 
+/// Whether these keys are those of a draft head such as EAGLE-3, which runs only as `LoadOptions::draft_head`.
+bool is_draft_head(const Metadata& keys);
+
 /// Whether the file is a GGUF or safetensors file, or holds the settings, tokenizer or template of a folder that has
 /// weights. For programs that must not write over one.
 bool is_model_file(const std::filesystem::path& path);

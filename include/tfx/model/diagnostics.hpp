@@ -69,9 +69,10 @@ template <class P>
 struct CheckActivation : Need<ActivationPolicy<P>, BadActivation, P> {};
 
 template <class P>
-struct CheckAttentionOption : Need<AttentionOption<P> || std::same_as<P, OutputGate> || std::same_as<P, SharedKeys> ||
-                                       std::same_as<P, ValuesFromKeys> || std::same_as<P, None>,
-                                   BadAttentionOption, P> {};
+struct CheckAttentionOption
+    : Need<AttentionOption<P> || std::same_as<P, OutputGate> || std::same_as<P, SharedKeys> ||
+               std::same_as<P, ValuesFromKeys> || std::same_as<P, DoubledInput> || std::same_as<P, None>,
+           BadAttentionOption, P> {};
 template <MeantAsModifier P>
 struct CheckAttentionOption<P> : All<CheckModifier<P>, Need<LoadsModifier<P>, BadModifierConstructor, P>> {};
 template <AttentionHook P>
@@ -147,6 +148,8 @@ template <>
 struct CheckPart<None> : All<> {};
 template <Name tensor, class Norm>
 struct CheckPart<NamedNorm<tensor, Norm>> : CheckNorm<Norm> {};
+template <class Norm>
+struct CheckPart<JoinTargetStates<Norm>> : CheckNorm<Norm> {};
 template <Name pattern, class P>
 struct CheckPart<Renamed<pattern, P>> : CheckPart<P> {};
 
@@ -189,6 +192,8 @@ struct CheckFamilyOption<Prologue<Parts...>> : All<CheckPart<Parts>...> {};
 template <class... Parts>
 struct CheckFamilyOption<Epilogue<Parts...>>
     : All<CheckPart<Parts>..., Need<!Mixes<Parts>, StatefulEpilogue, Parts>...> {};
+template <class... Options>
+struct CheckFamilyOption<Predictor<Options...>> : All<CheckFamilyOption<Options>...> {};
 template <class P>
 struct CheckFamilyOption<OutputNorm<P>> : UnlessNone<P, CheckNorm<P>> {};
 template <class P>

@@ -19,6 +19,7 @@ struct Variant {
   void (*prepare)(Checkpoint& checkpoint);
   Network (*build)(LoadContext& context, const ChoiceOverride& override);
   bool trusts_yarn_magnitude;
+  const Variant* predictor;  ///< the family of its prediction layer, or null
 };
 
 /// The default of the final norm is of the block's kind and, among several blocks, of the fallback's. `Branches` have
@@ -30,7 +31,7 @@ struct NormOf<Block<Norm, Others...>> : std::type_identity<Norm> {};
 template <class... Blocks>
 struct NormOf<OneOf<Blocks...>> : NormOf<typename PolicyOf<mp::mp_back<OneOf<Blocks...>>>::type> {};
 
-/// The parts of all the `Prologue`s, or all the `Epilogue`s, among the options.
+/// The parts of all the `Prologue`s, all the `Epilogue`s or all the `Predictor`s among the options.
 template <class Empty, class... Options>
 using AllParts = mp::mp_append<Empty, mp::mp_if<mp::mp_similar<Options, Empty>, Options, Empty>...>;
 
@@ -125,8 +126,25 @@ struct VariantOf<Family<name, Composition, Options...>> {
     return network;
   }
 
-  static constexpr Variant variant{
-      name, runs, reads, import, prepare, build, (std::same_as<Options, TrustYarnMagnitude> || ...)};
+  /// Its layer has the same types as the family's, so it compiles none again.
+  template <class... Own>
+  static constexpr const Variant* predictor(Predictor<Own...> /*option*/) {
+    if constexpr (sizeof...(Own) == 0) {
+      return nullptr;
+    } else {
+      using Norm = typename SlotOf<OutputNorm, typename NormOf<Composition>::type, Options...>::type;
+      return &VariantOf<Family<name, Composition, OutputNorm<Norm>, Own...>>::variant;
+    }
+  }
+
+  static constexpr Variant variant{name,
+                                   runs,
+                                   reads,
+                                   import,
+                                   prepare,
+                                   build,
+                                   (std::same_as<Options, TrustYarnMagnitude> || ...),
+                                   predictor(AllParts<Predictor<>, Options...>{})};
 };
 
 template <class List>

@@ -45,6 +45,11 @@ struct OutputNorm {};
 template <class Policy>
 struct Head {};
 
+/// Option: a file of this family may carry a prediction layer after its last, which guesses tokens for speculative
+/// decoding. That is loaded as a model of one layer, with the family's block and final norm, and with these options.
+template <class... Options>
+struct Predictor {};
+
 /// Option: the `ReplyParser` that tells reasoning and tool calls from the text. The default is `StandardReplyParser`.
 template <class Parser>
 struct Replies {
@@ -168,7 +173,7 @@ template <class... Parts>
 using With = detail::mp::mp_append<Families<>, typename detail::AsFamilies<Parts>::type...>;
 
 /// A family with more options. A later `Embed`, `InputPosition`, `OutputNorm` or `Head` overrides an earlier one, and a
-/// later `Prologue` or `Epilogue` adds its parts.
+/// later `Prologue`, `Epilogue` or `Predictor` adds its parts.
 template <class F, class... Options>
 using Extend = typename detail::Extension<F, Options...>::type;
 

@@ -63,6 +63,7 @@ struct Entrance : StateKeeper {
 struct Exit : StateKeeper {
   size_t outputs = 0;  ///< the width of the head's results; 0 if there is no head
   bool needs_all_rows = false;
+  bool has_epilogue = false;
 
   virtual void normalize(Step& step, Rows x) const = 0;
   virtual Rows logits(Step& step, Rows x, LayerStates states) const = 0;
@@ -87,8 +88,9 @@ struct Network {
   }
 
   /// The one layer loop. Runs layers [first, end) on the stream `x` and returns the rows that were asked for.
-  /// `states` is [layer - first][segment].
-  Rows run_layers(StepFrame& frame, Rows x, size_t first, size_t end, LayerStates states) const {
+  /// `states` is [layer - first][segment]. `before_layer` is shown each layer's input.
+  Rows run_layers(StepFrame& frame, Rows x, size_t first, size_t end, LayerStates states,
+                  FunctionRef<void(size_t layer, Rows x)> before_layer) const {
     Step step(frame);
     const size_t sequences = frame.segments.size();
     for (size_t layer = first; layer < end; ++layer) {
@@ -96,6 +98,7 @@ struct Network {
       frame.layer = layer;
       frame.may_narrow = layer + 1 == end && frame.observer == nullptr;  // An observer gets every row.
       if (frame.placed != nullptr) frame.placed->begin_layer(layer);
+      before_layer(layer, x);
       layers[layer]->forward(step, x, states.subspan((layer - first) * sequences, sequences));
       step.observe("hidden", x);
       if (frame.placed != nullptr) frame.placed->end_layer();

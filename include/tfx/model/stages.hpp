@@ -190,6 +190,7 @@ class ExitOf<Epilogue<Parts...>, Norm, Head> final : public KeeperOf<Exit, Head>
     } else if constexpr (has_head) {
       this->outputs = loader.vocabulary_size();
     }
+    this->has_epilogue = sizeof...(Parts) > 0;
     this->needs_all_rows = Mixes<Head> || requires { head_.policy.rows_for(size_t{}); };
   }
 

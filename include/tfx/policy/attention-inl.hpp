@@ -15,8 +15,9 @@ TFX_INLINE AttentionShape load_attention_shape(const Loader& loader) {
   return shape;
 }
 
-TFX_INLINE std::vector<Linear> load_qkv(const Loader& loader, const AttentionShape& shape, bool gated) {
-  const size_t width = loader.width(), q = shape.heads * shape.key_size * (gated ? 2 : 1);
+TFX_INLINE std::vector<Linear> load_qkv(const Loader& loader, const AttentionShape& shape, bool gated,
+                                        std::optional<size_t> inputs) {
+  const size_t width = inputs.value_or(loader.width()), q = shape.heads * shape.key_size * (gated ? 2 : 1);
   const size_t k = shape.kv_heads * shape.key_size, v = shape.kv_heads * shape.value_size;
   if (loader.has("attn_qkv")) return loader.split_linear("attn_qkv", width, {q, k, v});
   return {loader.linear("attn_q", width, q), loader.linear("attn_k", width, k), loader.linear("attn_v", width, v)};

@@ -24,6 +24,9 @@ struct SharedKeys {};
 /// Option: in a layer that has no `attn_v`, the values are the projected keys, before their norm and position.
 struct ValuesFromKeys {};
 
+/// Option: the input is twice as wide as the model, as a residual policy that joins two rows makes it.
+struct DoubledInput {};
+
 /// An option that works on rows around the attention kernel. It is built as a modifier is, and has either member:
 /// - `before_attention(Step&, const AttentionPass&)` updates the pass's q, k and v, before their norms and positions.
 ///   With `SharedKeys`, k and v are empty.
@@ -203,8 +206,10 @@ class CachedAttention {
 /// The numbers and sizes of heads that the file states, with the usual scale.
 AttentionShape load_attention_shape(const Loader& loader);
 
-/// The q, k and v projections, from three tensors or from `attn_qkv`. With `gated`, q is twice as wide.
-std::vector<Linear> load_qkv(const Loader& loader, const AttentionShape& shape, bool gated = false);
+/// The q, k and v projections, from three tensors or from `attn_qkv`. With `gated`, q is twice as wide. They read
+/// rows of the model's width, unless `inputs` gives another.
+std::vector<Linear> load_qkv(const Loader& loader, const AttentionShape& shape, bool gated = false,
+                             std::optional<size_t> inputs = {});
 
 namespace detail {
 
@@ -296,11 +301,12 @@ class Attention : public CachedAttention {
 
   std::vector<Linear> load_projections(const Loader& loader) const {
     const bool copies_keys = may_copy_keys && !loader.has("attn_v") && !loader.has("attn_qkv");
-    if (!shares_keys && !copies_keys) return load_qkv(loader, shape(), gated);
-    const Linear q = loader.linear("attn_q", loader.width(), shape().heads * shape().key_size * (gated ? 2 : 1));
+    const size_t inputs = loader.width() * ((std::same_as<Options, DoubledInput> || ...) ? 2 : 1);
+    if (!shares_keys && !copies_keys) return load_qkv(loader, shape(), gated, inputs);
+    const Linear q = loader.linear("attn_q", inputs, shape().heads * shape().key_size * (gated ? 2 : 1));
     if (shares_keys) return {q};
     loader.require(shape().key_size == shape().value_size, "attention.value_length", "equal the key length");
-    return {q, loader.linear("attn_k", loader.width(), shape().kv_heads * shape().key_size)};
+    return {q, loader.linear("attn_k", inputs, shape().kv_heads * shape().key_size)};
   }
 
   /// Whether adding the same to all of a query's scores changes nothing.

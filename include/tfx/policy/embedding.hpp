@@ -31,7 +31,7 @@ concept FeatureEmbeddingPolicy = std::constructible_from<P, const Loader&> && re
 template <class P>
 concept HeadPolicy = MixerPolicy<P> || (std::constructible_from<P, const Loader&> && !detail::Mixes<P> && Branch<P>);
 
-/// An embedding that looks up rows of `token_embd`.
+/// An embedding that looks up rows of `token_embd`. A predictor that has none uses its target's.
 class TokenEmbedding {
  public:
   explicit TokenEmbedding(const Loader& loader);
@@ -52,7 +52,8 @@ struct ScaledEmbedding : TokenEmbedding {
   }
 };
 
-/// A head that multiplies by `output`, or by `token_embd` if the file has none, and adds any `output.bias`.
+/// A head that multiplies by `output`, or by `token_embd` if the file has none, and adds any `output.bias`. A
+/// predictor without `output` uses its target's matrix.
 class LinearHead {
  public:
   explicit LinearHead(const Loader& loader) : LinearHead(loader, 0) {}
@@ -60,7 +61,8 @@ class LinearHead {
   void forward(Step& step, Input in, Output logits) const { step.ops().project(in, {{&linear_, logits, finish_}}); }
 
  protected:
-  LinearHead(const Loader& loader, float cap);
+  /// By default it has an output for each token of the vocabulary.
+  LinearHead(const Loader& loader, float cap, std::optional<size_t> outputs = {});
 
  private:
   Linear linear_;

@@ -183,7 +183,25 @@ TFX_INLINE Tensor Loader::tensor(std::string_view name, const Shape& shape) cons
 }
 
 TFX_INLINE Tensor Loader::table(std::string_view name, const Shape& shape) const {
-  return context_->store->add_table(tensor(name, shape));
+  const bool embeds = full_name(name) == "token_embd";
+  if (embeds && context_->target != nullptr && !has(name)) {
+    const std::optional<Tensor>& shared = context_->target->table;
+    if (shared && shared->shape() == shape) return *shared;
+    throw Error(ErrorCode::bad_model, "the tensor 'token_embd.weight' is missing, and the target has none of shape {}",
+                shape);
+  }
+  Tensor view = context_->store->add_table(tensor(name, shape));
+  if (embeds) context_->ends.table = view;
+  return view;
+}
+
+TFX_INLINE std::optional<Matrix> Loader::target_head(size_t outputs) const {
+  if (context_->target == nullptr) return std::nullopt;
+  const std::optional<Matrix>& head = context_->target->head;
+  if (head && head->columns == width() && head->rows == outputs && head->host.count > 0) return head;
+  throw Error(ErrorCode::bad_model,
+              "the tensor 'output.weight' is missing, and the target has none of shape [{}, {}] on the CPU", width(),
+              outputs);
 }
 
 TFX_INLINE Vector Loader::vector(std::string_view name, const Shape& shape) const {
@@ -234,6 +252,7 @@ TFX_INLINE Matrix Loader::matrix(std::vector<Tensor> stack, Precision precision)
       stack[0].name().empty() ? full_name("unnamed.weight") : stack[0].name(), own_layer(), {}, stack.size()};
   if (item.is_experts()) item.uses = std::min(item.uses, get<size_t>("expert_used_count", item.uses));
   item.matrix = context_->store->add(stack, format, on_device, own_layer());
+  if (item.name == "output.weight") context_->ends.head = item.matrix;
   context_->origins.add_matrix(item.matrix.source.id, std::move(stack));
   return context_->matrices.emplace_back(std::move(item)).matrix;
 }

@@ -14,6 +14,12 @@ namespace detail {
 class WeightDigest;
 class WeightStore;
 
+/// A model's embedding table and the matrix of its head, which its predictor may use too.
+struct EndWeights {
+  std::optional<Tensor> table{};
+  std::optional<Matrix> head{};
+};
+
 /// What the loaders of one model share.
 struct LoadContext {
   const Checkpoint* checkpoint;
@@ -28,11 +34,13 @@ struct LoadContext {
   Assignment assignment{};
   /// The layers to build. The embedding goes with the model's first, and the head with its last.
   size_t first_layer = 0, end_layer = SIZE_MAX;
+  const EndWeights* target = nullptr;  ///< if the model is a predictor
 
   // What the policies have taken.
   std::set<std::string, std::less<>> claimed{};
   std::vector<Inventory::Item> matrices{};
   Origins origins{};
+  EndWeights ends{};
   size_t longest_short = SIZE_MAX;  ///< see `Loader::depend_on_length`
   Declarations declared{};
 };
@@ -136,6 +144,7 @@ class Loader {
   /// Takes a tensor and checks its shape, in which dimensions of 1 do not count.
   Tensor tensor(std::string_view name, const Shape& shape) const;
   /// The same for a tensor that only `Ops::look_up` reads. It takes no memory if a later matrix has the same rows.
+  /// A predictor without "token_embd" gets its target's.
   Tensor table(std::string_view name, const Shape& shape) const;
   Vector vector(std::string_view name, const Shape& shape) const;
   Vector optional_vector(std::string_view name, const Shape& shape) const {
@@ -145,6 +154,9 @@ class Loader {
   Linear linear(std::string_view name, size_t inputs, size_t outputs, Precision precision = Precision::normal) const;
   /// One stored matrix and bias, cut into consecutive layers of these sizes.
   std::vector<Linear> split_linear(std::string_view name, size_t inputs, std::initializer_list<size_t> outputs) const;
+
+  /// In a predictor, the matrix of its target's head, which must have this many outputs. Other models get nothing.
+  std::optional<Matrix> target_head(size_t outputs) const;
 
   /// Hands values that the policy computed to the model, which keeps them for its own lifetime.
   Vector keep(std::vector<float> values) const;

@@ -13,6 +13,7 @@
 #include "tfx/policy/moe.hpp"
 #include "tfx/policy/norm.hpp"
 #include "tfx/policy/position.hpp"
+#include "tfx/policy/prediction.hpp"
 #include "tfx/policy/residual.hpp"
 #include "tfx/policy/router.hpp"
 #include "tfx/policy/shared_values.hpp"

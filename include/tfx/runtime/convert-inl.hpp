@@ -12,6 +12,24 @@
 namespace tfx {
 namespace detail {
 
+/// A GGUF file counts a prediction layer among its blocks, which a folder's keys do not. One that did not load is left
+/// out, or llama.cpp would refuse the whole file.
+inline void count_prediction_layer(Exporter& out, bool loads) {
+  const size_t layers = out.count("block_count");
+  if (!out.checkpoint.tensors.contains(prediction_mark(layers))) return;
+  if (!loads) {
+    out.checkpoint.erase(fmt::format("blk.{}.*", layers));
+    return out.warn("the prediction layer does not load, and is left out");
+  }
+  out.set("block_count", layers + 1);
+  out.set("nextn_predict_layers", 1);
+  // llama.cpp wants an entry for every block in this list.
+  auto recurrent = out.checkpoint.metadata.find<std::vector<int64_t>>(out.checkpoint.key("attention.recurrent_layers"));
+  if (!recurrent || recurrent->size() != layers) return;
+  recurrent->push_back(0);
+  out.set("attention.recurrent_layers", *std::move(recurrent));
+}
+
 /// Leaves every tensor among the recipes, in llama.cpp's terms if the family knows them.
 inline void translate_model(Exporter& out, const ExportRule& rule) {
   const std::string architecture = out.checkpoint.architecture();
@@ -145,7 +163,7 @@ TFX_INLINE ConvertReport convert_model(const std::filesystem::path& input, const
                 fmt::join(quant_names(), " "));
   }
   throw_if_stopped(options.control.stop);
-  const size_t vocabulary = load_model(input, {.overrides = options.overrides}, variants, false)->info.vocabulary;
+  const ModelInfo info = load_model(input, {.overrides = options.overrides}, variants, false)->info;
 
   Exporter out{open_checkpoint(input)};
   const std::string source = fmt::format("{:016x}", sampled_identity(out.checkpoint));
@@ -155,11 +173,12 @@ TFX_INLINE ConvertReport convert_model(const std::filesystem::path& input, const
     // The family's options are left for whoever loads the new file, or they would act twice.
     const auto family = static_cast<size_t>(&dispatch(out.checkpoint, variants) - variants.data());
     out.checkpoint.metadata.update(options.overrides);
+    count_prediction_layer(out, info.predictor_bytes > 0);
     translate_model(out, rules[family]);
     if (std::error_code ignored; std::filesystem::is_directory(input, ignored)) {
       out.checkpoint.metadata.set("general.name", name_of_folder(input));
     }
-    translate_tokenizer(out, vocabulary);
+    translate_tokenizer(out, info.vocabulary);
     describe_file(out, mix);
     check_translation(out, variants[family]);
     if (mix == nullptr) split_scales(out);

@@ -10,6 +10,7 @@
 #include "tfx/runtime/engine/model_data.hpp"
 #include "tfx/runtime/load.hpp"
 #include "tfx/runtime/load_checks.hpp"
+#include "tfx/runtime/load_predictor.hpp"
 #include "tfx/runtime/session/fingerprint.hpp"
 #include "tfx/text/sampling/model_sampling.hpp"
 
@@ -32,6 +33,7 @@ inline void drop_ambiguous_yarn_key(Checkpoint& checkpoint) {
 
 /// The name by which a folder's family is found. A GGUF file has none.
 inline std::optional<std::string> model_type_of(const Metadata& keys) {
+  if (keys.contains("config.draft_vocab_size")) return "eagle3";  // Most of these heads call themselves Llamas.
   const auto model_type = keys.find<std::string>("config.model_type");
   return model_type ? model_type : keys.find<std::string>("config.architectures", 0);
 }
@@ -161,6 +163,7 @@ TFX_INLINE std::shared_ptr<ModelData> assemble(const Variant& variant, const Loa
   model->info.table_bytes = model->weights.table_bytes();
   model->info.longest_short = context.longest_short;
   model->settings = settings;
+  model->ends = std::move(context.ends);
   return model;
 }
 
@@ -234,12 +237,29 @@ TFX_INLINE Recognized recognize(Checkpoint& checkpoint, const LoadOptions& optio
   if (checkpoint.metadata.find<std::string>("general.architecture") == "clip") {
     throw Error(ErrorCode::unsupported, "this is an encoder (mmproj), which goes beside a language model");
   }
+  if (is_draft_head(checkpoint.metadata)) {
+    throw Error(ErrorCode::unsupported,
+                "this is a draft head, which goes beside its target as --model-draft (LoadOptions::draft_head)");
+  }
   auto formats = tally_formats(checkpoint);
   checkpoint.metadata.update(options.overrides);
   const Variant& variant = dispatch(checkpoint, variants);
   checkpoint.metadata.update(options.overrides);  // Importing a folder has set keys of its own.
   variant.prepare(checkpoint);
   return {&variant, source_of(checkpoint, options), std::move(formats)};
+}
+
+/// Gives a model the draft head that the options name, or else its file's prediction layer.
+inline void add_predictor(ModelData& model, const Recognized& found, const LoadOptions& options,
+                          std::span<const Variant> variants, bool fill) {
+  const PredictorLoader loader(model, found.source, options, fill);
+  if (options.draft_head.empty()) return loader.add_own_layer(found.variant->predictor);
+  Checkpoint head = open_checkpoint(options.draft_head);
+  naming(options.draft_head.native(), [&] {
+    if (!is_draft_head(head.metadata)) throw Error(ErrorCode::invalid_argument, "this is not a draft head");
+    const Variant& family = dispatch(head, variants);
+    loader.add_head(family, std::move(head));
+  });
 }
 
 TFX_INLINE std::shared_ptr<ModelData> build_model(Checkpoint view, const Variant& variant, const LoadOptions& options) {
@@ -255,6 +275,9 @@ TFX_INLINE std::shared_ptr<ModelData> build_model(Checkpoint view, const Variant
 
 TFX_INLINE std::shared_ptr<ModelData> load_model(const std::filesystem::path& path, const LoadOptions& options,
                                                  std::span<const Variant> variants, bool fill) {
+  if (options.pipeline && !options.draft_head.empty()) {
+    throw Error(ErrorCode::unsupported, "a pipeline cannot run a draft head, which needs other ranks' hidden states");
+  }
   if (options.pipeline) return options.pipeline->load(path, options, variants, fill);
   return load_model(open_checkpoint(path), path.string(), options, variants, fill);
 }
@@ -271,6 +294,7 @@ TFX_INLINE std::shared_ptr<ModelData> load_model(Checkpoint checkpoint, const st
     found.source.digest = digest.get();
     found.source.pool = &pool;
     std::shared_ptr<ModelData> model = assemble(*found.variant, found.source, {}, options, fill);
+    add_predictor(*model, found, options, variants, fill);
     model->sampled_identity = sampled;
     if (fill && model->info.repacked) {
       model->identity = [whole = digest->value(pool, options.control.stop)] { return whole; };

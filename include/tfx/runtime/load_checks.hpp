@@ -11,11 +11,13 @@ namespace tfx::detail {
 /// Every tensor must have been taken, but for those of trailing prediction blocks.
 inline void require_all_claimed(LoadContext& context) {
   const Loader global(context);
+  const size_t layers = global.layer_count();
+  // The keys of a folder do not count its prediction layer, so that they are the same with and without one.
+  const bool predicts = context.checkpoint->tensors.contains(prediction_mark(layers));
+  const size_t blocks = std::max(global.size("block_count"), layers + (predicts ? 1 : 0));
   for (const auto& [name, tensor] : context.checkpoint->tensors) {
     const std::optional<size_t> block = layer_of(name);
-    if (context.claimed.contains(name) || (block >= global.layer_count() && block < global.size("block_count"))) {
-      continue;
-    }
+    if (context.claimed.contains(name) || (block >= layers && block < blocks)) continue;
     throw Error(ErrorCode::bad_model, "no policy of the family '{}' uses the tensor '{}', so the result would be wrong",
                 context.checkpoint->architecture(), name);
   }

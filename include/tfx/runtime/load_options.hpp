@@ -1,5 +1,7 @@
 #pragma once
 
+#include <filesystem>
+
 #include "tfx/core/control.hpp"
 #include "tfx/core/format.hpp"
 #include "tfx/io/metadata.hpp"
@@ -39,6 +41,11 @@ struct LoadOptions {
   Metadata overrides{};
   /// Lets the CPU round more in steps of many tokens, where that is faster. Logits then depend on the batch size.
   bool fast_math = false;
+  /// Whether to load the file's own prediction layer, with which generations then speculate.
+  bool prediction_layer = true;
+  /// A draft head such as EAGLE-3, as a GGUF file or a folder, to speculate with in place of that. Its family must be
+  /// among those that the load is given.
+  std::filesystem::path draft_head{};
 };
 
 /// The SIMD targets that `LoadOptions::simd` accepts on this machine, best first. Listing them enables none.

@@ -24,6 +24,11 @@ TFX_INLINE std::unique_ptr<ReplyParser> Model::reply_parser(const Prompt& prompt
 }
 TFX_CATCH_OUT_OF_MEMORY
 
+TFX_INLINE std::optional<Model> Model::predictor() const {
+  if (!data_->predictor) return std::nullopt;
+  return Model({data_, data_->predictor.get()});  // It may use this model's weights, so it keeps all of them alive.
+}
+
 TFX_INLINE size_t Model::state_bytes(size_t tokens) const {
   return data_->network.state_bytes(tokens) + (data_->downstream ? data_->downstream->state_bytes(tokens) : 0);
 }

@@ -37,6 +37,10 @@ class Model {
   /// Makes the parser for what follows a prompt: the family's own if it has one and the prompt opens a turn.
   std::unique_ptr<ReplyParser> reply_parser(const Prompt& prompt, const CallRules& calls = {}) const;
 
+  /// The small model that guesses this one's tokens from its hidden states: the file's prediction layer, or
+  /// `LoadOptions::draft_head`. Generations use it unasked.
+  std::optional<Model> predictor() const;
+
   /// The memory that one sequence of this many tokens takes.
   size_t state_bytes(size_t tokens) const;
 

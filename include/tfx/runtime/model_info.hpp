@@ -59,6 +59,13 @@ struct ModelInfo {
   Pooling pooling = Pooling::mean;  ///< unless the file names another
   Sampling sampling;                ///< what its publisher recommends, for the settings that a generation does not give
   std::vector<Rank> ranks;          ///< one, unless the model runs as a pipeline
+
+  bool has_draft_head = false;  ///< whether `LoadOptions::draft_head` gave it its predictor
+  size_t predictor_bytes = 0;   ///< of the weights that `Model::predictor` adds; 0 if there is none
+  /// In a predictor, the `Capture::layers` of its target that it takes.
+  std::vector<size_t> target_layers;
+  /// In a predictor with a reduced vocabulary, the token that each of its outputs stands for.
+  std::vector<Token> output_tokens;
 };
 
 }  // namespace tfx

@@ -89,8 +89,8 @@ class SchedulerThread {
     slot->cache_salt = job->cache_salt;
     slot->history.reserve_context();
     slot->history.assign(job->prompt);
+    job->attach(slot->history);
     requests_.push_back(job.get());
-    job->history = &slot->history;
     slot->job = job;
     running_.splice(running_.end(), idle_, slot);
   }

@@ -147,6 +147,7 @@ TFX_INLINE void Session::restore(const std::filesystem::path& path) try {
   history.tokens.assign(file.tokens.begin(), file.tokens.end());
   history.insets = std::move(file.insets);
   history.sequence = std::move(file.sequence);
+  history.predictor.reset();
   history.computed = history.sequence.size();
 }
 TFX_CATCH_OUT_OF_MEMORY

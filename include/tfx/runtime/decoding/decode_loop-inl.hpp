@@ -14,7 +14,9 @@ TFX_INLINE DecodeLoop::DecodeLoop(const Model& model, SessionOptions options, si
     : options_(with_defaults(std::move(options), model)),
       chunk_(std::min(chunk, options_.batch)),
       engine_(model, options_.pool, options_.adapters),
-      steps_(model.info().ranks.size()) {}
+      steps_(model.info().ranks.size()) {
+  if (const auto predictor = model.predictor()) predictor_engine_ = std::make_unique<Engine>(*predictor, options_.pool);
+}
 
 TFX_INLINE void DecodeLoop::turn(std::span<Request* const> requests, const std::stop_token& stop) {
   StepForecast step = forecast(requests);
@@ -86,6 +88,16 @@ TFX_INLINE void DecodeLoop::plan_step(std::span<Request* const> requests, std::v
   }
 }
 
+/// Makes the planned step leave its hidden states with the predictors that follow it.
+TFX_INLINE void DecodeLoop::add_captures(std::span<const Part> parts) {
+  for (size_t i = 0; i < parts.size(); ++i) {
+    TokenHistory& history = *parts[i].request->history;
+    if (!history.predictor) continue;
+    batch_[i].capture =
+        history.predictor->capture(*predictor_engine_, history.tokens, history.computed, batch_[i].tokens.size());
+  }
+}
+
 /// Returns whether any request had tokens to compute.
 TFX_INLINE bool DecodeLoop::start_step(std::span<Request* const> requests, const std::stop_token& stop) {
   StepUnderWay& step = steps_[started_ % steps_.size()];
@@ -97,11 +109,12 @@ TFX_INLINE bool DecodeLoop::start_step(std::span<Request* const> requests, const
   if (std::ranges::all_of(parts, [](const Part& part) { return part.request->decoding; })) {
     for (const Work& work : batch_) step.decoded_rows += work.tokens.size();
   }
-  step.start = std::chrono::steady_clock::now();
 
   const Request& first = *parts[0].request;
   std::exception_ptr failure;
   try {
+    add_captures(parts);
+    step.start = std::chrono::steady_clock::now();
     engine_.start(batch_, {.hidden_states = first.hidden_states,
                            .observer = options_.observer,
                            .profile = options_.profile,

@@ -14,6 +14,8 @@ class DecodeLoop {
   DecodeLoop(const Model& model, SessionOptions options, size_t chunk = SIZE_MAX);
 
   const Engine& engine() const { return engine_; }
+  /// The engine of the model's predictor, which must exist. All requests share it.
+  Engine& predictor_engine() const { return *predictor_engine_; }
   const Model& model() const { return engine_.model(); }
   /// These always have a pool and a batch size.
   const SessionOptions& options() const { return options_; }
@@ -44,6 +46,7 @@ class DecodeLoop {
   StepForecast forecast(std::span<Request* const> requests) const;
   void begin_round(Request& request, size_t request_count, StepForecast& step);
   void plan_step(std::span<Request* const> requests, std::vector<Part>& parts);
+  void add_captures(std::span<const Part> parts);
   bool start_step(std::span<Request* const> requests, const std::stop_token& stop);
   void finish_step();
   Seconds roll_back(Request& request);
@@ -53,6 +56,7 @@ class DecodeLoop {
   SessionOptions options_;
   size_t chunk_;
   Engine engine_;
+  std::unique_ptr<Engine> predictor_engine_;
   std::vector<Work> batch_;
   std::vector<StepUnderWay> steps_;  // This is a ring, with a place for each rank.
   size_t started_ = 0, finished_ = 0;

@@ -9,7 +9,7 @@ namespace tfx {
 struct Generation::State {
   State(detail::SessionState& session, const Prompt& prompt, const GenerateOptions& options, Message* message)
       : loop(&session.loop), request(*loop, prompt, options), transcript(message) {
-    request.history = &session.history;
+    request.attach(session.history);
     request.stop = options.control.stop;
   }
 

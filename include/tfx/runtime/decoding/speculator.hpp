@@ -6,23 +6,27 @@
 
 namespace tfx::detail {
 
-/// The guessing side of one generation. It has up to two sources of guesses, lookup and a drafter, and in each round
-/// it takes as many from the better one as will pay.
+/// The guessing side of one generation. It has up to two sources of guesses, lookup and either a drafter or the
+/// model's predictor, and in each round it takes as many from the better one as will pay.
 class Speculator {
  public:
   Speculator(const DecodeLoop& loop, const GenerateOptions& options)
-      : fixed_(options.fixed_draft), needs_checkpoint_(!loop.engine().rolls_back()) {
+      : loop_(&loop), fixed_(options.fixed_draft), needs_checkpoint_(!loop.engine().rolls_back()) {
     const ModelInfo& info = loop.model().info();
     if (!info.causal || options.max_draft == 0) return;
     if (const auto* lookup = options.drafter.target<PromptLookup>()) {
       lookup_ = *lookup;
     } else if (options.drafter) {
       drafter_ = options.drafter;
-    } else if (guesses_unasked(loop)) {
-      lookup_.emplace();  // A model's own prediction layers become `drafter_` here.
+    } else if (info.has_draft_head || guesses_unasked(loop)) {
+      lookup_.emplace();
+      predicts_ = loop.model().predictor().has_value();
     }
     guesses_.resize(std::min({options.max_draft, info.context, loop.options().batch - 1, info.exact_rows - 1}));
   }
+
+  /// Whether it needs the history's `PredictorState`.
+  bool predicts() const { return predicts_; }
 
   /// Appends at most `most` guesses to the history, whose last token is the only pending one, and adds them to the
   /// forecast. Returns their number.
@@ -30,8 +34,9 @@ class Speculator {
     most = std::min(most, guesses_.size());
     match_ = lookup_ && most > 0 ? lookup_->find(history.tokens) : PromptLookup::Match{};
     const Offer copied{&lookup_record_, match_.length, match_.length > 0 ? most : 0};
-    const Offer drafted{&drafter_record_, 0, drafter_ ? most : 0};
-    const bool copies = drafted.most == 0 || length_.plan(copied, step).speedup > length_.plan(drafted, step).speedup;
+    const Offer drafted{&drafter_record_, 0, drafter_ || predicts_ ? most : 0};
+    const bool copies =
+        drafted.most == 0 || (!fixed_ && length_.plan(copied, step).speedup > length_.plan(drafted, step).speedup);
     const Offer& offer = copies ? copied : drafted;
     if (offer.most == 0) return 0;
     const auto room = std::span(guesses_).first(fixed_ ? offer.most : length_.choose(offer, step));
@@ -86,17 +91,19 @@ class Speculator {
     return loop.engine().rolls_back() && loop.options().observer == nullptr;
   }
 
-  std::span<Token> draft(const TokenHistory& history, std::span<Token> room) {
+  std::span<Token> draft(TokenHistory& history, std::span<Token> room) {
+    if (predicts_) return room.first(history.predict(loop_->predictor_engine(), room));
     const auto guessed = room.first(std::min(room.size(), drafter_(history.tokens, room)));
     const size_t vocabulary = history.info().vocabulary;
     const auto is_foreign = [&](Token token) { return token < 0 || std::cmp_greater_equal(token, vocabulary); };
     return {guessed.begin(), std::ranges::find_if(guessed, is_foreign)};
   }
 
+  const DecodeLoop* loop_;
   std::optional<PromptLookup> lookup_;
   Drafter drafter_;
   bool fixed_, needs_checkpoint_;
-  bool has_read_prompt_ = false;
+  bool predicts_ = false, has_read_prompt_ = false;
   DrafterRecord lookup_record_, drafter_record_{0.7};
   DraftLength length_;
   std::vector<Token> guesses_;

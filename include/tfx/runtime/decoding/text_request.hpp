@@ -16,6 +16,12 @@ class TextRequest : public Request {
 
   CompletionBuilder builder;
 
+  /// Gives it its history, before the prompt is computed.
+  void attach(TokenHistory& given) {
+    given.use_predictor(speculator_.predicts());
+    history = &given;
+  }
+
   bool over() const override { return builder.ended() || failure; }
 
   /// Takes from the history the guesses that are wrong or unchecked, and a token whose step has failed.

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tfx/runtime/engine/engine.hpp"
+#include "tfx/runtime/decoding/predictor_state.hpp"
 
 namespace tfx::detail {
 
@@ -59,7 +59,22 @@ struct TokenHistory : Media {
             .length = length()};
   }
 
+  /// Says whether the model's predictor, if it has one, is to follow the steps from here on. Only generations that
+  /// speculate ask for that, so that no other use of the model pays for it.
+  void use_predictor(bool wanted) {
+    const std::optional<Model> model = wanted ? sequence.model().predictor() : std::nullopt;
+    if (!model) return predictor.reset();
+    if (!predictor) predictor.emplace(*model);
+  }
+
+  /// Fills the front of `draft` with the predictor's guesses, and returns their number. Only the last token may be
+  /// pending.
+  size_t predict(Engine& predictor_engine, std::span<Token> draft) {
+    return predictor ? predictor->predict(predictor_engine, tokens, draft) : 0;
+  }
+
   Sequence sequence;
+  std::optional<PredictorState> predictor;
   size_t computed = 0;  ///< The sequence's state is right for this many of the tokens.
   size_t omitted = 0;   ///< This many more tokens follow, and count only towards `Work::length`.
 

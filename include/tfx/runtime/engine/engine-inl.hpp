@@ -94,6 +94,7 @@ TFX_INLINE void Engine::check(std::span<const Work> batch, size_t index, const S
   detail::check_insets(info, info.context, work.insets);
   if (!info.causal) check.whole_sequence(position, rows);
   check.named_inputs(position, rows);
+  check.capture(rows, network.entrance && network.exit && end - first == network.layers.size());
   if (end == network.layers.size() && network.exit) check.results(*network.exit, rows, options.hidden_states);
 }
 

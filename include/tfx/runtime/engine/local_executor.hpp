@@ -6,6 +6,7 @@
 #include "tfx/runtime/engine/executor.hpp"
 #include "tfx/runtime/engine/sequence.hpp"
 #include "tfx/runtime/engine/sequence_state.hpp"
+#include "tfx/runtime/engine/step_captures.hpp"
 #include "tfx/runtime/engine/step_inputs.hpp"
 
 namespace tfx::detail {
@@ -137,7 +138,9 @@ class LocalExecutor final : public Executor {
     Rows x = enters ? inputs.enter(states.first(batch.size())) : inputs.resume();
     if (placed_ != nullptr) placed_->hide();
     mark_damaged();
-    x = network.run_layers(frame_, x, first, end, states);
+    const StepCaptures captures(network, frame_, batch);
+    x = network.run_layers(frame_, x, first, end, states, [&](size_t layer, Rows in) { captures.take(layer, in); });
+    x = captures.finish(x);
     if (end < network.layers.size() || !network.exit) {
       x = inputs.suspend(x);
     } else if (options.hidden_states) {

@@ -4,7 +4,7 @@
 
 #include "tfx/backend/weight_store.hpp"
 #include "tfx/model/network.hpp"
-#include "tfx/policy/origins.hpp"
+#include "tfx/policy/loader.hpp"
 #include "tfx/runtime/engine/downstream.hpp"
 #include "tfx/runtime/model_info.hpp"
 #include "tfx/text/chat_template.hpp"
@@ -47,6 +47,8 @@ struct ModelData {
   WeightStore weights;
   Network network;
   Origins origins;
+  EndWeights ends;
+  std::shared_ptr<const ModelData> predictor;  ///< It may refer to `ends`.
   ModelInfo info;
   Deferred<Tokenizer> tokenizer;
   Deferred<ChatTemplate> chat_template;

@@ -24,6 +24,18 @@ struct NamedInput {
 /// As `Work::outputs`, asks for every row of the work.
 inline constexpr size_t all_rows = SIZE_MAX;
 
+/// A request for the hidden states of a work's last rows, beside its outputs. The step must run all layers, in one
+/// process.
+struct Capture {
+  /// As a layer, this stands for the final norm's output. A family with an `Epilogue` cannot give it.
+  static constexpr size_t final_norm = SIZE_MAX;
+
+  /// The layers whose inputs are wanted. The number of layers stands for the last one's output.
+  std::span<const size_t> layers{};
+  /// The caller's memory, with as many rows as are wanted. Each gets the states of those layers, side by side.
+  Rows rows{};
+};
+
 /// One sequence's part in a step. It has one of tokens, embeddings and features.
 struct Work {
   Sequence* sequence = nullptr;
@@ -43,6 +55,7 @@ struct Work {
   std::span<const NamedInput> inputs{};
   /// How many of the last rows `Engine::roll_back` may take back. It must be less than `outputs`, or 0.
   size_t guesses = 0;
+  Capture capture{};
 };
 
 struct StepOptions {

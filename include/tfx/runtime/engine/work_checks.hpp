@@ -103,6 +103,23 @@ class WorkCheck {
     }
   }
 
+  /// `whole` says whether the step runs all of the model in this process.
+  void capture(size_t count, bool whole) const {
+    const auto& [layers, rows] = work_->capture;
+    if (rows.count == 0) return;
+    require(whole, "only a step that runs all layers in one process can capture hidden states");
+    require(rows.count <= count, "it captures {} rows, and has {}", rows.count, count);
+    require(rows.data != nullptr && rows.width == layers.size() * network_->width,
+            "it captures {} layers of width {} into rows of {}", layers.size(), network_->width, rows.width);
+    for (const size_t layer : layers) {
+      if (layer == Capture::final_norm) {
+        require(!network_->exit->has_epilogue, "the final norm's output cannot be captured after an epilogue");
+      } else {
+        require(layer <= network_->layers.size(), "it captures layer {} of {}", layer, network_->layers.size());
+      }
+    }
+  }
+
   /// For a step that passes through the exit.
   void results(const Exit& exit, size_t count, bool hidden_states) const {
     require(hidden_states || exit.outputs > 0, "the model has no head, so it gives hidden states and no logits");
