@@ -52,13 +52,13 @@ std::vector<double> attend_in_doubles(const tfx::AttentionShape& shape, size_t h
 }
 
 /// A copy of a folder of data/current, with a JSON merge patch on its config.
-tfx::Model load_with_config(const std::string& name, const std::string& patch) {
+tfx::Model load_with_config(const std::string& name, const std::string& patch, const tfx::LoadOptions& options = {}) {
   const TemporaryFolder folder;
   fs::copy(data_path("current/" + name), folder / "model");
   auto config = nlohmann::json::parse(read_file(folder / "model/config.json"));
   config.merge_patch(nlohmann::json::parse(patch));
   write_file(folder / "model/config.json", config.dump());
-  return tfx::load(folder / "model");
+  return tfx::load(folder / "model", options);
 }
 
 }  // namespace
@@ -164,6 +164,17 @@ TEST_CASE("Long selections give logits that ignore threads and batches, and deco
     const size_t before = allocations();
     for (const tfx::Token token : std::span(tokens).last(100)) session.feed(token);
     CHECK(allocations() == before);
+  }
+}
+
+// As they are, these models choose 9 keys and 2 experts, and rounding tips a few of those choices.
+TEST_CASE("A Q8_0 cache stays close in sparse families that take all their keys and experts") {
+  const std::string all = R"({"index_topk": 4096, "num_experts_per_tok": 6, "topk_group": 2})";
+  for (const std::string name : {"deepseek32-odd", "glm-dsa-odd"}) {
+    CAPTURE(name);
+    const std::vector<tfx::Token> tokens = Reference("current/" + name).tokens;
+    CHECK(worst_error(all_logits(load_with_config(name, all, {.quantized_cache = true}), tokens),
+                      all_logits(load_with_config(name, all), tokens), tokens.size()) < 5e-2);
   }
 }
 

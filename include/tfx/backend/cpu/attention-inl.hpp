@@ -1,6 +1,7 @@
 #pragma once
 
-// Spreads attention over threads. The split depends only on the shapes, so no result depends on the number of threads.
+// Spreads attention over threads. Each query sums the same spans of the context however the queries are grouped, so no
+// result depends on the number of threads or on the batch.
 
 #include "tfx/backend/cpu/cache_row.hpp"
 #include "tfx/backend/cpu/turn_table.hpp"
@@ -38,14 +39,15 @@ class AttentionRun {
 
  private:
   static constexpr size_t tile = KvLayout::tile, panel = KvLayout::panel;
-  static constexpr size_t block_queries = 48;  // queries that pass over a tile while it is in L1
   /// The context is summed in spans, which a lone block of queries gives to all threads. They start at multiples of
   /// this in every step, so that no result depends on the batch.
   static constexpr size_t span_positions = 512;
 
-  /// A block of tokens, one key head, and all or one of its spans.
+  /// A block of tokens, some query heads of one key head, and all or one of its spans.
   struct Task {
-    size_t segment, kv_head, first_token, tokens, begin, end;
+    size_t queries() const { return tokens * heads; }
+
+    size_t segment, first_head, heads, first_token, tokens, begin, end;
     size_t spans;    // in the first task of a block, the number of its tasks; 0 in the others
     float* partial;  // for `merge`; null if this task is the whole block
   };
@@ -60,10 +62,11 @@ class AttentionRun {
 
   bool rotates() const { return pass_.rotation.head_size > 0; }
 
-  size_t partial_floats(size_t tokens) const { return tokens * group() * (round_up(shape_.value_size, panel) + 2); }
+  size_t partial_floats(const Task& task) const { return task.queries() * (round_up(shape_.value_size, panel) + 2); }
 
-  Partial partial_at(float* memory, size_t tokens) const {
-    const size_t count = tokens * group(), width = round_up(shape_.value_size, panel);
+  Partial partial_of(const Task& task) const {
+    const size_t count = task.queries(), width = round_up(shape_.value_size, panel);
+    float* memory = task.partial;
     return {{memory, count, width, width}, memory + count * width, memory + count * (width + 1)};
   }
 
@@ -101,10 +104,12 @@ class AttentionRun {
     }
   }
 
+  /// Visits tasks that have at most `most_heads` query heads each.
   template <class Visit>
-  void for_tasks(const Visit& visit) const {
-    const size_t block_tokens = std::max<size_t>(1, block_queries / group());
-    for (size_t kv_head = 0; kv_head < shape_.kv_heads; ++kv_head) {
+  void for_tasks(size_t most_heads, const Visit& visit) const {
+    const size_t block_tokens = std::max<size_t>(1, kernels_->attention_block / group());
+    for (size_t head = 0, heads = 0; head < shape_.heads; head += heads) {
+      heads = std::min(most_heads, group() - head % group());
       for (size_t s = 0; s < pass_.segments.size(); ++s) {
         const CachedSegment& segment = pass_.segments[s];
         // Late blocks cost most, so they go first.
@@ -112,88 +117,92 @@ class AttentionRun {
           const size_t first = block * block_tokens, tokens = std::min(block_tokens, segment.rows - first);
           const size_t begin = shape_.first_visible(segment.position + first) / tile * tile;
           const size_t end = segment.end_for(shape_, segment.position + first + tokens - 1);
-          const Task whole{s, kv_head, first, tokens, begin, end, 1, nullptr};
+          const Task whole{s, head, heads, first, tokens, begin, end, 1, nullptr};
           segment.rows <= block_tokens ? for_spans(whole, visit) : visit(whole);
         }
       }
     }
   }
 
-  std::span<const Task> plan() {
+  size_t count_tasks(size_t most_heads) const {
     size_t count = 0;
-    for_tasks([&](const Task& /*task*/) { ++count; });
-    const auto tasks = cpu_->scratch().take<Task>(count);
-    count = 0;
-    for_tasks([&](Task task) {
-      if (task.spans != 1) task.partial = cpu_->scratch().take<float>(partial_floats(task.tokens)).data();
+    for_tasks(most_heads, [&](const Task& /*task*/) { ++count; });
+    return count;
+  }
+
+  std::span<const Task> plan() {
+    const size_t whole_groups = count_tasks(group());
+    const size_t heads = heads_per_task(group(), whole_groups, cpu_->threads());
+    const auto tasks = cpu_->scratch().take<Task>(heads == group() ? whole_groups : count_tasks(heads));
+    size_t count = 0;
+    for_tasks(heads, [&](Task task) {
+      if (task.spans != 1) task.partial = cpu_->scratch().take<float>(partial_floats(task)).data();
       tasks[count++] = task;
     });
     return tasks;
   }
 
-  /// Query r of a task, among `rows` whose heads are `size` wide.
-  std::span<float> head_of(const Task& task, size_t r, Rows rows, size_t size) const {
-    return rows[pass_.segments[task.segment].first_row + task.first_token + r / group()].subspan(
-        (task.kv_head * group() + r % group()) * size, size);
+  /// Calls `visit(r, query)` for each query of a task, in the order of its rows.
+  template <class Visit>
+  void for_queries(const Task& task, const Visit& visit) const {
+    for (size_t r = 0, token = task.first_token; r < task.queries(); ++token) {
+      for (size_t head = task.first_head; head < task.first_head + task.heads; ++head, ++r) {
+        visit(r, pass_.segments[task.segment].query(token, head));
+      }
+    }
   }
 
   void run(const Task& task, Arena& scratch) const {
     const Arena::Scope scope(scratch);
-    const Rows queries = take_rows(scratch, task.tokens * group(), shape_.key_size);
-    for (size_t r = 0; r < queries.count; ++r) {
-      kernels_->scale(head_of(task, r, pass_.q, queries.width).data(), shape_.scale, queries[r]);
-    }
+    const Rows queries = take_rows(scratch, task.queries(), shape_.key_size);
+    for_queries(task, [&](size_t r, Query query) {
+      kernels_->scale(&pass_.q[query.row][query.head * queries.width], shape_.scale, queries[r]);
+    });
     if (task.partial != nullptr) return sum_span(task, queries, scratch);
     const auto spans = scratch.take<Task>(span_count(task));
     size_t count = 0;
     for_spans(task, [&](Task span) {
-      span.partial = scratch.take<float>(partial_floats(task.tokens)).data();
+      span.partial = scratch.take<float>(partial_floats(task)).data();
       sum_span(spans[count++] = span, queries, scratch);
     });
     merge(spans);
   }
 
   void sum_span(const Task& task, Rows queries, Arena& scratch) const {
-    const Arena::Scope scope(scratch);
-    const Partial partial = partial_at(task.partial, task.tokens);
-    kernels_->attend(
-        {.shape = &shape_,
-         .segment = &pass_.segments[task.segment],
-         .modifier = &modifier_,
-         .kv_head = task.kv_head,
-         .first_token = task.first_token,
-         .begin = task.begin,
-         .end = task.end,
-         .queries = queries,
-         .sums = partial.sums,
-         .peaks = partial.peaks,
-         .totals = partial.totals,
-         .scores = scratch.take<float>(queries.count * (tile + 1)).data(),
-         .visible = scratch.take<uint64_t>(queries.count).data(),
-         .staging =
-             scratch.take<Half>(shape_.latent || shape_.quantized ? 2 * KvLayout(shape_).head_elements : 0).data()});
+    const Partial partial = partial_of(task);
+    kernels_->attend({.shape = &shape_,
+                      .segment = &pass_.segments[task.segment],
+                      .modifier = &modifier_,
+                      .kv_head = task.first_head / group(),
+                      .first_token = task.first_token,
+                      .first_head = task.first_head,
+                      .heads = task.heads,
+                      .begin = task.begin,
+                      .end = task.end,
+                      .queries = queries,
+                      .sums = partial.sums,
+                      .peaks = partial.peaks,
+                      .totals = partial.totals},
+                     scratch);
   }
 
   /// Writes the output of one block from its spans.
   void merge(std::span<const Task> spans) const {
-    const size_t tokens = spans[0].tokens;
-    for (size_t r = 0; r < tokens * group(); ++r) {
-      const CachedSegment& segment = pass_.segments[spans[0].segment];
-      const Query query = segment.query(spans[0].first_token + r / group(), spans[0].kv_head * group() + r % group());
+    for_queries(spans[0], [&](size_t r, Query query) {
       const float sink = modifier_.sink != nullptr ? modifier_.sink(modifier_.object, query) : -HUGE_VALF;
       float peak = sink;
-      for (const Task& task : spans) peak = std::max(peak, partial_at(task.partial, tokens).peaks[r]);
+      for (const Task& task : spans) peak = std::max(peak, partial_of(task).peaks[r]);
       float total = modifier_.sink != nullptr ? std::exp(sink - peak) : 0;
-      const std::span<float> out = head_of(spans[0], r, pass_.out, shape_.value_size);
+      const std::span<float> out = pass_.out[query.row].subspan(query.head * shape_.value_size, shape_.value_size);
       std::ranges::fill(out, 0.0F);
       for (const Task& task : spans) {
-        const Partial partial = partial_at(task.partial, tokens);
+        const Partial partial = partial_of(task);
         const float share = std::exp(partial.peaks[r] - peak);
         total += share * partial.totals[r];
         kernels_->add_scaled(partial.sums[r].data(), share, out);
       }
       kernels_->scale(out.data(), total == 0 ? 0 : 1 / total, out);
-    }
+    });
   }
 
   Cpu* cpu_;

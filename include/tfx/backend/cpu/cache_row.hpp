@@ -4,7 +4,6 @@
 
 #include "tfx/backend/cpu/kernels.hpp"
 #include "tfx/core/arena.hpp"
-#include "tfx/core/formats/quantize.hpp"
 
 namespace tfx::detail {
 
@@ -20,20 +19,23 @@ class CacheRow {
   /// In a latent cache, the key is the value.
   void store(const Kernels& kernels, std::span<const float> key, std::span<const float> value, Arena& scratch) const {
     key = key.first(layout_.key_depth);
-    if (quantized_) {
-      store_levels(key, &KvLayout::key_index, &KvLayout::key_scale_index);
-      store_levels(value, &KvLayout::value_index, &KvLayout::value_scale_index);
-      return;
+    const size_t most = std::max(layout_.key_depth, layout_.value_depth);
+    if (!quantized_) {
+      const auto halves = scratch.take<Half>(most);
+      kernels.to_half(key, halves.data());
+      place_key(halves.first(key.size()));
+      kernels.to_half(value, halves.data());
+      return place_value(halves, value.size());
     }
-    const auto halves = scratch.take<Half>(std::max(layout_.key_depth, layout_.value_depth));
-    kernels.to_half(key, halves.data());
-    Half* first = elements() + layout_.key_index(position_, 0);
-    for (size_t i = 0; i < key.size(); ++i) first[i * KvLayout::panel] = halves[i];
-    kernels.to_half(value, halves.data());
-    std::ranges::fill(halves.subspan(value.size()), Half{});
-    for (size_t i = 0; i < value.size(); i += KvLayout::panel) {
-      std::copy_n(&halves[i], KvLayout::panel, elements() + layout_.value_index(position_, i));
-    }
+    const auto levels = scratch.take<int8_t>(most);
+    const auto steps = scratch.take<Half>(ceil_div(most, block));
+    kernels.to_levels(key, levels.data(), steps.data());
+    place_key(levels.first(key.size()));
+    for (size_t i = 0; i < key.size(); i += block) scales()[layout_.key_scale_index(position_, i)] = steps[i / block];
+    kernels.to_levels(value, levels.data(), steps.data());
+    place_value(levels, value.size());
+    for (size_t i = 0; i < value.size(); i += block)
+      scales()[layout_.value_scale_index(position_, i)] = steps[i / block];
   }
 
   float key(size_t i) const {
@@ -46,22 +48,23 @@ class CacheRow {
   }
 
  private:
-  using Index = size_t (KvLayout::*)(size_t position, size_t i) const;
+  static constexpr size_t panel = KvLayout::panel, block = KvLayout::block;
 
   Half* elements() const { return reinterpret_cast<Half*>(tile_); }
   Half* scales() const { return reinterpret_cast<Half*>(tile_ + layout_.head_elements); }
 
-  void store_levels(std::span<const float> values, Index index, Index scale_index) const {
-    constexpr float largest = 65000;  // Tiles pass through F16 on their way to the kernel.
-    for (size_t first = 0; first < values.size(); first += KvLayout::block) {
-      const size_t end = std::min(values.size(), first + KvLayout::block);
-      float peak = 0;
-      for (size_t i = first; i < end; ++i) peak = std::max(peak, std::abs(values[i]));
-      const Half scale = scales()[(layout_.*scale_index)(position_, first)] = Half::from(std::min(peak, largest) / 127);
-      const float inverse = inverse_or_zero(static_cast<float>(scale));
-      for (size_t i = first; i < end; ++i) {
-        tile_[(layout_.*index)(position_, i)] = static_cast<std::byte>(nearest(values[i] * inverse, -127, 127));
-      }
+  template <class Stored>
+  void place_key(std::span<Stored> key) const {
+    Stored* first = reinterpret_cast<Stored*>(tile_) + layout_.key_index(position_, 0);
+    for (size_t i = 0; i < key.size(); ++i) first[i * panel] = key[i];
+  }
+
+  /// Pads the first `size` elements of `value` to whole panels, and stores those.
+  template <class Stored>
+  void place_value(std::span<Stored> value, size_t size) const {
+    std::ranges::fill(value.subspan(size), Stored{});
+    for (size_t i = 0; i < size; i += panel) {
+      std::copy_n(&value[i], panel, reinterpret_cast<Stored*>(tile_) + layout_.value_index(position_, i));
     }
   }
 

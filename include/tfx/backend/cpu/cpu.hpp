@@ -63,6 +63,7 @@ class Cpu {
 
   // The rest is for the built-in operations.
 
+  size_t threads() const { return workers_.size(); }
   const detail::Kernels& kernels() const { return *kernels_; }
   detail::TurnTable& turns() { return *turns_; }
   void count(size_t bytes, size_t products) { workload_ += {bytes, products}; }

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "tfx/backend/cpu/cpu.hpp"
 #include "tfx/backend/operations/attention.hpp"
 
 namespace tfx::detail {
@@ -38,16 +39,20 @@ struct AttentionTask {
   const CachedSegment* segment;
   const ErasedModifier* modifier;
   size_t kv_head;
-  size_t first_token;  ///< of the first query, in its segment; the token advances every heads / kv_heads rows
-  size_t begin, end;   ///< cached positions; `begin` starts a tile
-  Rows queries;        ///< already scaled
-  Rows sums;           ///< out: the values weighted by exp(score - peak), padded to whole panels
-  float* peaks;        ///< out, per query: the largest score
-  float* totals;       ///< out, per query: the sum of exp(score - peak)
-  float* scores;       ///< scratch, [queries.count][KvLayout::tile + 1]
-  uint64_t* visible;   ///< scratch, [queries.count]
-  Half* staging;       ///< scratch for a latent or quantised cache: 2 * KvLayout::head_elements
+  size_t first_token;        ///< of the first query, in its segment
+  size_t first_head, heads;  ///< each token has a query for each of these heads
+  size_t begin, end;         ///< cached positions; `begin` starts a tile
+  Rows queries;              ///< already scaled
+  Rows sums;                 ///< out: the values weighted by exp(score - peak), padded to whole panels
+  float* peaks;              ///< out, per query: a little more than its largest score
+  float* totals;             ///< out, per query: the sum of exp(score - peak)
 };
+
+/// How many of a key head's `group` queries one task should take, if whole groups make `tasks` tasks. They read their
+/// keys together, unless that would leave threads without work.
+inline size_t heads_per_task(size_t group, size_t tasks, size_t threads) {
+  return std::max<size_t>(1, group / ceil_div(threads, std::max<size_t>(tasks, 1)));
+}
 
 /// The fast mode leaves steps of fewer tokens exact, so that guessing some tokens does not change the text.
 inline constexpr size_t least_fast_tokens = 16;
@@ -75,10 +80,14 @@ struct Kernels {
   void (*rotate)(const Rotation& rotation, const float* turns, float* head);
   /// Saturates, so that one huge value does not turn a whole row to NaN.
   void (*to_half)(std::span<const float> in, Half* out);
-  void (*attend)(const AttentionTask& task);
+  /// Rounds to Q8_0: a level for each value, and a scale for each `KvLayout::block` of them.
+  void (*to_levels)(std::span<const float> in, int8_t* levels, Half* scales);
+  void (*attend)(const AttentionTask& task, Arena& scratch);
   /// An indexer's scores for one tile of keys: the sum over the rows of `queries` of weight * max(0, query · key). Null
   /// weights are all 1. `products` is scratch memory, with a tile's width for each query.
   void (*score_keys)(Rows queries, const float* weights, const Half* keys, Rows products, float* scores);
+  /// How many queries should share the conversion of a tile of the cache.
+  size_t attention_block = 48;
 
   /// Reads `bytes` in several streams and does nothing else.
   void (*read_only)(std::span<const std::byte> bytes, size_t streams);

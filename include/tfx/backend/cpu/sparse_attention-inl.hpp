@@ -127,16 +127,20 @@ class SparseAttentionRun {
     cpu_->for_rows(rows, queries.width, [&](size_t i, Scratch& /*scratch*/) {
       cpu_->kernels().scale(op_->q[first_row + i].data(), shape_.scale, queries[i]);
     });
-    cpu_->for_rows(count, span_keys * group_ * shape_.key_size, [&](size_t i, Scratch& own) {
-      const Rows heads = queries.slice(tasks[i].row - first_row, 1).split(shape_.key_size);
-      sum_span(tasks[i], heads.slice(tasks[i].kv_head * group_, group_), own);
+    const size_t heads = heads_per_task(group_, count, cpu_->threads()), parts = ceil_div(group_, heads);
+    cpu_->for_rows(count * parts, span_keys * heads * shape_.key_size, [&](size_t i, Scratch& own) {
+      const Task& task = tasks[i / parts];
+      const size_t first = i % parts * heads;
+      const Rows row = queries.slice(task.row - first_row, 1).split(shape_.key_size);
+      sum_span(task, first, row.slice(task.kv_head * group_ + first, std::min(heads, group_ - first)), own);
     });
     cpu_->for_rows(rows * shape_.heads, ceil_div(most, rows) * shape_.value_size, [&](size_t i, Scratch& /*scratch*/) {
       merge(tasks_by_row[i / shape_.heads], first_row + i / shape_.heads, i % shape_.heads);
     });
   }
 
-  void sum_span(const Task& task, Rows queries, Scratch& scratch) const {
+  /// `queries` are those of the task's group from head `first` on.
+  void sum_span(const Task& task, size_t first, Rows queries, Scratch& scratch) const {
     // Every query sees all of the span.
     AttentionShape shape = task.cache->shape;
     shape.causal = false;
@@ -160,23 +164,23 @@ class SparseAttentionRun {
       shape.kv_heads = 1;
       head = begin = 0;
     }
+    segment.rows = static_cast<uint32_t>(op_->q.count);  // The fast mode leaves short steps exact.
     segment.end = static_cast<uint32_t>(begin + count);
     const ErasedModifier unmodified{};
-    cpu_->kernels().attend(
-        {.shape = &shape,
-         .segment = &segment,
-         .modifier = &unmodified,
-         .kv_head = head,
-         .first_token = 0,
-         .begin = begin,
-         .end = begin + count,
-         .queries = queries,
-         .sums = task.sums,
-         .peaks = task.peaks,
-         .totals = task.totals,
-         .scores = scratch.take<float>(group_ * (tile + 1)).data(),
-         .visible = scratch.take<uint64_t>(group_).data(),
-         .staging = scratch.take<Half>(shape.latent || shape.quantized ? 2 * layout.head_elements : 0).data()});
+    cpu_->kernels().attend({.shape = &shape,
+                            .segment = &segment,
+                            .modifier = &unmodified,
+                            .kv_head = head,
+                            .first_token = 0,
+                            .first_head = head * group_ + first,
+                            .heads = queries.count,
+                            .begin = begin,
+                            .end = begin + count,
+                            .queries = queries,
+                            .sums = task.sums.slice(first, queries.count),
+                            .peaks = task.peaks + first,
+                            .totals = task.totals + first},
+                           scratch);
   }
 
   /// Writes one head of a row from the row's tasks, in which the key heads take turns.

@@ -163,6 +163,24 @@ inline void to_half(std::span<const float> in, Half* out) {
   }
 }
 
+inline void to_levels(std::span<const float> in, int8_t* levels, Half* scales) {
+  constexpr float largest = 65000;  // A GPU turns the values back into F16.
+  const hn::Rebind<int8_t, decltype(f32)> bytes;
+  const Floats top = hn::Set(f32, 127);
+  for (size_t first = 0, n = in.size(); first < n; first += KvLayout::block, ++scales) {
+    const size_t end = std::min(n, first + KvLayout::block);
+    Floats peaks = hn::Zero(f32);
+    for (size_t i = first; i < end; i += lanes) peaks = hn::Max(hn::Abs(load_up_to(&in[i], n - i)), peaks);
+    *scales = Half::from(std::min(hn::ReduceMax(f32, peaks), largest) / 127);
+    const auto step = static_cast<float>(*scales);
+    const Floats inverse = hn::Set(f32, step == 0 ? 0 : 1 / step);
+    for (size_t i = first; i < end; i += lanes) {
+      const Floats x = hn::Clamp(hn::Mul(load_up_to(&in[i], n - i), inverse), hn::Neg(top), top);
+      hn::StoreN(hn::DemoteTo(bytes, hn::NearestInt(x)), bytes, levels + i, n - i);
+    }
+  }
+}
+
 }  // namespace tfx::detail::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

@@ -36,6 +36,7 @@ inline constexpr Kernels kernels{
     .normalize = normalize,
     .rotate = rotate,
     .to_half = to_half,
+    .to_levels = to_levels,
     .attend = attend,
     .score_keys = score_keys,
     .read_only = read_only,

@@ -114,6 +114,13 @@ HWY_INLINE void prefetch(const void* base, size_t offset) {
   }
 }
 
+/// The same for lines that are not needed for a while. They go to L2, so they do not wait for L1's few miss buffers.
+template <size_t bytes>
+HWY_INLINE void prefetch_far(const std::byte* first) {
+  TFX_UNROLL
+  for (size_t line = 0; line < bytes; line += 64) __builtin_prefetch(first + line, 0, 2);
+}
+
 }  // namespace tfx::detail::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
