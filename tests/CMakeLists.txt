@@ -48,8 +48,8 @@ tfx_add_unified_sources(tfx-tests models
   dense_families_test.cpp hybrid_test.cpp model_file_test.cpp reference_test.cpp scales_test.cpp settings_test.cpp)
 tfx_add_unified_sources(tfx-tests runtime
   attention_test.cpp control_test.cpp fast_mode_test.cpp format_test.cpp kernel_test.cpp long_rope_test.cpp
-  predictor_test.cpp runtime_test.cpp scheduler_test.cpp session_file_test.cpp sparse_test.cpp speculation_test.cpp
-  thread_test.cpp tool_test.cpp)
+  many_cores_test.cpp predictor_test.cpp runtime_test.cpp scheduler_test.cpp session_file_test.cpp sparse_test.cpp
+  speculation_test.cpp thread_test.cpp tool_test.cpp topology_test.cpp)
 tfx_add_unified_sources(tfx-tests text
   conversation_test.cpp grammar_test.cpp sampler_test.cpp template_test.cpp tokenizer_test.cpp)
 tfx_add_unified_sources(tfx-tests robustness failure_test.cpp property_test.cpp)

@@ -1,3 +1,6 @@
+#include <random>
+#include <tfx/text/sampling/softmax_weights.hpp>
+
 #include "support/common.hpp"
 
 using namespace test;
@@ -19,6 +22,39 @@ void check_distribution(const std::function<void(Sampling&)>& configure, std::ar
     const double p = weights[i] / std::accumulate(weights.begin(), weights.end(), 0.0);
     CHECK(std::abs(counts[i] - draws * p) <= 4 * std::sqrt(draws * p * (1 - p)));
   }
+}
+
+/// Top-p, min-p and the draw as they are defined, with a full sort and no estimate. `share` is the random number.
+tfx::Token sample_plainly(std::span<const float> logits, float top_p, float min_p, double share) {
+  std::vector<tfx::Token> tokens;
+  for (size_t i = 0; i < logits.size(); ++i) {
+    if (logits[i] > -HUGE_VALF) tokens.push_back(static_cast<tfx::Token>(i));
+  }
+  const auto logit = [&](tfx::Token token) { return logits[static_cast<size_t>(token)]; };
+  const float best = logit(std::ranges::max(tokens, {}, logit));
+  const auto weight = [&](tfx::Token token) { return std::exp(logit(token) - best); };
+  const auto total = [&] {
+    return std::accumulate(tokens.begin(), tokens.end(), 0.0,
+                           [&](double sum, auto token) { return sum + weight(token); });
+  };
+  if (top_p < 1) {
+    const double wanted = top_p * total();
+    std::ranges::sort(tokens, {}, [&](tfx::Token token) { return std::pair(-logit(token), token); });
+    size_t kept = 0;
+    for (double sum = 0; sum < wanted; ++kept) sum += weight(tokens[kept]);
+    tokens.resize(kept);
+  }
+  std::erase_if(tokens, [&](tfx::Token token) { return logit(token) < best + std::log(min_p); });
+  double rest = share * total();
+  return *std::ranges::find_if(tokens, [&](tfx::Token token) { return (rest -= weight(token)) < 0; });
+}
+
+/// The first number of SplitMix64, between 0 and 1.
+double first_draw(uint64_t seed) {
+  seed += 0x9E3779B97F4A7C15U;
+  seed = (seed ^ (seed >> 30)) * 0xBF58476D1CE4E5B9U;
+  seed = (seed ^ (seed >> 27)) * 0x94D049BB133111EBU;
+  return std::ldexp(static_cast<double>((seed ^ (seed >> 31)) >> 11), -53);
 }
 
 }  // namespace
@@ -48,6 +84,36 @@ TEST_CASE("A seed fixes the tokens, and top-k holds on a large vocabulary") {
   CHECK(draw(1) == draw(1));
   CHECK(draw(1) != draw(2));
   for (const tfx::Token token : draw(3)) CHECK(logits[static_cast<size_t>(token)] > 49.9595F);
+}
+
+TEST_CASE("Without top-k, a large vocabulary gives the tokens of the plain definition") {
+  const float top_p = GENERATE(0.9F, 1.0F), min_p = GENERATE(0.0F, 0.05F);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
+  std::normal_distribution<float> normal;
+  for (uint64_t seed = 0; seed < 24; ++seed) {
+    std::vector<float> logits(5003);
+    for (float& logit : logits) logit = normal(random) * static_cast<float>(1 + seed % 3);
+    if (seed % 2 == 1) {
+      for (float& logit : logits) logit = std::round(logit);  // This makes ties, and zeros of both signs.
+    }
+    logits[seed] = NAN;
+    logits[5002 - seed] = -HUGE_VALF;
+    Sampler sampler({.top_k = 0, .top_p = top_p, .min_p = min_p, .temperature = 1, .seed = seed});
+    CHECK(sampler.sample(logits) == sample_plainly(logits, top_p, min_p, first_draw(seed)));
+  }
+}
+
+TEST_CASE("A quantile at the very edge of a token is not left to an estimate") {
+  std::vector<tfx::Candidates::Entry> entries(1000);
+  for (size_t i = 0; i < entries.size(); ++i) entries[i] = {static_cast<tfx::Token>(i), static_cast<float>(i % 7) / 3};
+  const tfx::detail::SoftmaxWeights weights(entries);
+  double sum = 0;
+  for (size_t i = 0; i + 1 < entries.size(); ++i) {
+    sum += weights.of(entries[i]);
+    if (i % 37 != 0) continue;
+    CHECK(weights.find_quantile(sum / weights.total() - 1e-12) == &entries[i]);
+    CHECK(weights.find_quantile(sum / weights.total() + 1e-12) == &entries[i + 1]);
+  }
 }
 
 TEST_CASE("A sampler refuses nonsense") {

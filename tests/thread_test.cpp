@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <ctime>
+#include <tfx/core/cgroup.hpp>
 #include <thread>
 
 #include "support/common.hpp"
@@ -35,6 +36,33 @@ TEST_CASE("A pool passes on an exception and carries on") {
   std::atomic<size_t> items = 0;
   pool.run(100, [&](size_t begin, size_t end, size_t) { items += end - begin; });
   CHECK(items == 100);
+}
+
+TEST_CASE("The others take all that a thread has not claimed while it is held up") {
+  tfx::ThreadPool pool(4);
+  constexpr size_t count = 1000;
+  std::atomic<size_t> done = 0;
+  std::atomic<bool> held = false;
+  size_t held_items = 0;
+  pool.run(count, [&](size_t begin, size_t end, size_t worker) {
+    if (worker == 1 && !held) {
+      held_items = end - begin;
+      held = true;
+      while (done < count - held_items) std::this_thread::yield();
+    }
+    while (!held) std::this_thread::yield();
+    done += end - begin;
+  });
+  CHECK(done == count);
+  CHECK(held_items == count / 8);
+}
+
+TEST_CASE("A loop may have more items than 32 bits can count") {
+  tfx::ThreadPool pool(3);
+  const size_t count = GENERATE(size_t{UINT32_MAX}, (size_t{5} << 32) + 3, SIZE_MAX);
+  std::atomic<size_t> items = 0;
+  pool.run(count, [&](size_t begin, size_t end, size_t) { items += end - begin; });
+  CHECK(items == count);
 }
 
 TEST_CASE("Idle threads sleep") {
@@ -74,4 +102,26 @@ TEST_CASE("The tightest cgroup limit counts") {
   CHECK(limits("0::/a/b\n").memory == 1000U);
   CHECK(limits("5:memory:/\n4:cpu,cpuacct:/c\n").cpus == 1U);
   CHECK_FALSE(limits("0::/\n").cpus);
+}
+
+TEST_CASE("A cgroup's free memory includes its cached files") {
+  const TemporaryFolder root;
+  fs::create_directories(root / "a/b");
+  fs::create_directories(root / "memory/c");
+  write_file(root / "a/memory.max", "9000\n");
+  write_file(root / "a/memory.current", "8500\n");
+  write_file(root / "a/memory.stat", "anon 6000\nfile 2500\nshmem 500\ninactive_file 1200\nactive_file 800\n");
+  write_file(root / "a/b/memory.max", "max\n");
+  write_file(root / "a/b/memory.high", "4000\n");
+  write_file(root / "memory/memory.limit_in_bytes", "9223372036854771712\n");
+  write_file(root / "memory/c/memory.limit_in_bytes", "700\n");
+  write_file(root / "memory/c/memory.usage_in_bytes", "650\n");
+  write_file(root / "memory/c/memory.stat", "active_file 10\ntotal_active_file 30\ntotal_inactive_file 20\n");
+  const auto free_memory = [&](std::string_view membership) {
+    write_file(root / "self", membership);
+    return tfx::detail::cgroup_limits(root / "self", root.path()).memory;
+  };
+  CHECK(free_memory("0::/a/b\n") == 2500U);
+  CHECK(free_memory("4:memory:/c\n") == 100U);
+  CHECK_FALSE(free_memory("4:memory:/\n"));
 }

@@ -72,8 +72,14 @@ CLI::App& add_model_command(CLI::App& app, const char* name, const char* descrip
       ->check(CLI::IsMember(writable, CLI::ignore_case));
   command.add_option("-c,--ctx-size", model.options.context, "The longest sequence; 0 is the model's own")
       ->check(at_least(0));
-  command.add_option("-t,--threads", model.options.threads, "0 is as many as this process may use")
+  command.add_option("-t,--threads", model.options.threads, "0 is one for each core that this process may use")
       ->check(CLI::Range(size_t{0}, tfx::ThreadPool::max_threads));
+  const auto pin = [&](tfx::Pinning pinning) {
+    return [&model, pinning] { model.options.pinning = std::max(model.options.pinning, pinning); };
+  };
+  command.add_flag_callback("--numa", pin(tfx::Pinning::nodes),
+                            "Slice the weights across NUMA nodes, and keep each thread on one node");
+  command.add_flag_callback("--pin", pin(tfx::Pinning::cores), "As --numa, and keep each thread on cores of its own");
   command
       .add_option("-b,--batch-size", model.options.placement.batch, "Tokens in a step; the default suits the placement")
       ->check(at_least(1));
@@ -92,8 +98,9 @@ CLI::App& add_model_command(CLI::App& app, const char* name, const char* descrip
   command.add_option("--simd", model.options.simd, "The SIMD target; the default is the best")
       ->check(CLI::IsMember(tfx::simd_targets()));
   command.add_flag("--fast-math", model.options.fast_math, "Round more for faster prefill; logits then depend on -b");
-  command.add_flag_callback(
-      "--no-repack", [&] { model.options.repack = false; }, "Run from the mapped file: slow, but it needs no memory");
+  command.add_flag_function(
+      "--repack,!--no-repack", [&](int64_t count) { model.options.repack = count > 0; },
+      "Copy the weights into memory, or run from the mapped file; the default depends on the memory that is free");
   command.add_flag_callback(
       "--no-prediction-layer", [&] { model.options.prediction_layer = false; },
       "Leave the file's prediction layer unloaded");

@@ -170,7 +170,7 @@ nlohmann::ordered_json to_json(const Result& result, const ModelArguments& model
 
 void bench(const ModelArguments& model_arguments, const BenchArguments& arguments) {
   const bool json = arguments.output == "json";
-  const auto pool = std::make_shared<tfx::ThreadPool>(model_arguments.options.threads);
+  const auto pool = std::make_shared<tfx::ThreadPool>(model_arguments.options.threads, model_arguments.options.pinning);
   auto rows = nlohmann::ordered_json::array();
   if (arguments.ceilings) {
     const tfx::Ceilings ceilings = tfx::measure_ceilings(*pool, model_arguments.options.simd);

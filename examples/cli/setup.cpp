@@ -105,7 +105,8 @@ std::vector<std::string> GenerateArguments::inputs() const {
 
 tfx::SessionOptions ModelArguments::session(const tfx::Model& model) const {
   // Taking turns on one pool, a second session's threads do not spin while the first one's work.
-  tfx::SessionOptions session{.pool = std::make_shared<tfx::ThreadPool>(options.threads), .log = options.log};
+  tfx::SessionOptions session{.pool = std::make_shared<tfx::ThreadPool>(options.threads, options.pinning),
+                              .log = options.log};
   for (const auto& [file, scale] : adapters) session.adapters.push_back(tfx::load_adapter(model, file).scaled(scale));
   return session;
 }

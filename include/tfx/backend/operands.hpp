@@ -51,11 +51,15 @@ using Vector = std::span<const float>;
 
 namespace detail {
 
+class NodeShares;
+
 /// A shard of a stack: matrices [first, first + count), one after another, in panels of `lanes` rows.
 struct Panels {
   const std::byte* data = nullptr;
   size_t lanes = 0, first = 0, count = 0;
   const Accelerator* owner = nullptr;  ///< the device that holds them, or null for the host
+  /// If set, every matrix is sliced by rows among these NUMA nodes, and each node's slices lie together.
+  const NodeShares* nodes = nullptr;
 
   bool holds(size_t matrix) const { return matrix - first < count; }
 };
@@ -63,6 +67,7 @@ struct Panels {
 struct MatrixSource {
   size_t id = 0;                   ///< among its model's matrices, from 1
   const Tensor* stored = nullptr;  ///< in place of the host's panels, tensors that are read from their mapping
+  bool on_disk = false;            ///< whether those are too large to stay in the page cache
 };
 
 }  // namespace detail

@@ -23,8 +23,19 @@ TFX_INLINE Matrix WeightStore::add(std::vector<Tensor> stack, Format format, siz
   }
   if (!device_reads && layer) unstreamed_layers_.push_back(*layer);
   const size_t host_bytes = (stack.size() - on_device) * packed_bytes(kernels_->lanes, matrix);
-  std::byte* packed = repack_ && host_bytes > 0 ? memory_.take<std::byte>(host_bytes).data() : nullptr;
+  std::byte* packed =
+      host_bytes > 0 && make_room(stack[0], host_bytes) ? memory_.take<std::byte>(host_bytes).data() : nullptr;
   matrix.host = {packed, kernels_->lanes, on_device, stack.size() - on_device};
+  const bool streams = packed != nullptr && layer && stream_threshold_ != SIZE_MAX;
+  // Slicing reorders the strips of a stack, which a device could then not read.
+  if (packed != nullptr && nodes_.size() > 1 && (!streams || matrix.host.count == 1)) {
+    matrix.host.nodes = &nodes_;
+    const size_t strips = strip_count(kernels_->lanes, matrix.rows), step = host_bytes / strips;
+    for (size_t node = 0; node < nodes_.size(); ++node) {
+      const Slice slice = slice_of(matrix.host, strips, node);
+      prefer_node({packed + slice.first * step, packed + slice.end * step}, nodes_.id(node));
+    }
+  }
   matrix.source.id = matrices_.size() + 1;
   Buffer resident;
   if (on_device > 0) {
@@ -32,7 +43,7 @@ TFX_INLINE Matrix WeightStore::add(std::vector<Tensor> stack, Format format, siz
     resident = Buffer(on_device * packed_bytes(lanes, matrix), device_);
     matrix.device = {resident.data(), lanes, 0, on_device, device_.accelerator()};
   }
-  if (packed != nullptr && layer && stream_threshold_ != SIZE_MAX) {
+  if (streams) {
     host_layers_.resize(std::max(host_layers_.size(), *layer + 1));
     host_layers_[*layer].emplace_back(packed, host_bytes);
   }
@@ -42,8 +53,16 @@ TFX_INLINE Matrix WeightStore::add(std::vector<Tensor> stack, Format format, siz
     if (same_rows && format == other.format() && other.scale_columns() == 0 && on_device == 0) table.tied = matrix;
   }
   const Entry& entry = matrices_.emplace_back(Entry{std::move(stack), matrix, packed, std::move(resident)});
-  matrix.source.stored = repack_ ? nullptr : entry.stack.data();
+  if (!repack_ && packed == nullptr) matrix.source = {matrix.source.id, entry.stack.data(), room_.has_value()};
   return matrix;
+}
+
+/// Returns whether a stack that starts with `first` is to be packed.
+TFX_INLINE bool WeightStore::make_room(const Tensor& first, size_t bytes) {
+  if (repack_) return true;
+  if (bytes > room_.value_or(0) || first.name().ends_with("_exps.weight")) return false;
+  *room_ -= bytes;
+  return true;
 }
 
 TFX_INLINE Tensor WeightStore::lend(const Tensor& stored) {
@@ -69,52 +88,52 @@ TFX_INLINE size_t WeightStore::table_bytes() const {
   return bytes;
 }
 
-TFX_INLINE void WeightStore::pack(ThreadPool& pool, const Checkpoint& source, const Control& control,
-                                  WeightDigest* digest) {
-  struct Slice {
-    const Tensor* tensor;
-    const Matrix* matrix;
-    size_t lanes, first_strip, strips;
-    std::byte* out;
-    bool on_device;
-  };
-  constexpr size_t slice_bytes = size_t{4} << 20;  // what a thread holds twice, mapped and packed
-  std::vector<Slice> slices;
-  size_t total = 0;
+/// Adds the work of packing one node's slices. What is not sliced counts as the first node's.
+TFX_INLINE void WeightStore::list_batches(size_t node, std::vector<Batch>& batches) const {
+  constexpr size_t batch_bytes = size_t{4} << 20;  // what a thread holds twice, mapped and packed
   for (const Entry& entry : matrices_) {
-    for (size_t i = 0; i < (repack_ ? entry.stack.size() : entry.matrix.device.count); ++i) {
+    for (size_t i = 0; i < (entry.packed != nullptr ? entry.stack.size() : entry.matrix.device.count); ++i) {
       const bool on_device = entry.matrix.device.holds(i);
       const Panels& side = on_device ? entry.matrix.device : entry.matrix.host;
-      const size_t strips = strip_count(side.lanes, entry.matrix.rows);
+      const Slice slice = slice_of(side, strip_count(side.lanes, entry.matrix.rows), node);
       const size_t size = strip_bytes(side.lanes, entry.matrix);
-      std::byte* out = (on_device ? entry.resident.data() : entry.packed) + (i - side.first) * strips * size;
-      total += strips * size;
-      for (size_t s = 0, step = ceil_div(slice_bytes, size); s < strips; s += step) {
-        slices.push_back(
-            {&entry.stack[i], &entry.matrix, side.lanes, s, std::min(step, strips - s), out + s * size, on_device});
+      for (size_t s = slice.first, step = ceil_div(batch_bytes, size); s < slice.end; s += step) {
+        std::byte* out = (on_device ? entry.resident.data() : entry.packed) + slice.place_of(side, i, s) * size;
+        batches.push_back(
+            {&entry.stack[i], &entry.matrix, side.lanes, s, std::min(step, slice.end - s), out, on_device});
       }
     }
   }
+}
+
+TFX_INLINE void WeightStore::pack(ThreadPool& pool, const Checkpoint& source, const Control& control,
+                                  WeightDigest* digest) {
+  // A node's own threads write its slices, which places most of the pages even where `prefer_node` was refused.
+  std::vector<Batch> batches;
+  std::vector<size_t> node_ends(std::max<size_t>(nodes_.size(), 1));
+  for (size_t node = 0; node < node_ends.size(); node_ends[node++] = batches.size()) list_batches(node, batches);
+  size_t total = 0;
+  for (const Batch& batch : batches) total += batch.strips * strip_bytes(batch.lanes, *batch.matrix);
 
   std::atomic<size_t> done = 0;
-  pool.run(slices.size(), [&](size_t begin, size_t end, size_t worker) {
+  pool.run_by_node(node_ends, [&](size_t begin, size_t end, size_t worker) {
     Arena scratch;
-    for (const Slice& slice : std::span(slices).subspan(begin, end - begin)) {
+    for (const Batch& batch : std::span(batches).subspan(begin, end - begin)) {
       throw_if_stopped(control.stop);
       const Arena::Scope scope(scratch);
-      const Tensor& tensor = *slice.tensor;
-      const size_t size = strip_bytes(slice.lanes, *slice.matrix), rows = strip_panels * slice.lanes;
-      std::byte* out = slice.on_device ? scratch.take<std::byte>(slice.strips * size).data() : slice.out;
+      const Tensor& tensor = *batch.tensor;
+      const size_t size = strip_bytes(batch.lanes, *batch.matrix), rows = strip_panels * batch.lanes;
+      std::byte* out = batch.on_device ? scratch.take<std::byte>(batch.strips * size).data() : batch.out;
       const std::byte* read_to = nullptr;
-      for (size_t s = 0, strip = slice.first_strip; s < slice.strips; ++s, ++strip) {
+      for (size_t s = 0, strip = batch.first_strip; s < batch.strips; ++s, ++strip) {
         read_to = tensor.row(std::min(tensor.rows(), (strip + 1) * rows) - 1) + tensor.row_bytes();
         // The digest goes first, because its steady reading brings the rows into cache faster than packing does.
         if (digest != nullptr) read_to = digest->add(tensor.row(strip * rows), read_to);
-        pack_strip(slice.lanes, tensor, slice.matrix->format, strip, out + s * size, scratch);
+        pack_strip(batch.lanes, tensor, batch.matrix->format, strip, out + s * size, scratch);
       }
-      if (slice.on_device) device_.accelerator()->copy(out, slice.out, slice.strips * size);
-      source.files.evict(tensor.row(slice.first_strip * rows), read_to);
-      if (const size_t sum = done += slice.strips * size; worker == 0 && sum < total) report(control, sum, total);
+      if (batch.on_device) device_.accelerator()->copy(out, batch.out, batch.strips * size);
+      source.files.evict(tensor.row(batch.first_strip * rows), read_to);
+      if (const size_t sum = done += batch.strips * size; worker == 0 && sum < total) report(control, sum, total);
     }
   });
   report(control, total, total);

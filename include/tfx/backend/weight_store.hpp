@@ -7,6 +7,7 @@
 #include "tfx/backend/cpu/kernels.hpp"
 #include "tfx/core/arena.hpp"
 #include "tfx/core/control.hpp"
+#include "tfx/core/numa.hpp"
 #include "tfx/core/thread_pool.hpp"
 #include "tfx/io/weight_digest.hpp"
 
@@ -22,6 +23,14 @@ class WeightStore {
   /// Steps of `stream_threshold` rows or more copy them to the device, a layer at a time.
   WeightStore(const Kernels& kernels, bool repack, Device device = {}, size_t stream_threshold = SIZE_MAX)
       : kernels_(&kernels), repack_(repack), device_(std::move(device)), stream_threshold_(stream_threshold) {}
+
+  // These come before any matrix is added.
+
+  /// Slices the host's matrices by rows, and keeps each slice in the memory of one of these nodes.
+  void slice_among(const NodeShares& nodes) { nodes_ = nodes; }
+  /// For a store without `repack` whose matrices exceed memory. It packs as many as fit in `bytes` after all, and the
+  /// others are read ahead. Experts stay in their mapping, where the page cache keeps those that are used most.
+  void overflow_to_disk(size_t bytes) { room_ = bytes; }
 
   const Kernels& kernels() const { return *kernels_; }
   const Device& device() const { return device_; }
@@ -73,12 +82,25 @@ class WeightStore {
     std::optional<Matrix> tied{};  ///< a matrix on the host with the same rows, as a tied head has
   };
 
+  /// Some strips of one matrix, which a thread packs in one go.
+  struct Batch {
+    const Tensor* tensor;
+    const Matrix* matrix;
+    size_t lanes, first_strip, strips;
+    std::byte* out;
+    bool on_device;
+  };
+
+  bool make_room(const Tensor& first, size_t bytes);
+  void list_batches(size_t node, std::vector<Batch>& batches) const;
   void let_go_of(const Checkpoint& source, ThreadPool& pool);
   void copy_vectors();
   void pin_host_layers();
 
   const Kernels* kernels_;
   bool repack_;
+  std::optional<size_t> room_;  // the bytes that may still be packed, if the rest overflows to disk
+  NodeShares nodes_;
   Device device_;
   size_t stream_threshold_, vector_bytes_ = 0;
   std::deque<std::vector<float>> vectors_;

@@ -62,6 +62,9 @@ class Pages {
   std::vector<std::span<std::byte>> detached_;
 };
 
+/// Has the system start to read the mapped bytes [begin, end) from their file, and does not wait for them.
+void read_ahead(const std::byte* begin, const std::byte* end);
+
 /// The files behind a model's tensors. Copies share them.
 class MappedFiles {
  public:

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <dirent.h>
+
 #include <fstream>
 
 #include "tfx/core/paths.hpp"
@@ -51,7 +53,10 @@ TFX_INLINE bool is_part_of(const std::filesystem::path& file, const std::filesys
   if (!fs::is_regular_file(file, ignored)) return false;
   if (fs::equivalent(input, file, ignored)) return true;
   // A folder's file may have a second name outside it. A GGUF file that lies in the folder is a model of its own.
-  for (const fs::path& member : fs::directory_iterator(input, ignored)) {
+  // libstdc++'s `directory_iterator` ends the program if an allocation fails.
+  const std::unique_ptr<DIR, int (*)(DIR*)> folder(::opendir(input.c_str()), ::closedir);
+  while (const dirent* entry = folder ? ::readdir(folder.get()) : nullptr) {
+    const fs::path member = detail::inside(input, entry->d_name);
     if (member.extension() != ".gguf" && fs::equivalent(member, file, ignored) && is_model_file(member)) return true;
   }
   return false;

@@ -48,7 +48,7 @@ class Follower {
 
   void run() {
     try {
-      pool_ = std::make_shared<ThreadPool>(data_of(model_).step_threads);
+      pool_ = std::make_shared<ThreadPool>(data_of(model_).step_threads, model_.info().pinning);
       for (Bytes incoming, outgoing; ring_->receive(incoming); ring_->send(outgoing)) {
         Order order = Order::unpack(incoming);
         if (order.header.failed == 0) attempt(order);

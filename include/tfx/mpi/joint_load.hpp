@@ -317,6 +317,7 @@ class JointLoad {
     }
     whole.plan = std::move(own.plan);
     whole.repacked = own.repacked;
+    whole.pinning = own.pinning;
     whole.table_bytes = own.table_bytes;
     own = std::move(whole);
     return least_batch;
@@ -332,7 +333,7 @@ class JointLoad {
     model.step_threads = options_.threads;
     if (!model.info.repacked && !options_.repack) {
       note(options_.log, LogLevel::warning,
-           "rank {}'s weights do not fit in memory, so they are read from the file, slowly", ring_->rank());
+           "rank {}'s weights do not fit in memory, so some are read from the file, slowly", ring_->rank());
     }
   }
 

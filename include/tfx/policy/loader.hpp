@@ -30,7 +30,8 @@ struct LoadContext {
   std::function<Tensor(const std::string& name, const Shape& shape)> generate{};
   WeightStore* store = nullptr;
   WeightDigest* digest = nullptr;
-  ThreadPool* pool = nullptr;  ///< Without one, packing the weights starts its own.
+  ThreadPool* pool = nullptr;           ///< Without one, packing the weights starts its own.
+  std::optional<size_t> free_memory{};  ///< In bytes. Without it, the system is asked.
   Assignment assignment{};
   /// The layers to build. The embedding goes with the model's first, and the head with its last.
   size_t first_layer = 0, end_layer = SIZE_MAX;

@@ -138,7 +138,8 @@ TFX_INLINE std::shared_ptr<ModelData> assemble(const Variant& variant, const Loa
   const Inventory inventory = take_inventory(*model, context, options);
   Placed placed = place(inventory, options.placement);
   const size_t resident = placed.plan.on_host.weights + model->weights.table_bytes();
-  const bool repack = options.repack.value_or(options.quantize || resident <= memory_limit() / 10 * 9);
+  const size_t memory = source.free_memory ? *source.free_memory : available_memory();
+  const bool fits = resident <= memory / 10 * 9, repack = options.repack.value_or(options.quantize || fits);
   if (!repack && placed.plan.stream_threshold != SIZE_MAX) {  // Only packed matrices can stream.
     Placement without_streaming = options.placement;
     without_streaming.stream_threshold = SIZE_MAX;
@@ -147,19 +148,23 @@ TFX_INLINE std::shared_ptr<ModelData> assemble(const Variant& variant, const Loa
   if (fill) {
     const Device device = placed.plan.device.empty() ? Device{} : options.placement.device;
     model = std::make_shared<ModelData>(kernels, repack, device, placed.plan.stream_threshold);
+    std::optional<ThreadPool> own_pool;
+    ThreadPool& pool = source.pool != nullptr ? *source.pool : own_pool.emplace(options.threads, options.pinning);
+    model->weights.slice_among(pool.nodes());
+    // The last quarter is for the page cache, the sequences and the rest of the program.
+    if (!repack && !fits) model->weights.overflow_to_disk(options.repack ? 0 : memory / 4 * 3);
     context = source;
     context.store = &model->weights;
     context.assignment = std::move(placed.assignment);
     model->network = build_network(variant, context, override);
     model->origins = std::move(context.origins);
     model->origins.release_weights();
-    std::optional<ThreadPool> own_pool;
-    model->weights.pack(source.pool != nullptr ? *source.pool : own_pool.emplace(options.threads), *source.checkpoint,
-                        options.control, source.digest);
+    model->weights.pack(pool, *source.checkpoint, options.control, source.digest);
   }
   describe_network(*model, *source.checkpoint, source.context, std::move(placed.plan));
   model->info.repacked = repack;
   if (options.fast_math) model->info.exact_rows = least_fast_tokens - 1;
+  model->info.pinning = options.pinning;
   model->info.table_bytes = model->weights.table_bytes();
   model->info.longest_short = context.longest_short;
   model->settings = settings;
@@ -209,7 +214,7 @@ inline void log_outcome(const ModelData& model, const LoadOptions& options) {
   note(options.log, LogLevel::info, "loaded a {} model of {} layers: {} bytes of weights, {} kernels",
        info.architecture, info.layers.size(), info.weight_bytes, info.simd);
   if (!info.repacked && !options.repack) {
-    note(options.log, LogLevel::warning, "the weights do not fit in memory, so they are read from the file, slowly");
+    note(options.log, LogLevel::warning, "the weights do not fit in memory, so some are read from the file, slowly");
   }
   for (const std::string& rule : info.plan.unmatched_rules) {
     note(options.log, LogLevel::warning, "the placement rule '{}' matches nothing", rule);
@@ -290,7 +295,7 @@ TFX_INLINE std::shared_ptr<ModelData> load_model(Checkpoint checkpoint, const st
     const uint64_t sampled = fill ? sampled_identity(checkpoint) : 0;
     const auto digest = fill ? std::make_shared<WeightDigest>(checkpoint) : nullptr;
     Recognized found = recognize(checkpoint, options, variants);
-    ThreadPool pool(fill ? options.threads : 1);
+    ThreadPool pool(fill ? options.threads : 1, options.pinning);
     found.source.digest = digest.get();
     found.source.pool = &pool;
     std::shared_ptr<ModelData> model = assemble(*found.variant, found.source, {}, options, fill);

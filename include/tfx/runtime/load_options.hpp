@@ -4,6 +4,7 @@
 
 #include "tfx/core/control.hpp"
 #include "tfx/core/format.hpp"
+#include "tfx/core/pinning.hpp"
 #include "tfx/io/metadata.hpp"
 #include "tfx/model/placement.hpp"
 
@@ -28,8 +29,8 @@ struct LoadOptions {
   /// A SIMD target such as "AVX2"; empty means the best that the CPU has. "AMX" asks Linux for a permission that
   /// enlarges the signal frames of the whole process. Naming any other target avoids that.
   std::string simd{};
-  /// Whether to copy the matrices into the kernels' own layout, which is much faster to run from. By default they are
-  /// copied unless they would not fit in memory.
+  /// Whether to copy the matrices into the kernels' own layout, which is much faster to run from. By default all are
+  /// copied if they fit in the memory that is free, and otherwise some.
   std::optional<bool> repack{};
   Placement placement{};
   /// A stop fails the load with `ErrorCode::cancelled`.
@@ -46,6 +47,9 @@ struct LoadOptions {
   /// A draft head such as EAGLE-3, as a GGUF file or a folder, to speculate with in place of that. Its family must be
   /// among those that the load is given.
   std::filesystem::path draft_head{};
+  /// Unless it is `none`, every matrix and expert is sliced across the NUMA nodes that `threads` threads cover.
+  /// Sessions that start their own threads pin them in this way, so that each slice is computed where its memory is.
+  Pinning pinning = Pinning::none;
 };
 
 /// The SIMD targets that `LoadOptions::simd` accepts on this machine, best first. Listing them enables none.

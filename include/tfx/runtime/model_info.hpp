@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "tfx/core/pinning.hpp"
 #include "tfx/model/placement.hpp"
 #include "tfx/text/sampler.hpp"
 
@@ -51,7 +52,7 @@ struct ModelInfo {
   std::string simd;
   /// On the CPU, steps of up to this many rows give the same logits. Only `LoadOptions::fast_math` sets a limit.
   size_t exact_rows = SIZE_MAX;
-  bool repacked = true;             ///< otherwise the weights are read from the mapping as they are needed
+  bool repacked = true;             ///< otherwise some or all weights are read from the mapping as they are needed
   size_t weight_bytes = 0;          ///< of the matrices and vectors, in memory
   size_t table_bytes = 0;           ///< of this process's embedding table, unless the head's matrix serves as that
   size_t state_bytes = 0;           ///< of one sequence that fills the context; it grows to this with use
@@ -59,6 +60,7 @@ struct ModelInfo {
   Pooling pooling = Pooling::mean;  ///< unless the file names another
   Sampling sampling;                ///< what its publisher recommends, for the settings that a generation does not give
   std::vector<Rank> ranks;          ///< one, unless the model runs as a pipeline
+  Pinning pinning = Pinning::none;  ///< of the pools that the library starts for this model
 
   bool has_draft_head = false;  ///< whether `LoadOptions::draft_head` gave it its predictor
   size_t predictor_bytes = 0;   ///< of the weights that `Model::predictor` adds; 0 if there is none

@@ -13,8 +13,8 @@ TFX_INLINE Sampler::Sampler(const Sampling& settings) try
   stages_.insert(stages_.end(),
                  {stage::penalties(settings.penalty_window, settings.repeat_penalty, settings.frequency_penalty,
                                    settings.presence_penalty),
-                  stage::top_k(settings.temperature == 0 ? 1 : size_t{settings.top_k}), stage::top_p(settings.top_p),
-                  stage::min_p(settings.min_p), stage::temperature(settings.temperature)});
+                  stage::top_k(settings.temperature == 0 ? 1 : size_t{settings.top_k}),
+                  detail::top_p_and_min_p(settings.top_p, settings.min_p), stage::temperature(settings.temperature)});
 }
 TFX_CATCH_OUT_OF_MEMORY
 
@@ -29,12 +29,8 @@ TFX_INLINE Token Sampler::sample(std::span<const float> logits, std::span<const 
   if (weights.best() == -HUGE_VALF) {
     throw Error(ErrorCode::invalid_argument, "no token can be sampled: no logit is a number above -infinity");
   }
-  double rest = uniform() * weights.total();
-  for (const Candidates::Entry& entry : candidates_.all()) {
-    rest -= weights.of(entry);
-    if (rest < 0) return entry.token;
-  }
-  return candidates_.keep_best(1)[0].token;
+  const Candidates::Entry* drawn = weights.find_quantile(uniform());
+  return drawn != nullptr ? drawn->token : candidates_.keep_best(1)[0].token;
 }
 TFX_CATCH_OUT_OF_MEMORY
 

@@ -41,10 +41,7 @@ class Cpu {
   /// lasts until it returns. `body` must not call `parallel` or `for_rows`.
   template <class Body>
   void parallel(size_t count, const Body& body) {
-    pool_->run(count, [&](size_t begin, size_t end, size_t worker) {
-      const Scratch::Scope scope(workers_[worker].scratch);
-      body(begin, end, workers_[worker].scratch);
-    });
+    parallel_by_node({&count, 1}, body);
   }
 
   /// Calls `body(row, scratch)` for each of `count` rows, which cost about `width` operations each. Work that is too
@@ -63,7 +60,20 @@ class Cpu {
 
   // The rest is for the built-in operations.
 
+  /// As `parallel`, with the items divided as by `ThreadPool::run_by_node`.
+  template <class Body>
+  void parallel_by_node(std::span<const size_t> ends, const Body& body) {
+    if (loop_sizes_ != nullptr) loop_sizes_->push_back(ends.back());
+    pool_->run_by_node(ends, [&](size_t begin, size_t end, size_t worker) {
+      const Scratch::Scope scope(workers_[worker].scratch);
+      body(begin, end, workers_[worker].scratch);
+    });
+  }
+
   size_t threads() const { return workers_.size(); }
+  /// From now on, appends the number of items of each parallel loop to `sizes`.
+  void record_loops(std::vector<size_t>& sizes) { loop_sizes_ = &sizes; }
+
   const detail::Kernels& kernels() const { return *kernels_; }
   detail::TurnTable& turns() { return *turns_; }
   void count(size_t bytes, size_t products) { workload_ += {bytes, products}; }
@@ -81,6 +91,7 @@ class Cpu {
   std::vector<Worker> workers_;
   Scratch scratch_;
   Workload workload_;
+  std::vector<size_t>* loop_sizes_ = nullptr;
 };
 
 namespace detail {

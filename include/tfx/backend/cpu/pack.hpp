@@ -2,6 +2,7 @@
 
 #include "tfx/backend/cpu/kernels.hpp"
 #include "tfx/core/arena.hpp"
+#include "tfx/core/numa.hpp"
 
 namespace tfx::detail {
 
@@ -26,6 +27,25 @@ inline size_t strip_count(size_t lanes, size_t rows) { return ceil_div(rows, str
 /// The bytes that one matrix of a stack takes in panels.
 inline size_t packed_bytes(size_t lanes, const Matrix& matrix) {
   return strip_count(lanes, matrix.rows) * strip_bytes(lanes, matrix);
+}
+
+/// The strips [first, end) of each matrix of a stack, which one NUMA node holds. Without nodes, there is one slice.
+struct Slice {
+  size_t first, end;
+
+  /// The place of a strip of matrix `part` among all the strips of `side`.
+  size_t place_of(const Panels& side, size_t part, size_t strip) const {
+    return first * side.count + (part - side.first) * (end - first) + (strip - first);
+  }
+};
+
+inline size_t slice_count(const Panels& side) { return side.nodes == nullptr ? 1 : side.nodes->size(); }
+
+/// Returns a node's slice of matrices that have `strips` strips. It may be empty.
+inline Slice slice_of(const Panels& side, size_t strips, size_t node) {
+  if (node >= slice_count(side)) return {strips, strips};
+  if (side.nodes == nullptr) return {0, strips};
+  return {side.nodes->start(node, strips), side.nodes->start(node + 1, strips)};
 }
 
 }  // namespace tfx::detail

@@ -1,11 +1,10 @@
 #pragma once
 
-// Spreads matrix products over threads: projections, gated pairs, per-head stacks and experts.
+// The matrix products on the CPU: projections, gated pairs, per-head stacks and experts.
 // Each output is computed by one thread in a fixed order, so no result depends on the number of threads.
 
 #include "tfx/backend/checks.hpp"
-#include "tfx/backend/cpu/cpu.hpp"
-#include "tfx/backend/cpu/pack.hpp"
+#include "tfx/backend/cpu/product_tasks.hpp"
 
 namespace tfx::detail {
 
@@ -20,10 +19,10 @@ class Products {
       matrices[i] = &projections[i].linear->weight;
     }
     const auto inputs = prepare(in, matrices);
-    start_tasks(projections.size(), projections.size() * in.rows.count);
-    for (size_t i = 0; i < projections.size(); ++i) add_tasks(i, {matrices[i]}, 0, in.rows.count);
+    ProductTasks tasks(*cpu_, projections.size());
+    for (size_t i = 0; i < projections.size(); ++i) tasks.add(i, {matrices[i]}, 0, in.rows.count);
 
-    run_tasks([&](const Piece& piece, Arena& scratch) {
+    tasks.run([&](const Piece& piece, Arena& scratch) {
       const Projection& projection = projections[piece.item];
       const Rows tile = multiply(*matrices[piece.item], 0, inputs[piece.item], piece, scratch);
       add_bias(*projection.linear, 0, piece, tile);
@@ -36,9 +35,9 @@ class Products {
     require_linear(in, gate, out);
     require_linear(in, up, out);
     const auto inputs = prepare(in, std::array{&gate.weight, &up.weight});
-    start_tasks(1, in.rows.count);
-    add_tasks(0, {&gate.weight, &up.weight}, 0, in.rows.count);
-    run_gated(gate, up, inputs[0], inputs[1], activation, out);
+    ProductTasks tasks(*cpu_, 1);
+    tasks.add(0, {&gate.weight, &up.weight}, 0, in.rows.count);
+    run_gated(tasks, gate, up, inputs[0], inputs[1], activation, out);
   }
 
   void project_heads(Rows in, const Matrix& stack, Rows out) {
@@ -47,10 +46,10 @@ class Products {
     const Inputs by_token = prepare(in, std::array{&stack})[0];
     const auto by_head = take<const std::byte*>(in.count);
     for (size_t i = 0; i < in.count; ++i) by_head[i] = by_token[i % tokens * stack.count + i / tokens];
-    start_tasks(stack.count, in.count);
-    for (size_t head = 0; head < stack.count; ++head) add_tasks(head, {&stack}, 0, tokens);
+    ProductTasks tasks(*cpu_, stack.count);
+    for (size_t head = 0; head < stack.count; ++head) tasks.add(head, {&stack}, 0, tokens);
 
-    run_tasks([&](const Piece& piece, Arena& scratch) {
+    tasks.run([&](const Piece& piece, Arena& scratch) {
       const size_t head = piece.item;
       const Rows tile = multiply(stack, head, by_head.subspan(head * tokens, tokens), piece, scratch);
       store(tile, piece, Rows{out[head].data(), tokens, out.width, out.stride * stack.count});
@@ -65,10 +64,10 @@ class Products {
     const Inputs by_row = prepare(in, std::array{&stack})[0];
     const auto by_use = take<const std::byte*>(groups.uses.size());
     for (size_t i = 0; i < by_use.size(); ++i) by_use[i] = by_row[groups.uses[i].choice / (out.count / in.count)];
-    start_tasks(stack.count, by_use.size());
-    for (size_t e = 0; e < stack.count; ++e) add_tasks(e, {&stack}, groups.starts[e], groups.starts[e + 1]);
+    ProductTasks tasks(*cpu_, stack.count);
+    for (size_t e = 0; e < stack.count; ++e) tasks.add(e, {&stack}, groups.starts[e], groups.starts[e + 1]);
 
-    run_tasks([&](const Piece& piece, Arena& scratch) {
+    tasks.run([&](const Piece& piece, Arena& scratch) {
       const Rows tile = multiply(stack, piece.item, by_use, piece, scratch);
       add_bias(linear, piece.item, piece, tile);
       for (size_t t = 0; t < tile.count; ++t) {
@@ -91,48 +90,31 @@ class Products {
       up_inputs[i] = by_row[1][groups.uses[i].row];
     }
     const Rows hidden = take_rows(cpu_->scratch(), uses, gate.rows);
-    start_tasks(count, uses);
+    ProductTasks tasks(*cpu_, count);
     for (size_t e = 0; e < count; ++e) {
-      add_tasks(e, {&gate, &up, &down}, groups.starts[e], groups.starts[e + 1]);
+      tasks.add(e, {&gate, &up, &down}, groups.starts[e], groups.starts[e + 1]);
     }
-    run_gated(experts.gate, experts.up, gate_inputs, up_inputs, experts.activation, hidden);
+    run_gated(tasks, experts.gate, experts.up, gate_inputs, up_inputs, experts.activation, hidden);
 
-    // A thread owns some output columns and adds every expert to them, which needs neither locks nor a buffer.
     const Inputs down_inputs = prepare(hidden, std::array{&down})[0];
-    cpu_->parallel(strip_count(kernels_->lanes, out.rows.width), [&](size_t begin, size_t end, Arena& scratch) {
-      const size_t first = begin * kernels_->strip_rows();
-      const Rows owned = out.rows.columns(first, std::min(out.rows.width, end * kernels_->strip_rows()) - first);
-      for (size_t row = 0; !out.add && row < owned.count; ++row) std::ranges::fill(owned[row], 0.0F);
-      for (const Task& task : tasks_) {
-        for_pieces(task, begin, end, scratch, [&](const Piece& piece, Arena& /*scratch*/) {
-          const Rows tile = multiply(down, piece.item, down_inputs, piece, scratch);
-          add_bias(experts.down, piece.item, piece, tile);
-          for (size_t t = 0; t < tile.count; ++t) {
-            const Use& use = groups.uses[piece.first_token + t];
-            kernels_->add_scaled(tile[t].data(), use.weight,
-                                 out.rows[use.row].subspan(first_column(piece), tile.width));
-          }
-        });
-      }
-    });
+    tasks.move_on_to(down);
+    const auto project_down = [&](const Piece& piece, Arena& scratch) {
+      const Rows tile = multiply(down, piece.item, down_inputs, piece, scratch);
+      add_bias(experts.down, piece.item, piece, tile);
+      return tile;
+    };
+    // Both ways add a row's experts in the order of their numbers, so they give the same bits.
+    if (tasks.strips_suffice(down)) {
+      mix_by_columns(tasks, groups.uses, project_down, out);
+    } else {
+      mix_by_experts(tasks, groups.uses, routing.per_row, project_down, out);
+    }
   }
 
  private:
-  static constexpr size_t token_block = 256;    // tokens whose inputs stay in L2 while weights pass
-  static constexpr size_t tile_floats = 16384;  // results that stay in cache until they are stored
-
+  using Piece = ProductTasks::Piece;
   /// Prepared rows.
   using Inputs = std::span<const std::byte* const>;
-
-  /// One matrix against a block of tokens. Its strips are units [first_unit, end_unit) of the parallel loop.
-  struct Task {
-    size_t item, first_token, tokens, first_unit, end_unit;
-  };
-
-  /// The part of a task that makes one tile.
-  struct Piece {
-    size_t item, first_token, tokens, first_strip, strips;
-  };
 
   struct Use {
     size_t choice, row;
@@ -199,52 +181,49 @@ class Products {
     return {starts, uses};
   }
 
-  void start_tasks(size_t items, size_t tokens_in_all) {
-    tasks_ = take<Task>(items + tokens_in_all / token_block).first(0);
-  }
-  size_t units() const { return tasks_.empty() ? 0 : tasks_.back().end_unit; }
-
-  /// `matrices`: all that these tokens will pass through. The tasks are for the rows of the first.
-  void add_tasks(size_t item, std::initializer_list<const Matrix*> matrices, size_t first_token, size_t end_token) {
-    if (first_token == end_token) return;
-    for (const Matrix* matrix : matrices) {
-      cpu_->count(matrix->rows * matrix->format.row_bytes(matrix->columns),
-                  matrix->rows * matrix->columns * (end_token - first_token));
-    }
-    const size_t rows = (*matrices.begin())->rows;
-    while (first_token < end_token) {
-      const size_t left = end_token - first_token;
-      const size_t tokens = ceil_div(left, ceil_div(left, token_block));
-      const Task task{item, first_token, tokens, units(), units() + strip_count(kernels_->lanes, rows)};
-      tasks_ = {tasks_.data(), tasks_.size() + 1};
-      tasks_.back() = task;
-      first_token += tokens;
-    }
+  /// A thread owns some output columns and adds every expert to them, which needs no buffer.
+  template <class Project>
+  void mix_by_columns(const ProductTasks& tasks, std::span<const Use> uses, const Project& project_down, Output out) {
+    cpu_->parallel(strip_count(kernels_->lanes, out.rows.width), [&](size_t begin, size_t end, Arena& scratch) {
+      const size_t first = begin * kernels_->strip_rows();
+      const Rows owned = out.rows.columns(first, std::min(out.rows.width, end * kernels_->strip_rows()) - first);
+      for (size_t row = 0; !out.add && row < owned.count; ++row) std::ranges::fill(owned[row], 0.0F);
+      tasks.run_strips(begin, end, scratch, [&](const Piece& piece, Arena& /*scratch*/) {
+        const Rows tile = project_down(piece, scratch);
+        for (size_t t = 0; t < tile.count; ++t) {
+          const Use& use = uses[piece.first_token + t];
+          kernels_->add_scaled(tile[t].data(), use.weight, out.rows[use.row].subspan(first_column(piece), tile.width));
+        }
+      });
+    });
   }
 
-  template <class Body>
-  void for_pieces(const Task& task, size_t first_strip, size_t end_strip, Arena& scratch, const Body& body) const {
-    const size_t most = std::max<size_t>(1, tile_floats / (task.tokens * kernels_->strip_rows()));
-    for (size_t strip = first_strip; strip < end_strip; strip += most) {
-      const Arena::Scope scope(scratch);
-      body(Piece{task.item, task.first_token, task.tokens, strip, std::min(most, end_strip - strip)}, scratch);
-    }
-  }
+  /// Each expert's results go to a buffer, which makes as many more tasks as there are experts. A second loop sums
+  /// them.
+  template <class Project>
+  void mix_by_experts(const ProductTasks& tasks, std::span<const Use> uses, size_t per_row, const Project& project_down,
+                      Output out) {
+    const Rows results = take_rows(cpu_->scratch(), uses.size(), out.rows.width);
+    tasks.run([&](const Piece& piece, Arena& scratch) { store(project_down(piece, scratch), piece, results); });
 
-  template <class Body>
-  void run_tasks(const Body& body) {
-    cpu_->parallel(units(), [&](size_t begin, size_t end, Arena& scratch) {
-      for (auto task = std::ranges::upper_bound(tasks_, begin, {}, &Task::end_unit); begin < end; ++task) {
-        const size_t stop = std::min(end, task->end_unit);
-        for_pieces(*task, begin - task->first_unit, stop - task->first_unit, scratch, body);
-        begin = stop;
+    const auto counts = take<size_t>(out.rows.count), by_row = take<size_t>(out.rows.count * per_row);
+    std::ranges::fill(counts, 0);
+    for (size_t i = 0; i < uses.size(); ++i) by_row[uses[i].row * per_row + counts[uses[i].row]++] = i;
+    constexpr size_t block = 256;  // columns
+    const size_t blocks = ceil_div(out.rows.width, block);
+    cpu_->for_rows(out.rows.count * blocks, per_row * block, [&](size_t item, Arena& /*scratch*/) {
+      const size_t row = item / blocks, first = item % blocks * block;
+      const std::span<float> sums = out.rows[row].subspan(first, std::min(block, out.rows.width - first));
+      if (!out.add) std::ranges::fill(sums, 0.0F);
+      for (const size_t i : by_row.subspan(row * per_row, counts[row])) {
+        kernels_->add_scaled(&results[i][first], uses[i].weight, sums);
       }
     });
   }
 
-  void run_gated(const Linear& gate, const Linear& up, Inputs gate_inputs, Inputs up_inputs,
+  void run_gated(const ProductTasks& tasks, const Linear& gate, const Linear& up, Inputs gate_inputs, Inputs up_inputs,
                  const Elementwise& activation, Rows out) {
-    run_tasks([&](const Piece& piece, Arena& scratch) {
+    tasks.run([&](const Piece& piece, Arena& scratch) {
       const Rows gates = multiply(gate.weight, piece.item, gate_inputs, piece, scratch);
       const Rows ups = multiply(up.weight, piece.item, up_inputs, piece, scratch);
       add_bias(gate, piece.item, piece, gates);
@@ -254,47 +233,65 @@ class Products {
     });
   }
 
-  size_t first_column(const Piece& piece) const { return piece.first_strip * kernels_->strip_rows(); }
+  size_t first_column(const Piece& piece) const { return piece.first_panel * kernels_->lanes; }
 
   /// The piece's results from matrix `part` of the stack, as [token][output].
   Rows multiply(const Matrix& matrix, size_t part, Inputs inputs, const Piece& piece, Arena& scratch) const {
-    const Rows tile = take_rows(scratch, piece.tokens, piece.strips * kernels_->strip_rows());
+    const Rows tile = take_rows(scratch, piece.tokens, piece.panels * kernels_->lanes);
+    const Rows filled = tile.columns(0, std::min(tile.width, matrix.rows - first_column(piece)));
     const size_t bytes = strip_bytes(kernels_->lanes, matrix);
+    const auto packed = [&](size_t strip) {
+      return matrix.host.data + piece.slice.place_of(matrix.host, part, strip) * bytes;
+    };
     inputs = inputs.subspan(piece.first_token, piece.tokens);
-    const size_t first = (part - matrix.host.first) * strip_count(kernels_->lanes, matrix.rows) + piece.first_strip;
     if (matrix.host.data != nullptr && matrix.scale_columns == 0) {
-      const auto kernel = kernels_->product(matrix.format).multiply;
-      kernel({matrix.host.data + first * bytes, piece.strips * strip_panels, matrix.columns, inputs, tile.data});
-    } else {  // Goes a strip at a time, and packs each from the mapping if it has to.
-      const Arena::Scope scope(scratch);
-      std::byte* room = matrix.host.data == nullptr ? scratch.take<std::byte>(bytes).data() : nullptr;
-      const Rows results = take_rows(scratch, piece.tokens, kernels_->strip_rows());
-      for (size_t s = 0; s < piece.strips; ++s) {
-        if (room != nullptr) {
-          pack_strip(kernels_->lanes, matrix.source.stored[part], matrix.format, piece.first_strip + s, room, scratch);
-        }
-        multiply_strip(matrix, room != nullptr ? room : matrix.host.data + (first + s) * bytes, inputs, results,
-                       tile.columns(s * results.width, results.width));
-      }
+      const std::byte* panels =
+          packed(piece.first_panel / strip_panels) + piece.first_panel % strip_panels * (bytes / strip_panels);
+      kernels_->product(matrix.format).multiply({panels, piece.panels, matrix.columns, inputs, tile.data});
+      return filled;
     }
-    return tile.columns(0, std::min(tile.width, matrix.rows - first_column(piece)));
+
+    // The others go a strip at a time, which is packed from the mapping, if it has to be, into memory that stays in L2.
+    const Arena::Scope scope(scratch);
+    std::byte* room = matrix.host.data == nullptr ? scratch.take<std::byte>(bytes).data() : nullptr;
+    if (matrix.source.on_disk) {
+      const Tensor& stored = matrix.source.stored[part];
+      read_ahead(stored.row(first_column(piece)),
+                 stored.row(first_column(piece) + filled.width - 1) + stored.row_bytes());
+    }
+    for (size_t done = 0; done < piece.panels;) {
+      const size_t strip = (piece.first_panel + done) / strip_panels, first = (piece.first_panel + done) % strip_panels;
+      const size_t panels = std::min(strip_panels - first, piece.panels - done);
+      if (room != nullptr) pack_strip(kernels_->lanes, matrix.source.stored[part], matrix.format, strip, room, scratch);
+      multiply_strip(matrix, room != nullptr ? room : packed(strip), first, inputs,
+                     tile.columns(done * kernels_->lanes, panels * kernels_->lanes), scratch);
+      done += panels;
+    }
+    return filled;
   }
 
-  /// Multiplies one strip into `out`, through `sums`. The columns that share a scale are summed before it is applied.
-  void multiply_strip(const Matrix& matrix, const std::byte* strip, Inputs inputs, Rows sums, Rows out) const {
+  /// Multiplies as many panels of one strip as fill `out`, from `first_panel` on. The columns that share a scale are
+  /// summed before it is applied.
+  void multiply_strip(const Matrix& matrix, const std::byte* strip, size_t first_panel, Inputs inputs, Rows out,
+                      Arena& scratch) const {
+    const Arena::Scope scope(scratch);
+    const Rows sums = take_rows(scratch, out.count, out.width);
     const auto kernel = kernels_->product(matrix.format).multiply;
+    const size_t lanes = kernels_->lanes, bytes = strip_bytes(lanes, matrix.format, matrix.columns);
+    StripProduct product{strip + first_panel * (bytes / strip_panels), out.width / lanes, matrix.columns, inputs,
+                         sums.data};
     if (matrix.scale_columns == 0) {
-      kernel({strip, strip_panels, matrix.columns, inputs, sums.data});
+      kernel(product);
       for (size_t t = 0; t < out.count; ++t) std::ranges::copy(sums[t], out[t].begin());
       return;
     }
     for (size_t t = 0; t < out.count; ++t) std::ranges::fill(out[t], 0.0F);
-    const auto* scales =
-        reinterpret_cast<const float*>(strip + strip_bytes(kernels_->lanes, matrix.format, matrix.columns));
-    for (size_t begin = 0; begin < matrix.columns; begin += matrix.scale_columns, scales += out.width) {
-      kernel({strip, strip_panels, matrix.columns, inputs, sums.data, begin,
-              std::min(begin + matrix.scale_columns, matrix.columns)});
-      for (size_t t = 0; t < out.count; ++t) kernels_->add_product(sums[t].data(), scales, out[t]);
+    const auto* scales = reinterpret_cast<const float*>(strip + bytes);
+    for (; product.begin < matrix.columns; product.begin = product.end, scales += kernels_->strip_rows()) {
+      product.end = std::min(product.begin + matrix.scale_columns, matrix.columns);
+      kernel(product);
+      for (size_t t = 0; t < out.count; ++t)
+        kernels_->add_product(sums[t].data(), scales + first_panel * lanes, out[t]);
     }
   }
 
@@ -314,7 +311,6 @@ class Products {
   Cpu* cpu_;
   const Kernels* kernels_;
   Arena::Scope scope_;
-  std::span<Task> tasks_;
 };
 
 }  // namespace tfx::detail

@@ -4,6 +4,7 @@
 // one struct here and its entry in `Blocks`. It has a GGUF id, a name, a `Coding`, the stored fields and `unpack`, and
 // also `pack` if tfx is to write it.
 
+#include <bit>
 #include <boost/mp11/list.hpp>
 
 #include "tfx/core/formats/codes.hpp"
@@ -23,6 +24,7 @@ struct Field {
   template <size_t stored_size, size_t count>
   static void read(const Bytes<stored_size>& stored, Bytes<count>& values) {
     static_assert(stored_size * per_byte == count);
+    if constexpr (width == 1 && span == 1) return spread_bits(stored, values);
     const Bytes<stored_size> bytes = stored;  // A copy cannot alias `values`, so the loop vectorises.
 #pragma GCC unroll 16
     for (size_t run = 0; run < count / span; ++run) {
@@ -41,19 +43,39 @@ struct Field {
       stored[run / per_byte * span + i % span] |= static_cast<uint8_t>(field << (run % per_byte * width));
     }
   }
+
+ private:
+  /// Compilers do not vectorise single bits, so this turns each stored byte into eight values by multiplying.
+  template <size_t stored_size>
+  static void spread_bits(Bytes<stored_size> bytes, Bytes<8 * stored_size>& values) {
+    constexpr uint64_t ones = 0x0101010101010101U;
+    auto words = std::bit_cast<std::array<uint64_t, stored_size>>(values);
+#pragma GCC unroll 4
+    for (size_t i = 0; i < stored_size; ++i) {
+      words[i] |= (((bytes[i] * ones & 0x8040201008040201U) + 0x7f * ones) >> 7 & ones) << shift;
+    }
+    values = std::bit_cast<Bytes<8 * stored_size>>(words);
+  }
 };
+
+/// The `unpack` of a format that lists the fields of its codes, by which repacking is several times as fast.
+template <class Block>
+void unpack_fields(const Block& block, Codes<Block::coding>& codes) {
+  block.unpack_scales(codes);
+  Block::for_each_field([&](auto field, auto member) { decltype(field)::read(block.*member, codes.code); });
+}
 
 /// The six-bit scales and minima of Q4_K and Q5_K. The last four of each are split into a nibble and two spare bits.
 struct SixBitPairs {
   Bytes<12> bytes;
 
   void read(auto& codes) const {
-    for (size_t g = 0; g < 4; ++g) {
-      codes.scale[g] = static_cast<int8_t>(bytes[g] & 63);
-      codes.minimum[g] = bytes[g + 4] & 63;
-      codes.scale[g + 4] = static_cast<int8_t>((bytes[g + 8] & 15) | (bytes[g] >> 6 << 4));
-      codes.minimum[g + 4] = static_cast<uint8_t>((bytes[g + 8] >> 4) | (bytes[g + 4] >> 6 << 4));
-    }
+    const auto [scales, minima, nibbles] = std::bit_cast<std::array<uint32_t, 3>>(bytes);
+    const auto all_eight = [](uint64_t first, uint64_t low) {
+      return (first & 0x3f3f3f3fU) | ((low & 0x0f0f0f0fU) | (first >> 2 & 0x30303030U)) << 32;
+    };
+    codes.scale = std::bit_cast<std::array<int8_t, 8>>(all_eight(scales, nibbles));
+    codes.minimum = std::bit_cast<Bytes<8>>(all_eight(minima, nibbles >> 4));
   }
 
   void write(const auto& codes) {
@@ -192,15 +214,16 @@ struct Q2_K {
   Bytes<64> low;
   Half d, dmin;
 
-  void unpack(Codes<coding>& codes) const {
+  void unpack_scales(Codes<coding>& codes) const {
     codes.d = d;
     codes.dmin = dmin;
     for (size_t g = 0; g < 16; ++g) {
       codes.scale[g] = static_cast<int8_t>(scales[g] & 15);
       codes.minimum[g] = scales[g] >> 4;
     }
-    Field<2, 32>::read(low, codes.code);
   }
+  static void for_each_field(const auto& visit) { visit(Field<2, 32>{}, &Q2_K::low); }
+  void unpack(Codes<coding>& codes) const { unpack_fields(*this, codes); }
 };
 
 struct Q3_K {
@@ -213,15 +236,18 @@ struct Q3_K {
   Bytes<4> scales_high;
   Half d;
 
-  void unpack(Codes<coding>& codes) const {
+  void unpack_scales(Codes<coding>& codes) const {
     codes.d = d;
     Bytes<16> scales{};
     Field<4, 8>::read(scales_low, scales);
     Field<2, 4, 4>::read(scales_high, scales);
     for (size_t g = 0; g < 16; ++g) codes.scale[g] = static_cast<int8_t>(scales[g] - 32);
-    Field<2, 32>::read(low, codes.code);
-    Field<1, 32, 2>::read(high, codes.code);
   }
+  static void for_each_field(const auto& visit) {
+    visit(Field<2, 32>{}, &Q3_K::low);
+    visit(Field<1, 32, 2>{}, &Q3_K::high);
+  }
+  void unpack(Codes<coding>& codes) const { unpack_fields(*this, codes); }
 };
 
 struct Q4_K {
@@ -232,12 +258,13 @@ struct Q4_K {
   SixBitPairs scales;
   Bytes<128> low;
 
-  void unpack(Codes<coding>& codes) const {
+  void unpack_scales(Codes<coding>& codes) const {
     codes.d = d;
     codes.dmin = dmin;
     scales.read(codes);
-    Field<4, 32>::read(low, codes.code);
   }
+  static void for_each_field(const auto& visit) { visit(Field<4, 32>{}, &Q4_K::low); }
+  void unpack(Codes<coding>& codes) const { unpack_fields(*this, codes); }
   void pack(const Codes<coding>& codes) {
     d = codes.d;
     dmin = codes.dmin;
@@ -255,13 +282,16 @@ struct Q5_K {
   Bytes<32> high;
   Bytes<128> low;
 
-  void unpack(Codes<coding>& codes) const {
+  void unpack_scales(Codes<coding>& codes) const {
     codes.d = d;
     codes.dmin = dmin;
     scales.read(codes);
-    Field<4, 32>::read(low, codes.code);
-    Field<1, 32, 4>::read(high, codes.code);
   }
+  static void for_each_field(const auto& visit) {
+    visit(Field<4, 32>{}, &Q5_K::low);
+    visit(Field<1, 32, 4>{}, &Q5_K::high);
+  }
+  void unpack(Codes<coding>& codes) const { unpack_fields(*this, codes); }
   void pack(const Codes<coding>& codes) {
     d = codes.d;
     dmin = codes.dmin;
@@ -280,12 +310,15 @@ struct Q6_K {
   std::array<int8_t, 16> scales;
   Half d;
 
-  void unpack(Codes<coding>& codes) const {
+  void unpack_scales(Codes<coding>& codes) const {
     codes.d = d;
     codes.scale = scales;
-    Field<4, 64>::read(low, codes.code);
-    Field<2, 32, 4>::read(high, codes.code);
   }
+  static void for_each_field(const auto& visit) {
+    visit(Field<4, 64>{}, &Q6_K::low);
+    visit(Field<2, 32, 4>{}, &Q6_K::high);
+  }
+  void unpack(Codes<coding>& codes) const { unpack_fields(*this, codes); }
   void pack(const Codes<coding>& codes) {
     d = codes.d;
     scales = codes.scale;

@@ -5,7 +5,7 @@
 namespace tfx::detail {
 
 inline SessionOptions with_defaults(SessionOptions options, const Model& model) {
-  if (!options.pool) options.pool = std::make_shared<ThreadPool>(options.threads);
+  if (!options.pool) options.pool = std::make_shared<ThreadPool>(options.threads, model.info().pinning);
   if (options.batch == 0) options.batch = model.info().plan.batch;
   return options;
 }

@@ -19,7 +19,7 @@ struct DraftModel::Slot {
 class DraftModel::Slots {
  public:
   Slots(Model model, SessionOptions options) : model_(std::move(model)), options_(std::move(options)) {
-    if (!options_.pool) options_.pool = std::make_shared<ThreadPool>(options_.threads);
+    if (!options_.pool) options_.pool = std::make_shared<ThreadPool>(options_.threads, model_.info().pinning);
     add();
   }
 

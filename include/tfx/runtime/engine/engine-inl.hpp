@@ -46,7 +46,7 @@ TFX_INLINE Engine::Engine(Model model, std::shared_ptr<ThreadPool> pool, const s
       sum.add(word);
     settings_ = sum.value();
   }
-  if (!pool) pool = std::make_shared<ThreadPool>();
+  if (!pool) pool = std::make_shared<ThreadPool>(0, model_.info().pinning);
   executor_ = std::make_unique<detail::LocalExecutor>(model_, std::move(pool), scaled);
   if (const auto& downstream = detail::data_of(model_).downstream) {
     executor_ = downstream->make_executor(std::move(executor_), scaled);

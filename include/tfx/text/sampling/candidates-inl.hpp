@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "tfx/text/sampling/candidates.hpp"
+#include "tfx/text/sampling/ranking.hpp"
 
 namespace tfx {
 
@@ -12,8 +13,23 @@ TFX_INLINE std::span<Candidates::Entry> Candidates::all() {
   const std::span<const float> logits = std::exchange(unread_, {});
   if (logits.empty()) return entries_;
   entries_.resize(logits.size());
-  for (size_t i = 0; i < logits.size(); ++i) entries_[i] = {static_cast<Token>(i), allowed(i) ? logits[i] : -HUGE_VALF};
+  Entry* const entries = entries_.data();
+  size_t i = 0;
+  for (detail::Integers4 tokens{0, 1, 2, 3}; mask_.empty() && i + 4 <= logits.size(); i += 4, tokens += 4) {
+    const auto four = std::bit_cast<detail::Integers4>(detail::load_logits(&logits[i]));
+    const detail::Integers4 low = __builtin_shufflevector(tokens, four, 0, 4, 1, 5);
+    const detail::Integers4 high = __builtin_shufflevector(tokens, four, 2, 6, 3, 7);
+    std::memcpy(entries + i, &low, sizeof low);
+    std::memcpy(entries + i + 2, &high, sizeof high);
+  }
+  for (; i < logits.size(); ++i) entries[i] = {static_cast<Token>(i), allowed(i) ? logits[i] : -HUGE_VALF};
   return entries_;
+}
+
+TFX_INLINE std::span<Candidates::Entry> Candidates::spare(size_t count) {
+  spare_.reserve(2 * entries_.capacity());
+  if (spare_.size() < count) spare_.resize(count);
+  return {spare_.data(), count};
 }
 
 TFX_INLINE float* Candidates::find(Token token) {
@@ -25,9 +41,6 @@ TFX_INLINE float* Candidates::find(Token token) {
 
 /// One pass keeps those above a bar, which rises whenever they overflow.
 TFX_INLINE std::span<Candidates::Entry> Candidates::keep_best(size_t count) {
-  const auto better = [](const Entry& a, const Entry& b) {
-    return a.logit != b.logit ? a.logit > b.logit : a.token < b.token;
-  };
   const std::span<const float> logits = std::exchange(unread_, {});
   const size_t total = logits.empty() ? entries_.size() : logits.size();
   count = std::min(count, total);
@@ -36,7 +49,7 @@ TFX_INLINE std::span<Candidates::Entry> Candidates::keep_best(size_t count) {
   size_t kept = 0;
   float bar = count == 0 ? HUGE_VALF : -HUGE_VALF;
   const auto trim = [&] {
-    std::nth_element(entries_.data(), &entries_[count - 1], entries_.data() + kept, better);
+    std::nth_element(entries_.data(), &entries_[count - 1], entries_.data() + kept, detail::Ranking::better);
     kept = count;
     bar = entries_[count - 1].logit;
   };
@@ -44,15 +57,15 @@ TFX_INLINE std::span<Candidates::Entry> Candidates::keep_best(size_t count) {
     entries_[kept++] = entry;
     if (kept == 2 * count) trim();
   };
-  for (size_t i = 0; i < logits.size(); ++i) {
+  detail::for_each_above(logits, bar, [&](size_t i) {
     if (logits[i] > bar && allowed(i)) admit({static_cast<Token>(i), logits[i]});
-  }
-  for (size_t i = 0; logits.empty() && i < total; ++i) {
+  });
+  detail::for_each_above(std::span(entries_).first(logits.empty() ? total : 0), bar, [&](size_t i) {
     if (entries_[i].logit > bar) admit(entries_[i]);
-  }
+  });
   if (kept > count) trim();
   entries_.resize(kept);
-  std::ranges::sort(entries_, better);
+  detail::Ranking::sort(entries_, spare(kept));
   return entries_;
 }
 

@@ -7,6 +7,9 @@
 #include "tfx/core/config.hpp"
 
 namespace tfx {
+namespace detail {
+struct Ranking;
+}
 
 /// A set of tokens: token t is bit t % 64 of word t / 64. Those past the last word are not in it.
 using TokenMask = std::span<const uint64_t>;
@@ -38,13 +41,17 @@ class Candidates {
  private:
   friend class Sampler;
   friend struct Logprobs;
+  friend struct detail::Ranking;
+
+  /// Returns room for `count` entries. It grows at once to all that a sampler can ask for later.
+  std::span<Entry> spare(size_t count);
 
   bool allowed(size_t token) const { return mask_.empty() || (mask_[token / 64] >> token % 64 & 1) != 0; }
 
   std::span<const float> unread_;  // the model's logits, until `entries_` takes over
   TokenMask mask_;
   std::span<const Token> history_;
-  std::vector<Entry> entries_;
+  std::vector<Entry> entries_, spare_;
 };
 
 /// One step of sampling: it changes logits or drops candidates. Each `Sampler` has its own copy, so it may keep state.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "tfx/core/error.hpp"
+#include "tfx/text/sampling/ranking.hpp"
 #include "tfx/text/sampling/sampling_stages.hpp"
 #include "tfx/text/sampling/softmax_weights.hpp"
 
@@ -11,6 +12,41 @@ inline void require_setting(std::string_view name, float value, bool holds, std:
   if (!holds || !std::isfinite(value)) {
     throw Error(ErrorCode::invalid_argument, "{} must be {}, not {}", name, range, value);
   }
+}
+
+/// Keeps the fewest of the best candidates that have `mass` of the weight, and none whose logit is below `floor`.
+inline void keep_mass(Candidates& candidates, const SoftmaxWeights& weights, float mass, float floor) {
+  const std::span<const Candidates::Entry> all = candidates.all();
+  const double estimate = weights.estimated_total(), margin = SoftmaxWeights::estimate_error * estimate;
+  // All the tokens below this together are less than the tail, so they need no sorting.
+  const double tail = std::log((1 - mass) * (estimate - margin) / static_cast<double>(all.size()));
+  const auto least = static_cast<float>(weights.best() + std::min(0.0, tail));
+  const std::span<const Candidates::Entry> sorted =
+      Ranking::list(candidates, std::max(floor, std::nextafter(least, -HUGE_VALF)));
+
+  size_t kept = 1;
+  double sum = 1;
+  const auto keep_until = [&](double total) {
+    for (; kept < sorted.size() && sum < mass * total; ++kept) sum += weights.of(sorted[kept]);
+  };
+  keep_until(estimate - margin);
+  if (kept < sorted.size() && sum < mass * (estimate + margin)) keep_until(weights.total());
+  Ranking::keep(candidates, std::min(kept, sorted.size()));
+}
+
+TFX_INLINE SamplingStage top_p_and_min_p(float mass, float share) {
+  require_setting("top-p", mass, mass >= 0 && mass <= 1, "between 0 and 1");
+  require_setting("min-p", share, share >= 0 && share <= 1, "between 0 and 1");
+  return [=](Candidates& candidates) {
+    if (mass == 1 && share == 0) return;
+    const SoftmaxWeights weights(candidates.all());
+    const float floor = share == 0 ? -HUGE_VALF : weights.best() + std::log(share);
+    if (mass == 1) {
+      candidates.drop_if([&](const Candidates::Entry& entry) { return entry.logit < floor; });
+    } else {
+      keep_mass(candidates, weights, mass, floor);
+    }
+  };
 }
 
 }  // namespace detail
@@ -54,30 +90,9 @@ TFX_INLINE SamplingStage top_k(size_t count) {
   };
 }
 
-TFX_INLINE SamplingStage top_p(float mass) {
-  detail::require_setting("top-p", mass, mass >= 0 && mass <= 1, "between 0 and 1");
-  return [=](Candidates& candidates) {
-    if (mass == 1) return;
-    const detail::SoftmaxWeights weights(candidates.all());
-    const double total = weights.total();
-    // All the tokens below this together are less than the tail, so they need no sorting.
-    const double least = std::min(0.0, std::log((1 - mass) * total / static_cast<double>(candidates.all().size())));
-    candidates.drop_if([&](const Candidates::Entry& entry) { return entry.logit < weights.best() + least; });
-    const auto sorted = candidates.keep_best(SIZE_MAX);
-    size_t kept = 1;
-    for (double sum = 1; kept < sorted.size() && sum < mass * total; ++kept) sum += weights.of(sorted[kept]);
-    candidates.keep_best(kept);
-  };
-}
+TFX_INLINE SamplingStage top_p(float mass) { return detail::top_p_and_min_p(mass, 0); }
 
-TFX_INLINE SamplingStage min_p(float share) {
-  detail::require_setting("min-p", share, share >= 0 && share <= 1, "between 0 and 1");
-  return [=](Candidates& candidates) {
-    if (share == 0) return;
-    const float least = detail::SoftmaxWeights(candidates.all()).best() + std::log(share);
-    candidates.drop_if([&](const Candidates::Entry& entry) { return entry.logit < least; });
-  };
-}
+TFX_INLINE SamplingStage min_p(float share) { return detail::top_p_and_min_p(1, share); }
 
 TFX_INLINE SamplingStage temperature(float value) {
   detail::require_setting("the temperature", value, value >= 0, "0 or more");

@@ -24,6 +24,13 @@ SamplingStage temperature(float value);
 
 }  // namespace tfx::stage
 
+namespace tfx::detail {
+
+/// `top_p` and then `min_p` as one stage, which sorts only the tokens that pass both.
+SamplingStage top_p_and_min_p(float mass, float share);
+
+}  // namespace tfx::detail
+
 #ifndef TFX_COMPILED
 #include "tfx/text/sampling/sampling_stages-inl.hpp"
 #endif

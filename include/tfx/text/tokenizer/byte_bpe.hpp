@@ -40,6 +40,8 @@ class ByteBpe {
     }
     const auto merges = metadata.get<std::vector<std::string>>("tokenizer.ggml.merges");
     merges_.reserve(merges.size());
+    merge_index_ = HashIndex(merges.size());
+    std::string text;
     for (size_t rank = 0; rank < merges.size(); ++rank) {
       const std::string_view pair = merges[rank];
       const size_t space = pair.find(' ', 1);
@@ -47,10 +49,13 @@ class ByteBpe {
         throw Error(ErrorCode::bad_model, "entry {} of 'tokenizer.ggml.merges' is not a pair", rank);
       }
       const std::string_view left = pair.substr(0, space), right = pair.substr(space + 1);
-      const Token joined = vocabulary.find_plain(std::string(left).append(right));
+      const Token joined = vocabulary.find_plain(text.assign(left).append(right));
       if (joined == Merger::no_token) continue;
-      merges_.emplace(key(vocabulary.find(left), vocabulary.find(right)),
-                      Merger::Merge{static_cast<float>(rank), joined});
+      const uint64_t tokens = key(vocabulary.find(left), vocabulary.find(right));
+      uint32_t& index = merge_index_.enter(tokens, [&](uint32_t i) { return merges_[i].first == tokens; });
+      if (index != HashIndex::none) continue;
+      index = static_cast<uint32_t>(merges_.size());
+      merges_.emplace_back(tokens, Merger::Merge{static_cast<float>(rank), joined});
     }
   }
 
@@ -119,8 +124,9 @@ class ByteBpe {
     }
     merger.run(
         [&](const Merger::Symbol& left, const Merger::Symbol& right) {
-          const auto found = merges_.find(key(left.token, right.token));
-          return found == merges_.end() ? std::nullopt : std::optional(found->second);
+          const uint64_t tokens = key(left.token, right.token);
+          const uint32_t index = merge_index_.find(tokens, [&](uint32_t i) { return merges_[i].first == tokens; });
+          return index == HashIndex::none ? std::nullopt : std::optional(merges_[index].second);
         },
         [&](const Merger::Symbol& symbol) { out.push_back(symbol.token); });
   }
@@ -131,7 +137,8 @@ class ByteBpe {
   std::optional<Splitter> letter_splitter_;  // cuts words again, once they are in GPT-2's letters
   bool space_prefix_;
   std::array<Token, 256> byte_tokens_{};
-  std::unordered_map<uint64_t, Merger::Merge> merges_;
+  std::vector<std::pair<uint64_t, Merger::Merge>> merges_;  // each with the `key` of its two tokens
+  HashIndex merge_index_;
 };
 
 }  // namespace tfx::detail

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <set>
+#include <unordered_map>
 
 #include "tfx/core/function_ref.hpp"
 #include "tfx/text/chat/markers.hpp"

@@ -1,9 +1,8 @@
 #pragma once
 
-#include <unordered_map>
-
 #include "tfx/core/strings.hpp"
 #include "tfx/io/token_list.hpp"
+#include "tfx/text/tokenizer/hash_index.hpp"
 #include "tfx/text/tokenizer/merger.hpp"
 
 namespace tfx::detail {
@@ -21,7 +20,8 @@ class Vocabulary {
  public:
   explicit Vocabulary(const Metadata& metadata)
       : texts_(metadata.get<std::vector<std::string>>("tokenizer.ggml.tokens")),
-        types_(texts_.size(), TokenType::normal) {
+        types_(texts_.size(), TokenType::normal),
+        ids_(texts_.size()) {
     if (const auto types = metadata.find<std::vector<uint8_t>>("tokenizer.ggml.token_type")) {
       require_one_each("tokenizer.ggml.token_type", types->size());
       std::ranges::transform(*types, types_.begin(), [](uint8_t type) { return static_cast<TokenType>(type); });
@@ -30,8 +30,9 @@ class Vocabulary {
          metadata.find<std::vector<Token>>("tokenizer.tfx.respelled").value_or(std::vector<Token>{})) {
       if (contains(token)) texts_[static_cast<size_t>(token)] = replace_all(text(token), " ", "▁");
     }
-    ids_.reserve(size());
-    for (size_t id = 0; id < size(); ++id) ids_.insert_or_assign(texts_[id], static_cast<Token>(id));
+    for (uint32_t id = 0; id < size(); ++id) {
+      ids_.enter(hash(texts_[id]), [&](uint32_t other) { return texts_[other] == texts_[id]; }) = id;
+    }
     // The first conversions of Gemma typed these as normal, and no merge makes them.
     for (const std::string_view turn : {"<start_of_turn>", "<end_of_turn>"}) {
       const Token token = find(turn);
@@ -53,8 +54,8 @@ class Vocabulary {
   bool is_control(Token token) const { return type(token) == TokenType::control || type(token) == TokenType::unknown; }
 
   Token find(std::string_view text) const {
-    const auto found = ids_.find(text);
-    return found == ids_.end() ? Merger::no_token : found->second;
+    const uint32_t id = ids_.find(hash(text), [&](uint32_t other) { return texts_[other] == text; });
+    return id == HashIndex::none ? Merger::no_token : static_cast<Token>(id);
   }
 
   /// A token that merging may produce.
@@ -82,9 +83,11 @@ class Vocabulary {
   }
 
  private:
+  static constexpr std::hash<std::string_view> hash{};
+
   std::vector<std::string> texts_;
   std::vector<TokenType> types_;
-  std::unordered_map<std::string_view, Token> ids_;  // views of `texts_`
+  HashIndex ids_;  // into `texts_`
 };
 
 }  // namespace tfx::detail
