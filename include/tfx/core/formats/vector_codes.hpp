@@ -101,6 +101,17 @@ inline constexpr auto codebook_words = [] {
   return words;
 }();
 
+/// A codebook of up to 512 entries, by the low byte of an index. The second 256 fill the bits that the first leave
+/// free, from `16 / Book::width` places up.
+template <class Book>
+inline constexpr auto codebook_pairs = [] {
+  std::array<uint32_t, 256> pairs{};
+  for (size_t e = 0; e < Book::entries.size(); ++e) {
+    pairs[e % 256] |= static_cast<uint32_t>(codebook_words<Book>[e]) << (e / 256 * 16 / Book::width);
+  }
+  return pairs;
+}();
+
 /// A codebook for byte permutations: byte `plane` of each entry.
 template <class Book, size_t plane>
 alignas(64) inline constexpr auto codebook_plane = [] {
@@ -116,8 +127,9 @@ alignas(64) inline constexpr auto codebook_plane = [] {
 #ifdef TFX_FORMAT_DECODERS
 namespace tfx::detail::HWY_NAMESPACE {
 
-// `look_up_entries` takes four indices in each lane, as their low and their high bytes. It gives the quads
-// of those entries, with the number of each weight's value in the lowest bits of its byte. Other bits are undefined.
+// `look_up_entries` takes four indices in each lane, as their low bytes in memory and their high bytes. It gives the
+// quads of those entries, with the number of each weight's value in the lowest bits of its byte. Other bits are
+// undefined.
 
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL
 
@@ -142,9 +154,9 @@ HWY_INLINE Octets spread_fields(Ints words, uint64_t first, uint64_t step) {
 
 /// Reads the codebook by permutations, because a gather takes a cycle or more for each lane.
 template <class Book>
-HWY_INLINE void look_up_entries(Ints low, Ints high, Sized<Octets>* quads) {
+HWY_INLINE void look_up_entries(const uint8_t* low, Ints high, Sized<Octets>* quads) {
   constexpr size_t size = Book::entries.size();
-  const Octets lows = hn::BitCast(u8, low), highs = hn::BitCast(u8, high);
+  const Octets lows = hn::LoadU(u8, low), highs = hn::BitCast(u8, high);
   const Ints first = hn::BitCast(i32, permute_table<size>(codebook_plane<Book, 0>.data(), lows, highs));
   const Ints second = hn::BitCast(i32, permute_table<size>(codebook_plane<Book, 1>.data(), lows, highs));
   TFX_UNROLL
@@ -160,13 +172,34 @@ HWY_INLINE void look_up_entries(Ints low, Ints high, Sized<Octets>* quads) {
 
 #else
 
+/// Returns the entry of index `k` of each lane.
 template <class Book>
-HWY_INLINE void look_up_entries(Ints low, Ints high, Sized<Octets>* quads) {
+HWY_INLINE Ints gather_entries(const uint8_t* low, Ints high, size_t k) {
+#if HWY_TARGET == HWY_AVX2
+  // Broadcasts and blends are faster than AVX2's gather, as long as their indices come straight from memory.
+  if constexpr (Book::entries.size() <= 512) {
+    const hn::RebindToUnsigned<decltype(i32)> u32;
+    const hn::Repartition<uint64_t, decltype(i32)> u64;
+    const auto lane = [&](size_t i) HWY_ATTR { return hn::Set(u32, codebook_pairs<Book>[low[4 * i + k]]); };
+    const auto two = [&](size_t i) HWY_ATTR { return hn::BitCast(u64, hn::OddEven(lane(i + 1), lane(i))); };
+    const auto pairs = hn::BitCast(u32, hn::OddEvenBlocks(hn::OddEven(two(6), two(4)), hn::OddEven(two(2), two(0))));
+    if constexpr (Book::entries.size() == 256) return hn::BitCast(i32, pairs);
+    constexpr int32_t distance = 16 / Book::width;
+    const Ints shifts = bits_of(hn::ShiftLeft<std::countr_zero(unsigned{distance})>(high), 8 * k, distance);
+    return hn::BitCast(i32, hn::Shr(pairs, hn::BitCast(u32, shifts)));
+  }
+#endif
+  const Ints lows = hn::BitCast(i32, hn::LoadU(u8, low));
+  const Ints indices = k % 2 == 0 ? pair_bytes<0>(lows, high) : pair_bytes<1>(lows, high);
   constexpr auto mask = static_cast<int32_t>(Book::entries.size() - 1);
-  const Sized<Ints> pairs[2]{pair_bytes<0>(low, high), pair_bytes<1>(low, high)};
+  return hn::GatherIndex(i32, codebook_words<Book>.data(), bits_of(indices, k / 2 * 16, mask));
+}
+
+template <class Book>
+HWY_INLINE void look_up_entries(const uint8_t* low, Ints high, Sized<Octets>* quads) {
   TFX_UNROLL
   for (size_t k = 0; k < 4; ++k) {
-    const Ints entry = hn::GatherIndex(i32, codebook_words<Book>.data(), bits_of(pairs[k % 2], k / 2 * 16, mask));
+    const Ints entry = gather_entries<Book>(low, high, k);
     quads[k * Book::width / 4] = hn::BitCast(u8, entry);
     if constexpr (Book::width == 8) quads[2 * k + 1] = hn::BitCast(u8, hn::ShiftRight<4>(entry));
   }
@@ -183,7 +216,7 @@ struct Decoder<Block> {
     TFX_UNROLL
     for (size_t i = 0; i < index_words; ++i) {
       const size_t word = run * index_words + i;
-      look_up_entries<typename Block::Codebook>(block.words(word), high_bits(block, word), &out[4 * i]);
+      look_up_entries<typename Block::Codebook>(block.word_bytes(word), high_bits(block, word), &out[4 * i]);
     }
     const Ints signs = Block::has_signs ? block.words(Block::signs_at + run) : high_bits(block, run);
     TFX_UNROLL

@@ -19,8 +19,9 @@ struct PanelBlock {
   const std::byte* data;
 
   /// Loads word `i` of each row.
-  HWY_INLINE Ints words(size_t i) const {
-    return hn::BitCast(i32, hn::LoadU(u8, reinterpret_cast<const uint8_t*>(data) + 4 * i * lanes));
+  HWY_INLINE Ints words(size_t i) const { return hn::BitCast(i32, hn::LoadU(u8, word_bytes(i))); }
+  HWY_INLINE const uint8_t* word_bytes(size_t i) const {
+    return reinterpret_cast<const uint8_t*>(data) + 4 * i * lanes;
   }
   /// These give the address of field `i` of all rows, for `load_floats` or `load_widened`.
   HWY_INLINE const std::byte* halves(size_t i) const { return data + (Block::Fields::halves_at + 2 * i) * lanes; }

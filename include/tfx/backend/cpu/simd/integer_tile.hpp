@@ -32,8 +32,8 @@ template <class Dot = BaseDot>
 constexpr Arithmetic arithmetic_of(size_t block, const IntegerLevels& levels, bool minima = false) {
   // A partial sum starts at -bias * (the sum of its inputs) and may wrap on the way, so only the levels bound it.
   const size_t chain = std::min(levels.group / 4, Dot::chain(std::max(levels.highest, -levels.lowest)));
-  // Inputs carry one such starting value for each group, so a bias needs a chain that spans the group.
-  const bool bias_fits = levels.bias == 0 || 4 * chain == levels.group;
+  // Inputs carry one such starting value for each chain, and are rounded a vector at a time.
+  const bool bias_fits = levels.bias == 0 || 4 * chain >= lanes;
   const bool is_signed = !bias_fits || (levels.highest + levels.bias > 127 && !Dot::takes_unsigned_bytes);
   const GroupScales scales = levels.float_scales      ? GroupScales::floats
                              : levels.scale_limit > 1 ? GroupScales::integers
@@ -183,9 +183,7 @@ concept DecodesRuns = requires { typename Source::Run; };
 /// The inner loop of integer products.
 template <Arithmetic math, class Dot = BaseDot>
 struct IntegerTile {
-  static_assert(math.bias == 0 || math.chain * 4 == math.group, "one starting value serves a whole group");
-
-  using Input = InputBlock<math.block, math.group, math.bias, math.minima, Dot>;
+  using Input = InputBlock<math.block, math.bias != 0 ? 4 * math.chain : math.group, math.bias, math.minima, Dot>;
   static constexpr size_t max_tokens = small_tiles ? 2 : 4;
   static constexpr size_t groups = math.groups();
   static constexpr size_t runs = math.block / PanelLayout::run;
@@ -308,10 +306,11 @@ struct IntegerTile {
                                    size_t first_quad, Sized<Scaled> (&whole)[tokens][panels]) {
     const hn::DFromV<typename Dot::Partial> partial_tag;
     const size_t group = run * (PanelLayout::run / math.group) + first_quad * 4 / math.group;
+    const size_t chain = run * (run_quads / math.chain) + first_quad / math.chain;
     Sized<typename Dot::Partial> partial[tokens][panels];
     TFX_UNROLL
     for (size_t i = 0; i < tokens * panels; ++i) {
-      const Ints start = math.bias != 0 ? broadcast_word(&inputs[i / panels][block].sums[group]) : hn::Zero(i32);
+      const Ints start = math.bias != 0 ? broadcast_word(&inputs[i / panels][block].sums[chain]) : hn::Zero(i32);
       partial[i / panels][i % panels] = hn::BitCast(partial_tag, start);
     }
 

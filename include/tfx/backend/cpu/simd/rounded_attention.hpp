@@ -256,15 +256,21 @@ class RoundedProducts {
 /// Few queries do not repay the rounding of a tile. All heads of a group count, however the threads share them.
 inline void attend_rounded(const AttentionTask& task, Arena& scratch) {
   constexpr size_t few_queries = 24;
-  const size_t tokens = task.queries.count / task.heads, group = task.shape->heads / task.shape->kv_heads;
-  tokens* group <= few_queries ? attend(task, scratch) : attend_with<RoundedProducts>(task, scratch);
+  const size_t queries = task.queries.count / task.heads * (task.shape->heads / task.shape->kv_heads);
+  if (task.segment->rows < least_fast_tokens || queries <= few_queries) return attend(task, scratch);
+  attend_with<RoundedProducts>(task, scratch);
 }
 
-/// The same kernels, with attention in 16-bit integers.
-constexpr Kernels with_rounded_attention(Kernels kernels) {
-  kernels.attend = attend_rounded;
-  kernels.attention_block = 192;
-  return kernels;
+/// The table `exact`, with attention in 16-bit integers.
+template <const Kernels& (*exact)()>
+const Kernels& with_rounded_attention() {
+  static const Kernels table = [] {
+    Kernels changed = exact();
+    changed.attend = attend_rounded;
+    changed.attention_block = 192;
+    return changed;
+  }();
+  return table;
 }
 
 }  // namespace tfx::detail::HWY_NAMESPACE

@@ -12,6 +12,9 @@
 #include "tfx/backend/cpu/simd/ceilings.hpp"
 #include "tfx/backend/cpu/simd/product.hpp"
 #include "tfx/backend/cpu/simd/recurrence.hpp"
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+#include "tfx/backend/cpu/simd/rounded_attention.hpp"
+#endif
 #if HWY_ARCH_X86_64 && HWY_TARGET == HWY_AVX3_DL
 #include "tfx/backend/cpu/simd/dense/tables.hpp"
 #elif HWY_ARCH_ARM_A64 && HWY_TARGET_IS_NEON
@@ -42,7 +45,9 @@ inline constexpr Kernels kernels{
     .read_only = read_only,
     .multiply_only = multiply_only<BaseDot>,
 #if HWY_ARCH_X86_64 && HWY_TARGET == HWY_AVX3_DL
-    .fast = dense::fast_kernels<plain_kernels>,
+    .fast = with_rounded_attention<dense::fast_kernels<plain_kernels>>,
+#elif HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+    .fast = with_rounded_attention<plain_kernels>,
 #endif
 };
 
@@ -58,16 +63,24 @@ constexpr Kernels kernels_with(std::string_view name) {
   return table;
 }
 
+// A header-only build would pay for these in every file.
+#if (HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3) && defined(TFX_COMPILED)
+inline const Kernels& vnni_kernels() {
+  static constexpr Kernels table = [] {
+    Kernels vnni = kernels_with<VnniDot>(HWY_TARGET == HWY_AVX2 ? "AVX2_VNNI" : "AVX3_VNNI");
+    vnni.fast = with_rounded_attention<vnni_kernels>;
+    return vnni;
+  }();
+  return table;
+}
+#endif
+
 /// Appends the target's tables that this CPU runs, best first. The caller has checked that it runs the target.
 inline void add_tables(std::vector<const Kernels*>& tables) {
 #if HWY_ARCH_X86_64 && HWY_TARGET == HWY_AVX3_DL
   if (amx_is_offered()) tables.push_back(&dense::amx_kernels<Amx, plain_kernels>());
-#elif HWY_TARGET == HWY_AVX3 && defined(TFX_COMPILED)  // A header-only build would pay for these in every file.
-  static constexpr Kernels vnni = kernels_with<VnniDot>("AVX3_VNNI");
-  if (has_avx512_vnni()) tables.push_back(&vnni);
-#elif HWY_TARGET == HWY_AVX2 && defined(TFX_COMPILED)
-  static constexpr Kernels vnni = kernels_with<VnniDot>("AVX2_VNNI");
-  if (has_avx_vnni()) tables.push_back(&vnni);
+#elif (HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3) && defined(TFX_COMPILED)
+  if (HWY_TARGET == HWY_AVX2 ? has_avx_vnni() : has_avx512_vnni()) tables.push_back(&vnni_kernels());
 #elif HWY_ARCH_ARM_A64 && HWY_TARGET_IS_NEON && defined(__linux__)
   static constexpr Kernels i8mm = kernels_with<SignedDot, WithI8mm>("NEON_I8MM");
   static constexpr Kernels dotprod = kernels_with<SignedDot>("NEON_DOT");
