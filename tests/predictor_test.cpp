@@ -138,6 +138,17 @@ Answer answer_of(const tfx::Model& model, const Tokens& prompt, const tfx::Gener
   return {session, prompt, options};
 }
 
+/// The guesses that rounds of two get right in an answer, if each round's come from a predictor that starts afresh.
+size_t right_guesses(const tfx::Model& model, Tokens text, const Answer& answer) {
+  size_t known = text.size() + 1, right = 0;
+  for (const auto& [token, logprob] : answer.chosen) text.push_back(token);
+  for (; known < text.size(); ++known) {
+    const Tokens guesses = Guesser(model).guesses_after(std::span(text).first(known));
+    for (size_t i = 0; i < 2 && known + 1 < text.size() && guesses.at(i) == text[known]; ++i, ++known) ++right;
+  }
+  return right;
+}
+
 }  // namespace
 
 TEST_CASE("Predictors give the reference logits and guesses, from their own states too") {
@@ -337,7 +348,7 @@ TEST_CASE("Generations use a predictor unasked, and answer as without it") {
   const tfx::Model model = load_case(name, {.context = 200});
   const tfx::Model plain = tfx::load(fixture(name == "eagle3" ? "llama" : name), {.prediction_layer = false});
   std::vector<Answer> alone;
-  size_t accepted = 0, accepted_by_lookup = 0;
+  size_t accepted = 0;
   tfx::Scheduler scheduler(model, {.slots = 3, .chunk = 5, .session = {.threads = 1}});
   std::vector<tfx::Job> jobs;
   for (Token seed = 0; seed < 4; ++seed) {
@@ -346,7 +357,7 @@ TEST_CASE("Generations use a predictor unasked, and answer as without it") {
     alone.push_back(answer_of(model, prompt, options));
     CHECK(alone.back().chosen == answer_of(plain, prompt, options_with(0, static_cast<uint64_t>(seed))).chosen);
     accepted += alone.back().accepted;
-    accepted_by_lookup += answer_of(plain, prompt, options).accepted;
+    CHECK(alone.back().accepted == right_guesses(model, prompt, alone.back()));
     jobs.push_back(scheduler.submit({prompt}, options));
   }
   for (size_t i = 0; i < jobs.size(); ++i) {
@@ -354,7 +365,7 @@ TEST_CASE("Generations use a predictor unasked, and answer as without it") {
     CHECK(choices(result.logprobs) == alone[i].chosen);
     CHECK((result.drafted_tokens == alone[i].drafted && result.accepted_tokens == alone[i].accepted));
   }
-  if (name != "glm-dsa") CHECK(accepted > accepted_by_lookup + 20);  // These two have been trained.
+  if (name != "glm-dsa") CHECK(accepted > 0);  // These two have been trained.
 
   // A session that is forked or restored goes on guessing.
   const TemporaryFolder folder;

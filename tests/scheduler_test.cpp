@@ -133,6 +133,7 @@ TEST_CASE("A draft model keeps a state for each running job, and reuses it only 
       [&](const tfx::Intermediate& value) { prefills += value.name == "embedding" && value.values.count >= 50; }};
   tfx::GenerateOptions options = exactly(model, 20);
   options.drafter = tfx::DraftModel(model, model, {.threads = 1, .observer = &counter}, 0);
+  options.fixed_draft = true;  // Otherwise timing decides whether the drafter is called.
   Gate gate;
   tfx::Scheduler scheduler(model, {.session = {.threads = 1, .observer = &gate.observer}});
   const tfx::Prompt one{std::vector<Token>(50, 5)}, other{std::vector<Token>(50, 6)};

@@ -93,14 +93,16 @@ tfx::Drafter flawed_oracle(std::span<const Token> text) {
 size_t rows_replayed_after_rejections(const tfx::Model& model) {
   const std::vector<Token> prompt{5, 6, 7};
   tfx::GenerateOptions options = few_tokens(std::min<size_t>(150, model.info().context - 5));
-  Session plain_session(model, {.threads = 1});
+  // Both sessions have the observer, as one can move an operation from a device to the host, which rounds otherwise.
+  size_t rows = 0;
+  const tfx::Observer counter{
+      [&](const tfx::Intermediate& value) { rows += value.name == "embedding" ? value.values.count : 0; }};
+  Session plain_session(model, {.threads = 1, .observer = &counter});
   tfx::Generation plain(plain_session, prompt, without_guesses(options));
   plain.text();
   const std::vector text(plain_session.tokens().begin(), plain_session.tokens().end());
 
-  size_t rows = 0;
-  const tfx::Observer counter{
-      [&](const tfx::Intermediate& value) { rows += value.name == "embedding" ? value.values.count : 0; }};
+  rows = 0;
   Session session(model, {.threads = 2, .observer = &counter});
   options.drafter = flawed_oracle(text);
   options.max_draft = 9;
