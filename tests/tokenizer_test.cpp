@@ -229,6 +229,39 @@ TEST_CASE("tokenizer.json gives Hugging Face's ids") {
   CHECK(tokenizer.decode(tokenizer.encode("", {.add_bos = true})) == "<s>");
 }
 
+TEST_CASE("tiktoken.model gives tiktoken's ids, and a damaged one names its line") {
+  const TemporaryFolder folder;
+  const fs::path model = folder / "model", file = model / "tiktoken.model";
+  fs::copy(data_path("text/tiktoken"), model);
+  const auto keys = [&](const char* type = "kimi_linear") {
+    tfx::Metadata metadata;
+    metadata.set("config.model_type", type);
+    tfx::detail::HfTokenizerReader(model, metadata).read();
+    return metadata;
+  };
+  const auto cases = nlohmann::json::parse(read_file(model / "ids.json"));
+  const std::string clean = read_file(file);
+  for (const std::string& saved : {clean, "\xEF\xBB\xBF" + tfx::detail::replace_all(clean, "\n", "\r\n") + "\r\n"}) {
+    write_file(file, saved);
+    const Tokenizer tokenizer(keys());
+    for (const auto& [text, ids] : cases.items()) {
+      CAPTURE(text);
+      CHECK(tokenizer.encode(text, {.control = ControlTokens::parse}) == ids.get<std::vector<Token>>());
+      CHECK(tokenizer.decode(tokenizer.encode(text)) == text);
+    }
+  }
+  check_fails(unsupported, {"tokenizer.ggml.pre"}, [&] { Tokenizer guessed(keys("llama")); });
+
+  for (const auto& [saved, cause] : {std::pair{"YQ== 0\nYg==", "line 2"},
+                                     {"YQ== 0\n? 1\n", "line 2"},
+                                     {"YQ== 0\nYg== 7\n", "id 7"},
+                                     {"YQ== 0\nYQ== 1\n", "repeats"},
+                                     {"\n", "no tokens"}}) {
+    write_file(file, saved);
+    check_fails(bad_file, {"tiktoken.model", cause}, keys);
+  }
+}
+
 TEST_CASE("Any bytes survive a round trip") {
   const Tokenizer tokenizer = tokenizer_of(data_path(GENERATE("models/llama.gguf", "models/qwen3.gguf")));
   std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)

@@ -61,7 +61,7 @@ inline std::string_view sidecar_mark(const std::string& path) {
 /// The safetensors and all that is read beside them; nothing if the repository is not such a model.
 inline Entries folder_files(Entries files) {
   constexpr std::array settings{"config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json",
-                                "tokenizer.model", "special_tokens_map.json", "added_tokens.json",
+                                "tokenizer.model", "tiktoken.model", "special_tokens_map.json", "added_tokens.json",
                                 "chat_template.jinja", "chat_template.json", "model.safetensors.index.json",
                                 "processor_config.json", "preprocessor_config.json",
                                 // LFM2-Audio's decoders

@@ -1,8 +1,7 @@
 #include "cli/server/answer.hpp"
 
 #include <random>
-
-#include "cli/server/base64.hpp"
+#include <tfx/core/base64.hpp>
 
 namespace cli {
 namespace {
@@ -197,9 +196,10 @@ Json embeddings_answer(const Served& served, const EmbeddingRequest& request,
   size_t tokens = 0;
   for (const std::vector<tfx::Token>& input : request.inputs) {
     const std::vector<float>& values = vectors[data.size()];
-    data.push_back({{"object", "embedding"},
-                    {"index", data.size()},
-                    {"embedding", request.base64 ? Json(to_base64(std::as_bytes(std::span(values)))) : Json(values)}});
+    data.push_back(
+        {{"object", "embedding"},
+         {"index", data.size()},
+         {"embedding", request.base64 ? Json(tfx::to_base64(std::as_bytes(std::span(values)))) : Json(values)}});
     tokens += input.size();
   }
   return {{"object", "list"},

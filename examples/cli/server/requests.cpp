@@ -1,9 +1,9 @@
 #include "cli/server/requests.hpp"
 
 #include <charconv>
+#include <tfx/core/base64.hpp>
 #include <tfx/text/grammar.hpp>
 
-#include "cli/server/base64.hpp"
 #include "cli/server/chat_prompt.hpp"
 #include "cli/server/prompt_size.hpp"
 #include "cli/server/tools.hpp"
@@ -143,7 +143,7 @@ tfx::Media read_media(const Served& served, const Field& part, MediaContext& con
   const std::string_view text = field.view();
   const bool is_url = text.starts_with("data:") && text.find(mark) != std::string::npos;
   field.require(is_url || !image, "must be a data: URL in base64; nothing is fetched");
-  const auto bytes = from_base64(text.substr(is_url ? text.find(mark) + mark.size() : 0));
+  const auto bytes = tfx::from_base64(text.substr(is_url ? text.find(mark) + mark.size() : 0));
   field.require(bytes.has_value(), "is not valid base64");
   const ClientWatch watch(*context.connected, served.options.control.stop);
   return served.encoders->from_bytes(image ? Medium::image : Medium::sound, *bytes, {watch.token()},

@@ -116,7 +116,7 @@ class PredictorLoader {
     if (!listed) return {};
     std::vector<Token> tokens;
     for (const float token : listed.mapped().values()) {
-      if (!(token >= 0 && token < static_cast<float>(target_->info.vocabulary))) {
+      if (std::isnan(token) || token < 0 || token >= static_cast<float>(target_->info.vocabulary)) {
         throw Error(ErrorCode::invalid_argument, "the tensor 'd2t' has the token {}, and the model has {} tokens",
                     token, target_->info.vocabulary);
       }

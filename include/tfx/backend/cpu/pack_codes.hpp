@@ -142,7 +142,7 @@ void pack_fields(const std::array<const Block*, packed_together>& blocks, std::b
     const Quads* read = words.data();
     Block::for_each_field([&](auto field, auto member) {
       add_field(field, read, run, quads);
-      read += sizeof(blocks[0]->*member) / 4;
+      read += std::as_bytes(std::span(blocks[0]->*member)).size() / 4;
     });
     pack_run<Block::coding>(quads, run, out, lane, lanes);
   }

@@ -5,6 +5,7 @@
 #include "tfx/core/paths.hpp"
 #include "tfx/io/hugging_face/added_tokens.hpp"
 #include "tfx/io/hugging_face/sentencepiece_model.hpp"
+#include "tfx/io/hugging_face/tiktoken_model.hpp"
 #include "tfx/io/hugging_face/tokenizer_json.hpp"
 #include "tfx/io/text_file.hpp"
 
@@ -43,11 +44,7 @@ class HfTokenizerReader {
       TokenizerJson(tokens_, *metadata_).read(json);
       added.read_tokenizer_json(json);
     });
-    if (!has_json) {
-      const auto path = inside(folder_, "tokenizer.model");
-      if (!file_exists(path)) return;
-      naming(path.native(), [&] { read_sentencepiece_model(as_text(Pages::map_file(path)), tokens_, *metadata_); });
-    }
+    if (!has_json && !read_model_file()) return;
 
     for (const char* role : {"bos", "eos"}) {
       const auto ids = setting<std::vector<int64_t>>(fmt::format("{}_token_id", role));
@@ -74,6 +71,19 @@ class HfTokenizerReader {
     added.write_flags(*metadata_);
     tokens_.pad_to(setting<size_t>("vocab_size").value_or(0));
     tokens_.move_to(*metadata_);
+  }
+
+  /// Returns whether the folder has a vocabulary in the form of SentencePiece or of tiktoken.
+  bool read_model_file() {
+    if (const auto path = inside(folder_, "tokenizer.model"); file_exists(path)) {
+      naming(path.native(), [&] { read_sentencepiece_model(as_text(Pages::map_file(path)), tokens_, *metadata_); });
+    } else if (const auto other = inside(folder_, "tiktoken.model"); file_exists(other)) {
+      const std::string text = read_text_file(other);
+      naming(other.native(), [&] { read_tiktoken_model(text, tokens_, *metadata_); });
+    } else {
+      return false;
+    }
+    return true;
   }
 
   /// A model with encoders may state a setting only for its language model.

@@ -47,7 +47,8 @@ inline Logits4 rough_exp(Logits4 x) {
   x = x > -80.0F ? x : Logits4{} - 80.0F;
   const Integers4 exponent = __builtin_convertvector(x * std::numbers::log2e_v<float> - 0.5F, Integers4);
   // The first part of ln 2 has so few bits that its product is exact.
-  const Logits4 n = __builtin_convertvector(exponent, Logits4), r = x - n * 0.693359375F + n * 2.12194440e-4F;
+  constexpr float ln2_head = 355.0F / 512, ln2_rest = static_cast<float>(std::numbers::ln2 - ln2_head);
+  const Logits4 n = __builtin_convertvector(exponent, Logits4), r = x - n * ln2_head - n * ln2_rest;
   Logits4 series = Logits4{} + 1 / 5040.0F;
 #pragma GCC unroll 7
   for (const float factorial : {720.0F, 120.0F, 24.0F, 6.0F, 2.0F, 1.0F, 1.0F}) series = series * r + 1 / factorial;

@@ -1,27 +1,11 @@
 #pragma once
 
+#include "tfx/io/byte_letters.hpp"
 #include "tfx/text/tokenizer/split_rules.hpp"
 #include "tfx/text/tokenizer/splitter.hpp"
 #include "tfx/text/tokenizer/vocabulary.hpp"
 
 namespace tfx::detail {
-
-/// GPT-2 spells each byte as a printable character: itself if it is one, and otherwise the next free code from U+0100.
-inline constexpr auto byte_letters = [] {
-  std::array<char32_t, 256> letters{};
-  char32_t spare = 0x100;
-  for (char32_t byte = 0; byte < 256; ++byte) {
-    letters[byte] = (byte > 32 && byte < 127) || (byte > 160 && byte != 173) ? byte : spare++;
-  }
-  return letters;
-}();
-
-inline constexpr auto letter_bytes = [] {
-  std::array<int16_t, 0x144> bytes{};
-  bytes.fill(-1);
-  for (size_t byte = 0; byte < 256; ++byte) bytes[byte_letters[byte]] = static_cast<int16_t>(byte);
-  return bytes;
-}();
 
 /// The byte-level BPE encoder, for files whose `tokenizer.ggml.model` is "gpt2".
 class ByteBpe {
@@ -36,7 +20,7 @@ class ByteBpe {
       letter_splitter_.emplace(*patterns);
     }
     for (size_t byte = 0; byte < 256; ++byte) {
-      byte_tokens_[byte] = vocabulary.find(spelled(std::string(1, static_cast<char>(byte))));
+      byte_tokens_[byte] = vocabulary.find(spell_bytes(std::string(1, static_cast<char>(byte))));
     }
     const auto merges = metadata.get<std::vector<std::string>>("tokenizer.ggml.merges");
     merges_.reserve(merges.size());
@@ -77,7 +61,7 @@ class ByteBpe {
     Merger merger;
     splitter_.split(text, [&](std::string_view word) {
       if (!letter_splitter_) return merge(word, merger, out);
-      letter_splitter_->split(spelled(word), [&](std::string_view letters) {
+      letter_splitter_->split(spell_bytes(word), [&](std::string_view letters) {
         const size_t bytes = letters.size() - static_cast<size_t>(std::ranges::count_if(letters, is_continuation));
         merge(word.substr(0, bytes), merger, out);
         word.remove_prefix(bytes);
@@ -105,14 +89,8 @@ class ByteBpe {
     return uint64_t{static_cast<uint32_t>(left)} << 32 | static_cast<uint32_t>(right);
   }
 
-  static std::string spelled(std::string_view bytes) {
-    std::string letters;
-    for (const char byte : bytes) append_utf8(letters, byte_letters[static_cast<uint8_t>(byte)]);
-    return letters;
-  }
-
   void merge(std::string_view word, Merger& merger, std::vector<Token>& out) const {
-    if (const Token whole = rule_.whole_words ? vocabulary_->find_plain(spelled(word)) : Merger::no_token;
+    if (const Token whole = rule_.whole_words ? vocabulary_->find_plain(spell_bytes(word)) : Merger::no_token;
         whole != Merger::no_token) {
       return out.push_back(whole);
     }

@@ -95,7 +95,8 @@ inline constexpr Entry entries[]{
     {"minicpm5", {R"(\p{N}{1,3})", R"((?&words)|\p{N}+|(?&signs)[\r\n]*|(?&blanks))"}, whole_words},
     {"kimi-k2",
      {R"(\p{Han}+|(?&lead)(?&upper_but_han)*(?&lower_but_han)+(?&ending)?|)"
-      R"((?&lead)(?&upper_but_han)+(?&lower_but_han)*(?&ending)?|\p{N}{1,3}|(?&signs)[\r\n]*|(?&blanks))"}},
+      R"((?&lead)(?&upper_but_han)+(?&lower_but_han)*(?&ending)?|\p{N}{1,3}|(?&signs)[\r\n]*|(?&blanks))"},
+     whole_words},
     {"tekken-num3", {R"((?&cased)|(?&thousands)|(?&signs)[\r\n/]*|(?&blanks))"}, whole_words | adds_bos},
     {"falcon", {"(?&punctuation)+", "(?&gpt2)", "[0-9][0-9][0-9]"}},
     {"poro-chat bloom gpt3-finnish", {"(?&bloom)"}},

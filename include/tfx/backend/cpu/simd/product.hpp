@@ -213,7 +213,7 @@ void multiply_panels(const StripProduct& product) {
   if constexpr (gemv_tokens<Packed> >= 8) {
     if (tokens <= 8) return gemv<Tile, Packed, block_bytes, 8>(product, blocks);
   }
-  gemm<typename GemmTile<Tile>::type, Packed, block_bytes>(product, blocks);
+  gemm<typename GemmTile<Tile>::type, Packed, block_bytes>(product, blocks);  // NOLINT(modernize-type-traits)
 }
 
 template <class Dot, template <class> class GemmTile, class... Block>
