@@ -37,6 +37,6 @@ TEST_CASE("Only a model with experts takes longer steps on AMX") {
   for (const std::string& simd : tfx::simd_targets()) {
     CAPTURE(simd);
     CHECK(tfx::inspect(data_path("quants/llama-Q8_0.gguf"), {.simd = simd}).plan.batch == 512);
-    CHECK(tfx::inspect(data_path("current/gpt-oss.gguf"), {.simd = simd}).plan.batch == (simd == "AMX" ? 2048 : 512));
+    CHECK(tfx::inspect(data_path("current/gpt-oss.gguf"), {.simd = simd}).plan.batch == (simd == "AMX" ? 2048U : 512U));
   }
 }

@@ -55,8 +55,8 @@ std::vector<float> products_on(const std::shared_ptr<tfx::ThreadPool>& pool, siz
   const tfx::Linear scaled{store.add({unscaled.scaled({scales.begin(), scales.end()}, 128, 1)}, fp8)};
   store.pack(*pool, {});
 
-  std::vector<tfx::Choice> choices;
-  for (size_t i = 0; i < tokens * per_row; ++i) choices.push_back({static_cast<uint32_t>(i * 3 % experts), values[i]});
+  std::vector<tfx::Choice> choices(tokens * per_row);
+  for (size_t i = 0; i < choices.size(); ++i) choices[i] = {static_cast<uint32_t>(i * 3 % experts), values[i]};
   const Rows in = rig.rows(tokens, width);
   const std::array outs{rig.rows(tokens, 139), rig.rows(tokens, hidden), rig.rows(tokens, width),
                         rig.rows(tokens, width), rig.rows(tokens * per_row, hidden)};
@@ -110,8 +110,8 @@ class LoopCounter {
   std::vector<size_t> project(size_t tokens, size_t columns, std::initializer_list<size_t> outputs) {
     std::deque<tfx::Linear> linears;
     std::vector<tfx::Projection> projections;
-    for (const size_t count : outputs) {
-      projections.push_back({&linears.emplace_back(linear(columns, count)), rows(tokens, count)});
+    for (const size_t width : outputs) {
+      projections.push_back({&linears.emplace_back(linear(columns, width)), rows(tokens, width)});
     }
     return loops([&](tfx::Cpu& cpu) { tfx::detail::Products(cpu).project(rows(tokens, columns), projections); });
   }
@@ -173,7 +173,7 @@ TEST_CASE("Each node's slices of a stack lie together, and its threads compute t
     lock.unlock();
     if (first) all_started.arrive_and_wait();
   });
-  for (const auto& [thread, strip] : first_strips) CHECK(strip == (thread == std::this_thread::get_id() ? 0 : 4));
+  for (const auto& [thread, strip] : first_strips) CHECK(strip == (thread == std::this_thread::get_id() ? 0U : 4U));
 }
 
 TEST_CASE("Logits do not depend on NUMA nodes") {

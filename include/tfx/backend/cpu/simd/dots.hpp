@@ -93,11 +93,11 @@ struct QuadDot : BroadcastInputs {
 struct VnniDot : QuadDot<true> {
   template <bool is_signed>
   static HWY_INLINE Partial add(Partial sum, Octets weights, Ints quad) {
-    if constexpr (HWY_TARGET == HWY_AVX2) {
-      asm("%{vex%} vpdpbusd {%2, %1, %0|%0, %1, %2}" : "+x"(sum.raw) : "x"(weights.raw), "x"(quad.raw));
-    } else {
-      asm("vpdpbusd {%2, %1, %0|%0, %1, %2}" : "+v"(sum.raw) : "v"(weights.raw), "v"(quad.raw));
-    }
+#if HWY_TARGET == HWY_AVX2
+    asm("%{vex%} vpdpbusd {%2, %1, %0|%0, %1, %2}" : "+x"(sum.raw) : "x"(weights.raw), "x"(quad.raw));
+#else
+    asm("vpdpbusd {%2, %1, %0|%0, %1, %2}" : "+v"(sum.raw) : "v"(weights.raw), "v"(quad.raw));
+#endif
     return sum;
   }
 };
