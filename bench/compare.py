@@ -78,9 +78,10 @@ def race(racers: list[Engine], model: Path, case: Case, rounds: int) -> tuple[Sa
         return {flags for phase, flags in best.items() if samples[engine.name, phase, flags]}
 
     for turn in range(rounds):
-        now = run_json([*racers[0].command, "--ceilings", "-o", "json"])[0]
-        ceilings = {name: max(highest, now[name]) for name, highest in ceilings.items()}
         for engine in racers:
+            if engine in racers[:2]:  # The ceilings are measured just before and just after tfx.
+                now = run_json([*racers[0].command, "--ceilings", "-o", "json"])[0]
+                ceilings = {name: max(highest, now[name]) for name, highest in ceilings.items()}
             for flags in engine.candidates if turn == 0 else winning_flags(engine):
                 rates = engine.measure(model, case.depth, flags)
                 print(case, engine.name, flags, {key: round(rate, 1) for key, rate in rates.items()}, file=sys.stderr)

@@ -207,3 +207,16 @@ TEST_CASE("A batch of texts is checked before any is embedded, and an embedder o
   CHECK(steps == 1);
   CHECK(embedder.embed_batch(texts).back() == tfx::Embedder(model).embed(texts.back()));
 }
+
+TEST_CASE("A profile counts the time of nested policies once") {
+  const tfx::Model model = tfx::load(data_path("current/gemma4.gguf"));
+  tfx::Engine engine(model);
+  tfx::Sequence sequence(model);
+  tfx::Profile profile;
+  const auto start = std::chrono::steady_clock::now();
+  engine.step({&sequence, std::vector<tfx::Token>(60, 5)}, {.profile = &profile});
+  std::chrono::duration<double> unbooked = std::chrono::steady_clock::now() - start;
+  for (const auto& [policy, time] : profile.times) unbooked -= time;
+  CHECK(std::ranges::any_of(profile.times, [](const auto& entry) { return entry.first.starts_with("Chain<"); }));
+  CHECK(unbooked.count() >= 0);
+}

@@ -95,6 +95,53 @@ TEST_CASE("An NVFP4 checkpoint has the weights of the file that llama.cpp made o
   }
 }
 
+TEST_CASE("ModelOpt's NVFP4 has the weights of the file that llama.cpp made of the same codes") {
+  const bool has_config = GENERATE(false, true);
+  const tfx::Checkpoint joined = with_scales_joined(data_path("current/hf/qwen3-QNVFP4"), [&](tfx::Checkpoint& all) {
+    const tfx::Metadata before = all.metadata;
+    for (const auto& [key, value] : before.entries()) {
+      if (key.starts_with("config.quantization_config")) all.metadata.erase(key);
+    }
+    if (has_config) all.metadata.set("config.quantization_config.quant_method", "modelopt");
+    if (has_config) all.metadata.set("config.quantization_config.quant_algo", "NVFP4");
+    for (const std::string& name : all.names("*.weight_packed")) {
+      const std::string stem = name.substr(0, name.rfind('.'));
+      const float divisor = tfx::detail::take_tensor(all, stem + ".weight_global_scale").values()[0];
+      all.tensors[stem + ".weight"] = tfx::detail::take_tensor(all, name);
+      all.tensors[stem + ".weight_scale_2"] = tfx::Tensor::from(std::vector{1 / divisor}, {1});
+      all.tensors[stem + ".input_scale"] = all.tensors[stem + ".k_scale"] = tfx::Tensor::from(std::vector{1.0F}, {1});
+    }
+    all.erase("*.input_global_scale");
+  });
+  CHECK(joined.names("*_scale*").empty());
+  CHECK((joined.tensors.at("model.layers.0.mlp.up_proj.weight").values() ==
+         with_scales_joined(data_path("current/qwen3-QNVFP4.gguf")).tensors.at("blk.0.ffn_up.weight").values()));
+}
+
+TEST_CASE("A `weight_scale` in FP8 multiplies the matrix, each row or each tile") {
+  const std::string name = "model.layers.0.mlp.up_proj.weight";
+  const tfx::Tensor stored = tfx::open_checkpoint(data_path("current/qwen3-QFP8")).tensors.at(name);
+  const size_t rows = stored.rows(), columns = stored.columns();
+  for (const auto& [height, width] : {std::pair{rows, columns}, {1, columns}, {100, 128}}) {
+    tfx::Checkpoint checkpoint;
+    const std::string keys = "config.quantization_config.";
+    checkpoint.metadata.set(keys + "quant_method", "compressed-tensors");
+    checkpoint.metadata.set(keys + "format", "float-quantized");
+    if (height == 100) {
+      checkpoint.metadata.set(keys + "config_groups.group_0.weights.block_structure", std::vector<int64_t>{100, 128});
+    }
+    const size_t across = tfx::detail::ceil_div(columns, width), down = tfx::detail::ceil_div(rows, height);
+    std::vector<float> scales(across * down), expected = stored.values();
+    std::iota(scales.begin(), scales.end(), 2.0F);
+    for (size_t i = 0; i < expected.size(); ++i)
+      expected[i] *= scales[i / columns / height * across + i % columns / width];
+    checkpoint.tensors = {{name, stored}, {name + "_scale", tfx::Tensor::from(scales, {across, down})}};
+    tfx::detail::join_scales(checkpoint);
+    CAPTURE(height, width);
+    CHECK((checkpoint.tensors.at(name).values() == expected));
+  }
+}
+
 TEST_CASE("Converting a scaled checkpoint to another format applies its scales") {
   const auto [name, stem, quant] =
       GENERATE(table<std::string, std::string, std::string>({{"qwen3-QFP8", "qwen3-QFP8", ""},
@@ -133,7 +180,7 @@ TEST_CASE("Other quantised checkpoints are refused by name, from their config al
       {{R"("quant_method": "gptq", "bits": 4)", "gptq"},
        {R"("quant_method": "fp8", "fmt": "e5m2")", "e5m2"},
        {R"("quant_method": "compressed-tensors", "format": "pack-quantized")", "(pack-quantized)"},
-       {R"("quant_method": "modelopt", "quant_algo": "FP8")", "modelopt (FP8)"},
+       {R"("quant_method": "modelopt", "quant_algo": "W4A8_AWQ")", "modelopt (W4A8_AWQ)"},
        {R"("bits": 4, "group_size": 64)", "unnamed"}}));
   const std::string config = R"({"quantization_config": {)" + settings + "}}";
   const TemporaryFolder folder;

@@ -10,8 +10,8 @@
 
 namespace tfx::detail {
 
-/// The `quantization_config`s that tfx reads.
-enum class Quantization : uint8_t { none, fp8, nvfp4, mxfp4 };
+/// The `quantization_config`s that tfx reads. With `by_tensors`, the names and formats of the tensors say the rest.
+enum class Quantization : uint8_t { by_tensors, fp8, nvfp4, mxfp4 };
 
 /// Tells how a folder is quantised, and throws for any other way.
 inline Quantization quantization_of(const Metadata& keys) {
@@ -23,15 +23,20 @@ inline Quantization quantization_of(const Metadata& keys) {
     if (method == "fp8" && text("fmt").value_or("e4m3") == "e4m3") return Quantization::fp8;
     if (keys.contains_prefix(prefix + "transform_config.")) method += " with transforms";
     if (method == "compressed-tensors" && text("format") == "nvfp4-pack-quantized") return Quantization::nvfp4;
+    if (method == "compressed-tensors" && text("format") == "float-quantized") return Quantization::by_tensors;
+    if (method == "modelopt" && (text("quant_algo") == "NVFP4" || text("quant_algo") == "FP8")) {
+      return Quantization::by_tensors;
+    }
     for (const char* detail : {"format", "fmt", "quant_algo"}) {
       if (text(detail)) method += fmt::format(" ({})", *text(detail));
     }
     throw Error(ErrorCode::unsupported,
                 "weights quantised by {} are not supported; the quantised folders that load are fp8 (e4m3), "
-                "compressed-tensors (nvfp4-pack-quantized) and mxfp4; see docs/formats.md",
+                "compressed-tensors (float-quantized, nvfp4-pack-quantized), modelopt (FP8, NVFP4) and mxfp4; see "
+                "docs/formats.md",
                 method);
   }
-  return Quantization::none;
+  return Quantization::by_tensors;
 }
 
 inline Tensor take_tensor(Checkpoint& checkpoint, const std::string& name) {
@@ -70,13 +75,27 @@ inline void join_gguf_scales(Checkpoint& checkpoint) {
   checkpoint.erase("*.input_scale");  // It is for rounding inputs to FP4 or FP8, and tfx rounds them more finely.
 }
 
+/// The rows and columns of the tiles that share a scale, if the config has this key in its `quantization_config`.
+inline std::optional<std::vector<int64_t>> tile_size(const Checkpoint& checkpoint, const std::string& key) {
+  auto tile = checkpoint.config<std::vector<int64_t>>("quantization_config." + key);
+  if (!tile) tile = checkpoint.config<std::vector<int64_t>>("text_config.quantization_config." + key);
+  if (tile && (tile->size() != 2 || std::ranges::min(*tile) <= 0)) {
+    throw Error(ErrorCode::bad_model, "'{}' in config.json must be two positive numbers", key);
+  }
+  return tile;
+}
+
+inline Tensor scaled_by_tiles(const Tensor& weights, const Tensor& grid, std::span<const int64_t> tile) {
+  const auto rows = static_cast<size_t>(tile[0]), columns = static_cast<size_t>(tile[1]);
+  if (const size_t across = ceil_div(weights.columns(), columns); grid.columns() != across) {
+    throw Error(ErrorCode::bad_model, "a row has {} scales for its {} tiles", grid.columns(), across);
+  }
+  return weights.scaled(finite_scales(grid.values()), columns, rows);
+}
+
 /// `NAME_scale_inv` multiplies each tile of `weight_block_size`, or the whole matrix if the config has no such size.
 inline void join_fp8_scales(Checkpoint& checkpoint) {
-  auto tile = checkpoint.config<std::vector<int64_t>>("quantization_config.weight_block_size");
-  if (!tile) tile = checkpoint.config<std::vector<int64_t>>("text_config.quantization_config.weight_block_size");
-  if (tile && (tile->size() != 2 || std::ranges::min(*tile) <= 0)) {
-    throw Error(ErrorCode::bad_model, "'weight_block_size' in config.json must be two positive numbers");
-  }
+  const auto tile = tile_size(checkpoint, "weight_block_size");
   for (const std::string& name : checkpoint.names("*")) {
     const auto found = checkpoint.tensors.find(name);
     if (found == checkpoint.tensors.end() || found->second.format().name() != "F8_E4M3") continue;
@@ -86,12 +105,7 @@ inline void join_fp8_scales(Checkpoint& checkpoint) {
     weights = naming(fmt::format("the tensor '{}'", name), [&] {
       const Tensor grid =
           take_tensor(checkpoint, other != name && checkpoint.tensors.contains(other) ? other : name + "_scale_inv");
-      if (!tile) return scaled_whole(weights, grid.values());
-      const auto rows = static_cast<size_t>((*tile)[0]), columns = static_cast<size_t>((*tile)[1]);
-      if (const size_t across = ceil_div(weights.columns(), columns); grid.columns() != across) {
-        throw Error(ErrorCode::bad_model, "a row has {} scales for its {} tiles", grid.columns(), across);
-      }
-      return weights.scaled(finite_scales(grid.values()), columns, rows);
+      return tile ? scaled_by_tiles(weights, grid, *tile) : scaled_whole(weights, grid.values());
     });
   }
   for (const char* of_inputs : {"*.input_scale", "*activation_scale"}) checkpoint.erase(of_inputs);
@@ -138,6 +152,32 @@ inline void join_nvfp4_parts(Checkpoint& checkpoint) {
   checkpoint.erase("*.input_global_scale");
 }
 
+/// `NAME_scale` multiplies a matrix in FP8, or each of its rows or tiles. Beside codes of NVFP4 it has their scales,
+/// and `NAME_scale_2` multiplies the matrix. Beside anything else, it is a family's own tensor.
+inline void join_weight_scales(Checkpoint& checkpoint) {
+  bool any = false;
+  for (const std::string& name : checkpoint.names("*.weight")) {
+    const auto found = checkpoint.tensors.find(name);
+    if (found == checkpoint.tensors.end() || !checkpoint.tensors.contains(name + "_scale")) continue;
+    Tensor& weights = found->second;
+    const bool is_nvfp4 = checkpoint.tensors.contains(name + "_scale_2");
+    if (!is_nvfp4 && weights.format().name() != "F8_E4M3") continue;
+    any = true;
+    weights = naming(fmt::format("the tensor '{}'", name), [&] {
+      const Tensor scales = take_tensor(checkpoint, name + "_scale");
+      if (is_nvfp4) {
+        return scaled_whole(assemble_nvfp4(weights, scales), take_tensor(checkpoint, name + "_scale_2").values());
+      }
+      if (scales.size() == 1) return scaled_whole(weights, scales.values());
+      const auto tile = tile_size(checkpoint, "config_groups.group_0.weights.block_structure");
+      return tile ? scaled_by_tiles(weights, scales, *tile)
+                  : weights.scaled(finite_scales(scales.values()), SIZE_MAX, 1);
+    });
+  }
+  if (!any) return;
+  for (const char* unused : {"*.input_scale", "*.k_scale", "*.v_scale"}) checkpoint.erase(unused);
+}
+
 /// `NAME_blocks` has 16 bytes of such pairs for each block, and `NAME_scales` the block's exponent.
 inline void join_mxfp4_parts(Checkpoint& checkpoint) {
   for (const std::string& name : checkpoint.names("*_blocks")) {
@@ -167,6 +207,7 @@ inline void join_mxfp4_parts(Checkpoint& checkpoint) {
 inline void join_scales(Checkpoint& checkpoint) {
   if (!checkpoint.metadata.contains_prefix("config.")) return join_gguf_scales(checkpoint);
   const Quantization quantization = quantization_of(checkpoint.metadata);
+  if (quantization == Quantization::by_tensors) join_weight_scales(checkpoint);
   if (quantization == Quantization::fp8) join_fp8_scales(checkpoint);
   if (quantization == Quantization::nvfp4) join_nvfp4_parts(checkpoint);
   if (quantization == Quantization::mxfp4) join_mxfp4_parts(checkpoint);

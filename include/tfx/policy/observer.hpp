@@ -35,7 +35,8 @@ struct Observer {
 
 /// Times and work, summed over the steps that are given it.
 struct Profile {
-  /// By the name of the policy. A branch's time includes its norm and its residual addition.
+  /// By the name of the policy. A branch's time includes its norm and its residual addition, but no policy that is
+  /// listed itself.
   Times times;
   /// By the name of the kernel, for all operations but matrix products. These are part of the policies' times.
   Times kernels;

@@ -35,6 +35,12 @@ TFX_INLINE void Step::book(const std::string& name, std::chrono::duration<double
   frame_->profile->times[name] += time;
 }
 
+TFX_INLINE std::chrono::duration<double> Step::booked() const {
+  std::chrono::duration<double> total{};
+  for (const auto& [name, time] : frame_->profile->times) total += time;
+  return total;
+}
+
 TFX_INLINE Rows Step::wanted_rows(Rows x) const {
   const auto move = [&](size_t from, size_t to, size_t count) { ops().copy(x.slice(from, count), x.slice(to, count)); };
   return x.slice(0, gather_wanted(move));

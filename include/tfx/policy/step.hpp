@@ -142,21 +142,23 @@ class Step {
     frame_->placed->run_policy(portable && observer() == nullptr, work);
   }
 
-  /// Calls `work`, and books its time to `name()` if the step is being profiled.
+  /// Calls `work`, and books its time to `name()` if the step is being profiled. What `work` books itself is left out.
   template <class Name, class Work>
   void timed(const Name& name, const Work& work) const {
     if (frame_->profile == nullptr) return work();
+    const auto earlier = booked();
     const auto start = std::chrono::steady_clock::now();
     work();
     ops().finish();
     const auto elapsed = std::chrono::steady_clock::now() - start;
-    book(name(), elapsed);
+    book(name(), elapsed - (booked() - earlier));
   }
 
  private:
   void record(size_t segment, detail::KernelRef kernel) const;
   void save_bytes(size_t segment, size_t row, std::span<std::byte> state) const;
   void book(const std::string& name, std::chrono::duration<double> time) const;
+  std::chrono::duration<double> booked() const;
 
   /// Calls `move(from, to, count)` until the rows that were asked for stand first, and returns their number. No call's
   /// source overlaps its target.

@@ -72,6 +72,12 @@ class AttentionRun {
 
   /// Norms and rotates one key head and its queries, and stores the key and the value.
   void prepare(size_t row, size_t kv_head, Rows turns, Arena& scratch) const {
+    if (const size_t later = row + 2; later < pass_.rows) {  // A head's rows are too far apart for the hardware.
+      const auto part = [&](Rows x, size_t size) { return x[later].subspan(kv_head * size, size); };
+      if (pass_.attends()) prefetch_floats(part(pass_.q, group() * shape_.key_size));
+      if (pass_.stores()) prefetch_floats(part(pass_.k, shape_.key_size));
+      if (pass_.stores() && !shape_.latent) prefetch_floats(part(pass_.v, shape_.value_size));
+    }
     const auto ready = [&](Rows x, size_t head, const Normalization& norm) {
       float* values = &x[row][head * shape_.key_size];
       if (norm.width > 0) kernels_->normalize(norm, head, values, values);

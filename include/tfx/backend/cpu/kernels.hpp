@@ -106,6 +106,11 @@ struct Kernels {
   const Kernels& in_fast_mode() const { return fast != nullptr ? fast() : *this; }
 };
 
+/// Asks for the cache lines of some floats.
+[[gnu::always_inline]] inline void prefetch_floats(std::span<const float> values) {
+  for (size_t i = 0; i < values.size(); i += 64 / sizeof(float)) __builtin_prefetch(&values[i]);
+}
+
 inline void normalize_row(const Kernels& kernels, const Normalization& norm, std::span<const float> in, float* out) {
   for (size_t run = 0; run * norm.width < in.size(); ++run) {
     kernels.normalize(norm, run, &in[run * norm.width], out + run * norm.width);

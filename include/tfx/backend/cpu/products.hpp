@@ -192,6 +192,9 @@ class Products {
         const Rows tile = project_down(piece, scratch);
         for (size_t t = 0; t < tile.count; ++t) {
           const Use& use = uses[piece.first_token + t];
+          if (t + 1 < tile.count) {
+            prefetch_floats(out.rows[uses[piece.first_token + t + 1].row].subspan(first_column(piece), tile.width));
+          }
           kernels_->add_scaled(tile[t].data(), use.weight, out.rows[use.row].subspan(first_column(piece), tile.width));
         }
       });
@@ -305,7 +308,11 @@ class Products {
   void store(Rows tile, const Piece& piece, Output out) const {
     const Rows target = out.rows.slice(piece.first_token, tile.count).columns(first_column(piece), tile.width);
     const auto kernel = out.add ? kernels_->add_scaled : kernels_->scale;
-    for (size_t t = 0; t < tile.count; ++t) kernel(tile[t].data(), 1, target[t]);
+    constexpr size_t ahead = 4;  // The target's rows are too far apart for the hardware to foresee.
+    for (size_t t = 0; t < tile.count; ++t) {
+      if (t + ahead < tile.count) prefetch_floats(target[t + ahead]);
+      kernel(tile[t].data(), 1, target[t]);
+    }
   }
 
   Cpu* cpu_;

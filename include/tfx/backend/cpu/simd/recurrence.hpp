@@ -53,7 +53,6 @@ inline void run(const Convolve& op, Cpu& cpu) {
 
 /// A decay below e to this power counts as 0. It would only make subnormal numbers, which are slow.
 inline constexpr float least_log_decay = -60;
-inline constexpr size_t line_floats = 64 / sizeof(float);
 
 inline float decay_from_log(float log) { return log < least_log_decay ? 0 : std::exp(log); }
 inline float softplus(float x) { return x > 20 ? x : std::log1p(std::exp(x)); }
@@ -88,6 +87,8 @@ template <class Recurrence>
 void run_strips(const Recurrence& recurrence, const Head& head, Scratch& scratch) {
   constexpr size_t vectors = 4, tokens_worth_a_copy = 8;
   const Rows state{head.state, head.k.width, head.v.width, head.v.width};
+  // Memory delivers a state several times as fast in the order of its addresses as strip by strip.
+  detail::prefetch_floats({head.state, state.count * state.width});
   for (size_t first = 0; first < state.width;) {
     const Scratch::Scope scope(scratch);
     const size_t left = state.width - first, width = left >= vectors * lanes ? vectors * lanes : std::min(left, lanes);
@@ -105,7 +106,7 @@ void run_strips(const Recurrence& recurrence, const Head& head, Scratch& scratch
 HWY_INLINE void prefetch_token(const Head& head, size_t t, size_t first, size_t width) {
   if (t >= head.k.count) return;
   for (const Rows& rows : {head.q, head.k, head.v.columns(first, width), head.out.columns(first, width)}) {
-    for (size_t i = 0; i < rows.width; i += line_floats) __builtin_prefetch(&rows[t][i]);
+    detail::prefetch_floats(rows[t]);
   }
 }
 
