@@ -111,8 +111,11 @@ size_t rows_replayed_after_rejections(const tfx::Model& model) {
   guessed.text();
   CHECK(scored_tokens(guessed.logprobs()) == scored_tokens(plain.logprobs()));
   CHECK((guessed.accepted_tokens() > 0 && guessed.accepted_tokens() < guessed.drafted_tokens()));
-  CHECK(std::ranges::equal(session.fork().feed(9), plain_session.feed(9)));
-  return rows - (text.size() + 1) - (guessed.drafted_tokens() - guessed.accepted_tokens());
+  Session fork = session.fork();
+  const std::span<const float> next = fork.feed(9);
+  const size_t replayed = rows - (text.size() + 1) - (guessed.drafted_tokens() - guessed.accepted_tokens());
+  CHECK(std::ranges::equal(next, plain_session.feed(9)));
+  return replayed;
 }
 
 }  // namespace
