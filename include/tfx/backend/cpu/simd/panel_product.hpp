@@ -137,10 +137,9 @@ HWY_INLINE void multiply_directly(const PanelProduct& product, CachePanels<Store
 HWY_INLINE void transpose_square(Sized<Floats> (&x)[lanes]) {
   TFX_UNROLL
   for (size_t i = 0; i < lanes; i += 4) {  // Two perfect shuffles transpose each 4 x 4.
-    const Floats even_low = hn::InterleaveLower(f32, x[i], x[i + 2]);
-    const Floats even_high = hn::InterleaveUpper(f32, x[i], x[i + 2]);
-    const Floats odd_low = hn::InterleaveLower(f32, x[i + 1], x[i + 3]);
-    const Floats odd_high = hn::InterleaveUpper(f32, x[i + 1], x[i + 3]);
+    const Floats a = x[i], b = x[i + 1], c = x[i + 2], d = x[i + 3];
+    const Floats even_low = hn::InterleaveLower(f32, a, c), even_high = hn::InterleaveUpper(f32, a, c);
+    const Floats odd_low = hn::InterleaveLower(f32, b, d), odd_high = hn::InterleaveUpper(f32, b, d);
     x[i] = hn::InterleaveLower(f32, even_low, odd_low);
     x[i + 1] = hn::InterleaveUpper(f32, even_low, odd_low);
     x[i + 2] = hn::InterleaveLower(f32, even_high, odd_high);
