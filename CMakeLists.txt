@@ -32,7 +32,7 @@ if(TFX_INSTALL)
 endif()
 
 if(TFX_BUILD_EXAMPLES OR TFX_BUILD_TESTS)
-  add_library(tfx_media_files STATIC EXCLUDE_FROM_ALL examples/cli/image_file.cpp examples/cli/sound_file.cpp)
+  add_library(tfx_media_files STATIC EXCLUDE_FROM_ALL examples/cli/files.cpp examples/cli/image_file.cpp examples/cli/sound_file.cpp)
   target_include_directories(tfx_media_files PUBLIC examples)
   target_link_libraries(tfx_media_files PUBLIC tfx::compiled PRIVATE tfx::media_libraries)
   tfx_add_warnings(tfx_media_files)

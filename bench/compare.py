@@ -109,11 +109,15 @@ def bytes_and_products(model: Path, case: Case) -> tuple[float, float]:
     reader = gguf.GGUFReader(model)
     keys = {name.split(".", 1)[1]: field.contents() for name, field in reader.fields.items() if "tokenizer" not in name}
     tied = all(tensor.name != "output.weight" for tensor in reader.tensors)
+    # In a prompt, the last layers run on one row if they share their keys.
+    full_layers = keys["block_count"] - keys.get("attention.shared_kv_layers", 0)
     products = read = 0.0
     for tensor in reader.tensors:
         used = keys["expert_used_count"] / keys["expert_count"] if "_exps" in tensor.name else 1
-        products += tensor.n_elements * used * tensor.name.startswith("blk.")
-        read += tensor.n_bytes * used * (tied or tensor.name != "token_embd.weight")
+        if tensor.name.startswith("blk.") and int(tensor.name.split(".")[1]) < full_layers:
+            products += tensor.n_elements * used
+        looked_up = tensor.name.endswith("token_embd.weight") and not (tied and tensor.name == "token_embd.weight")
+        read += 0 if looked_up else tensor.n_bytes * used
     if case.depth:
         cached = case.depth * keys["block_count"] * 2 * keys["attention.key_length"]
         read += cached * keys["attention.head_count_kv"] * 2

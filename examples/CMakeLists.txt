@@ -7,9 +7,11 @@ endfunction()
 # The commands, as a library, so that a program with families of its own can offer them too.
 add_library(tfx_cli STATIC cli/arguments.cpp)
 tfx_add_unified_sources(tfx_cli commands
-  cli/bench.cpp cli/convert.cpp cli/encoders.cpp cli/files.cpp cli/generate.cpp cli/http.cpp cli/hub.cpp cli/inspect.cpp
+  cli/bench.cpp cli/convert.cpp cli/encoders.cpp cli/generate.cpp cli/http.cpp cli/hub.cpp cli/inspect.cpp
   cli/outputs.cpp cli/perplexity.cpp cli/setup.cpp cli/speak.cpp)
-tfx_add_unified_sources(tfx_cli server cli/server/answer.cpp cli/server/requests.cpp cli/server/serve.cpp)
+tfx_add_unified_sources(tfx_cli server
+  cli/retrieval.cpp cli/server/answer.cpp cli/server/requests.cpp cli/server/retrieval.cpp cli/server/serve.cpp
+  cli/transcribe.cpp)
 target_compile_options(tfx_cli PRIVATE $<$<CONFIG:Release>:-O1>)  # Their time goes into the library.
 target_include_directories(tfx_cli PUBLIC .)
 target_link_libraries(tfx_cli PUBLIC tfx::compiled
@@ -27,7 +29,7 @@ function(tfx_add_cli_part name libraries)
 endfunction()
 tfx_add_cli_part(devices tfx::cuda)
 tfx_add_cli_part(ranks tfx::mpi)
-target_link_libraries(tfx_cli_devices PRIVATE tfx_cli)
+target_link_libraries(tfx_cli_devices PRIVATE tfx_media_files)
 
 tfx_add_example(tfx_command cli/main.cpp)
 target_link_libraries(tfx_command PRIVATE tfx_cli)
@@ -65,6 +67,9 @@ target_link_libraries(tfx-minimal PRIVATE tfx::compiled)
 
 tfx_add_example(tfx-assistant assistant/main.cpp)
 target_link_libraries(tfx-assistant PRIVATE tfx::compiled)
+
+tfx_add_example(tfx-search search/main.cpp)
+target_link_libraries(tfx-search PRIVATE tfx::compiled)
 
 if(TFX_INSTALL)
   tfx_install_program(tfx_command)

@@ -51,7 +51,7 @@ tfx_add_unified_sources(tfx-tests runtime
   many_cores_test.cpp predictor_test.cpp runtime_test.cpp scheduler_test.cpp session_file_test.cpp sparse_test.cpp
   speculation_test.cpp thread_test.cpp tool_test.cpp topology_test.cpp)
 tfx_add_unified_sources(tfx-tests text
-  conversation_test.cpp grammar_test.cpp sampler_test.cpp template_test.cpp tokenizer_test.cpp)
+  conversation_test.cpp grammar_test.cpp retrieval_test.cpp sampler_test.cpp template_test.cpp tokenizer_test.cpp)
 tfx_add_unified_sources(tfx-tests robustness failure_test.cpp property_test.cpp)
 set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/UnifiedSource-robustness.cpp PROPERTIES COMPILE_OPTIONS -O0)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
@@ -61,7 +61,8 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
 endif()
 tfx_add_tests(tfx-vision-tests vision vision_test.cpp)
 target_link_libraries(tfx-vision-tests PRIVATE tfx_media_files)
-tfx_add_tests(tfx-audio-tests audio audio_test.cpp)
+tfx_add_tests(tfx-audio-tests audio)
+tfx_add_unified_sources(tfx-audio-tests sounds audio_test.cpp whisper_test.cpp)
 target_link_libraries(tfx-audio-tests PRIVATE tfx_media_files)
 tfx_add_tests(tfx-device-tests device)
 tfx_add_unified_sources(tfx-device-tests devices device_test.cpp placement_test.cpp wide_step_test.cpp)
@@ -86,7 +87,7 @@ foreach(case IN LISTS cases)
 endforeach()
 
 if(Python3_FOUND AND TFX_BUILD_EXAMPLES)
-  foreach(name cli device_cli files hub serve docs headers outputs text_files)
+  foreach(name cli device_cli files hub serve docs headers outputs retrieval text_files transcribe)
     add_test(NAME ${name}_test COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/${name}_test.py -v)
     set_tests_properties(${name}_test PROPERTIES
       ENVIRONMENT "TFX_BIN=$<TARGET_FILE_DIR:tfx_command>;TFX_SANITIZED=$<CONFIG:Sanitized>")

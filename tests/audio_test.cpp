@@ -321,6 +321,14 @@ TEST_CASE("Audio parts that run out of memory throw an Error, leak nothing and g
   });
 }
 
+TEST_CASE("Ogg and MP3 files decode to nearly what was recorded") {
+  const cli::Recording exact = cli::decode_sound(read_file(data_path("whisper/long.flac")));
+  const cli::Recording lossy =
+      cli::decode_sound(read_file(data_path(GENERATE("whisper/timed.ogg", "whisper/timed.mp3"))));
+  CHECK(lossy.sample_rate == 16000);
+  CHECK(worst_error(lossy.samples, std::span(exact.samples).first(32000), 1) < 0.1);
+}
+
 TEST_CASE("Sound files decode to what was recorded, and cut ones are refused") {
   size_t files = 0;
   for (const fs::path& path : fs::directory_iterator(data_path("audio/files"))) {

@@ -134,7 +134,6 @@ TEST_CASE("The newer dense families refuse by name what they do not run") {
                 [&] { tfx::load(Reconfigured("current/" + model).with(nlohmann::json::parse(change))); });
   };
   refuses("gpt-oss-odd", R"({"swiglu_limit": 9})", "swiglu_limit");
-  refuses("gemma3-odd", R"({"use_bidirectional_attention": true})", "use_bidirectional_attention");
   refuses("gemma3-odd", R"({"hidden_activation": "relu"})", "relu");
   refuses("gemma4-odd", R"({"use_bidirectional_attention": "all"})", "use_bidirectional_attention");
   refuses("gemma4-odd", R"({"per_layer_config": {"1": {"sliding_window": 3}}})", "per_layer_config");

@@ -191,8 +191,9 @@ class Broken(CommandTest):
         self.check_refused("predates GGUF", b"tjgg\3\0\0\0")
         self.check_refused("big-endian", b"GGUF" + struct.pack(">IQQ", 3, 1, 1))
         self.check_refused("encoder", DATA / "vision/mmproj.gguf")
-        self.check_refused("encoder", Gguf({"general.architecture": ("s", b"nomic-bert")}, {}))
-        self.check_refused("encoder", self.folder_with("config.json", b'{"model_type": "bert"}'))
+        self.check_refused("a text encoder.*tfx embed", DATA / "retrieval/nomic-bert.gguf")
+        self.check_refused("a reranker.*tfx rerank", DATA / "retrieval/bert-reranker")
+        self.check_refused("a speech recogniser.*tfx transcribe", DATA / "whisper/model")
         self.check_refused("adapter", DATA / "adapted/llama-lora.gguf")
 
     def test_a_missing_part(self):

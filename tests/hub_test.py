@@ -158,6 +158,12 @@ class Choice(HubTest):
         self.assertEqual(self.landed(), wanted)
         self.check_no_request(0)
 
+    def test_the_modules_of_an_embedder_come_with_it(self):
+        wanted = files_of(DATA / "retrieval/bert-dense")
+        self.hub.push(wanted | {"onnx/config.json": b"x", "2_Dense/pytorch_model.bin": b"x"})
+        self.info(0)
+        self.assertEqual(self.landed(), wanted)
+
     def test_selectors(self):
         parts = {f"sub/{name}": data for name, data in PARTS.items()}
         self.hub.push({"mmproj-Q4_K_M.gguf": b"x", "a b@c-Q8_0.gguf": GGUF} | parts)

@@ -59,17 +59,17 @@ TEST_CASE("A tensor of integers reaches the family, and fails a load only if not
 TEST_CASE("A tokenizer of another kind fails only what needs it") {
   const TemporaryFolder folder, out;
   fs::copy(data_path("hf/qwen3moe"), folder.path());
-  write_file(folder / "tokenizer.json", R"({"model": {"type": "WordPiece", "vocab": {"a": 0}}})");
+  write_file(folder / "tokenizer.json", R"({"model": {"type": "WordLevel", "vocab": {"a": 0}}})");
   const tfx::Model model = tfx::load(folder.path());
   CHECK(Reference("models/qwen3moe").error(model) < 1e-2);
-  check_fails(unsupported, {"tokenizer.json", "WordPiece"}, [&] { model.tokenizer(); });
-  check_fails(unsupported, {"tokenizer.json", "WordPiece"}, [&] { tfx::convert(folder.path(), out / "model.gguf"); });
+  check_fails(unsupported, {"tokenizer.json", "WordLevel"}, [&] { model.tokenizer(); });
+  check_fails(unsupported, {"tokenizer.json", "WordLevel"}, [&] { tfx::convert(folder.path(), out / "model.gguf"); });
 }
 
 TEST_CASE("A broken folder names the cause") {
   check_fails(io, {"config.json"}, [] { tfx::load(data_path("quants")); });
   check_fails(bad_file, {"config.json", "line"}, replacing("config.json", ",", ";"));
-  check_fails(unsupported, {"bert"}, replacing("config.json", "\"llama\"", "\"bert\""));
+  check_fails(unsupported, {"t5"}, replacing("config.json", "\"llama\"", "\"t5\""));
   check_fails(unsupported, {"hidden_act", "gelu"}, replacing("config.json", "silu", "gelu"));
   check_fails(unsupported, {"spiral"}, replacing("config.json", "default", "spiral"));
   check_fails(bad_model, {"hidden_size"}, replacing("config.json", "hidden_size", "size"));

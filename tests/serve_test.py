@@ -12,10 +12,10 @@ import time
 import unittest
 import wave
 from concurrent.futures import ThreadPoolExecutor
-from http.client import HTTPConnection
 from pathlib import Path
 
-from commands import AUDIO, BIN, DATA, QWEN, SANITIZED, CommandTest
+from commands import AUDIO, BIN, DATA, QWEN, SANITIZED
+from server import ServerTest
 
 CHAT, COMPLETIONS, EMBEDDINGS = "/v1/chat/completions", "/v1/completions", "/v1/embeddings"
 HELLO = {"messages": [{"role": "user", "content": "hello"}], "temperature": 0, "max_tokens": 12}
@@ -24,30 +24,7 @@ CITY = {"type": "object", "properties": {"city": {"enum": ["Oslo", "Lima"]}}, "r
 TOOLS = [{"type": "function", "function": {"name": name, "parameters": CITY}} for name in ("weather", "time")]
 
 
-class ServerTest(CommandTest):
-    def start(self, *flags, model=QWEN, context=2000000):
-        command = [BIN / "tfx", "serve", "-m", model, *map(str, ("--port", 0, "-t", 1, "-c", context, *flags))]
-        self.process = self.enterContext(subprocess.Popen(command, stderr=subprocess.PIPE, text=True))
-        self.addCleanup(self.process.kill)
-        address = next(line for line in self.process.stderr if line.startswith("listening"))
-        self.assertIn("http://127.0.0.1:", address)
-        self.port = int(address.rsplit(":", 1)[1])
-
-    def send(self, route, body=None, **headers):
-        connection = HTTPConnection("127.0.0.1", self.port, timeout=60)
-        self.addCleanup(connection.close)
-        data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
-        connection.request("GET" if body is None else "POST", route, data, headers)
-        return connection
-
-    def ask(self, route, body=None, status=200, **headers):
-        response = self.send(route, body, **headers).getresponse()
-        answer = json.loads(response.read())
-        self.assertEqual(response.status, status, answer)
-        if status != 200:
-            self.assertEqual(answer["error"].keys(), {"message", "type", "param", "code"})
-        return answer if status == 200 else answer["error"]
-
+class Generation(ServerTest):
     def choice(self, **changes):
         return self.ask(CHAT, HELLO | changes)["choices"][0]
 
@@ -306,6 +283,20 @@ class ServerTest(CommandTest):
         self.assertIn("nothing is fetched", self.ask(CHAT, request(file.as_uri()), 400)["message"])
         self.assertIn("cut or damaged", self.ask(CHAT, request(inline[:-80]), 400)["message"])
 
+    def test_other_image_encoders_are_chosen_from_their_files(self):
+        file = DATA / "vision/files/rgb.png"
+        inline = "data:image/png;base64," + base64.b64encode(file.read_bytes()).decode()
+        parts = [{"type": "image_url", "image_url": {"url": inline}}, {"type": "text", "text": "hello"}]
+        for name in ("smolvlm", "qwen35"):
+            flags = ("-m", DATA / "towers" / name, "--temp", 0, "-n", 12)
+            text = self.output("run", *flags, "-p", "hello", "--image", file)
+            self.assertNotEqual(text, self.output("run", *flags, "-p", "hello"))
+            self.assertEqual(text, self.output("chat", *flags, input=f"/image {file}\nhello\n"))
+            self.start(model=DATA / "towers" / name, context=None)
+            self.assertEqual(
+                self.choice(messages=[{"role": "user", "content": parts}])["message"]["content"] + "\n", text
+            )
+
     def test_sounds_are_alike_in_run_chat_and_serve(self):
         model, file = AUDIO / "model", DATA / "audio/files/44100-2-PCM_16.flac"
         flags = ("--temp", 0, "-n", 12, "-l", "7-inf")
@@ -394,21 +385,8 @@ class ServerTest(CommandTest):
                     )
             return HELLO | {"messages": [{"role": "user", "content": parts}], "max_tokens": 1}
 
-        def cpu_ticks():
-            return sum(map(int, Path(f"/proc/{self.process.pid}/stat").read_text().split()[13:15]))
-
         self.start(model=AUDIO / "model")
-        idle = cpu_ticks()
-        self.ask(CHAT, request([98]))
-        for_one = cpu_ticks() - idle
-        leaving = self.send(CHAT, request(range(1, 33)))
-        while cpu_ticks() < idle + 3 * for_one and not select.select([leaving.sock], [], [], 0.01)[0]:
-            pass
-        leaving.close()
-        earlier = left = cpu_ticks()
-        while time.sleep(0.5) or cpu_ticks() > earlier:
-            earlier = cpu_ticks()
-        self.assertLess(earlier - left, 10 * for_one)
+        self.check_leaving_ends_the_work(CHAT, request([98]), request(range(1, 33)))
 
     def test_concurrent_answers_equal_lone_ones(self):
         self.start()

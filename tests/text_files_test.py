@@ -34,6 +34,8 @@ class TextFiles(CommandTest):
             ("José’s\ncafé\n", *run, "-f", path),
             ("José’s\ncafé\n", "tokenize", "-m", QWEN, "-f", path),
             ("the\ncafé\n" * 9, "perplexity", "-m", QWEN, "-c", 16, "-f", path),
+            ("José’s\ncafé\n", "embed", "-m", DATA / "retrieval/roberta", "-f", path),
+            ("José’s\ncafé\n", "rerank", "-m", DATA / "retrieval/bert-reranker", "-q", "a", "-f", path),
             ("1\n2\n", "logits", "-m", QWEN, "--tokens", path, "-o", "/dev/null"),
             (TEMPLATE, *run, "-p", "a", "--chat-template-file", path),
             (TEMPLATE, "template", "--template", path, "--context", context),

@@ -127,12 +127,11 @@ TEST_CASE("Text is composed where the model's own tokenizer composes it") {
 
 TEST_CASE("A step of tokenizer.json that tfx lacks is refused by name") {
   const auto [base, patch, name] = GENERATE(table<const char*, const char*, const char*>({
-      {"nfc", R"({"normalizer": {"type": "NFKC"}})", "NFKC"},
+      {"nfc", R"({"normalizer": {"type": "Novel"}})", "Novel"},
       {"nfc", R"({"normalizer": {"type": "Prepend", "prepend": "▁"}})", "Prepend"},
       {"nfc", R"({"model": {"end_of_word_suffix": "</w>"}})", "end_of_word_suffix"},
-      {"nfc", R"({"post_processor": {"type": "RobertaProcessing"}})", "RobertaProcessing"},
-      {"nfc", R"({"model": {"type": "WordPiece"}})", "WordPiece"},
-      {"nfc", R"({"model": {"type": null, "vocab": [["a", -1.5]]}})", "Unigram"},
+      {"nfc", R"({"post_processor": {"type": "NovelProcessing"}})", "NovelProcessing"},
+      {"nfc", R"({"model": {"type": "WordLevel"}})", "WordLevel"},
       {"prepend", R"({"pre_tokenizer": {"type": "Digits"}})", "Digits"},
       {"metaspace", R"({"pre_tokenizer": {"replacement": "_"}})", "Metaspace"},
   }));

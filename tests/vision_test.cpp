@@ -29,16 +29,21 @@ tfx::Media picture(const Encoder& vision, size_t width, size_t height) {
 
 json expected() { return json::parse(read_file(data_path("vision/expected.json"))); }
 
-void check_case(const json& reference, const tfx::Model& model, const fs::path& encoder) {
-  Stages stages;
-  const tfx::Lfm2Vision vision(model, encoder, {.observer = &stages.recorder});
+/// The conversation of a case in the fixtures: each question has an image in the middle of its text.
+tfx::Prompt prompt_of(const json& reference, const tfx::Model& model, const auto& vision) {
   std::vector<tfx::Message> messages;
   for (const json& size : reference.at("sizes")) {
     if (!messages.empty()) messages.push_back({"assistant", "yes"});
     messages.push_back(
         {.role = "user", .content = "see  this", .attachments = {{picture(vision, size[0], size[1]), 4}}});
   }
-  const tfx::Prompt prompt = model.chat_template().prompt(model.tokenizer(), messages);
+  return model.chat_template().prompt(model.tokenizer(), messages);
+}
+
+void check_case(const json& reference, const tfx::Model& model, const fs::path& encoder) {
+  Stages stages;
+  const tfx::Prompt prompt =
+      prompt_of(reference, model, tfx::Lfm2Vision(model, encoder, {.observer = &stages.recorder}));
   CHECK(prompt.tokens == reference.at("tokens").get<std::vector<Token>>());
   for (const tfx::Inset& inset : prompt.insets)
     std::ranges::copy(*inset.rows, std::back_inserter(stages.values["rows"]));
@@ -101,6 +106,42 @@ TEST_CASE("Every stage of LFM2-VL matches transformers, from a folder and from G
   }
 }
 
+TEST_CASE("SmolVLM and Qwen3.5 see as in transformers, from a folder and from GGUF, and after saving") {
+  const std::string name = GENERATE("smolvlm", "qwen35");
+  const bool from_gguf = GENERATE(false, true);
+  const TemporaryFolder folder;
+  const fs::path source = data_path("towers") / name, mmproj = folder / "mmproj.gguf";
+  // llama.cpp's converter leaves out Qwen's limits, which are much lower here than in the published models.
+  tfx::Checkpoint converted = tfx::open_checkpoint(data_path("towers/mmproj-" + name + ".gguf"));
+  converted.metadata.set("clip.vision.image_min_pixels", 256);
+  converted.metadata.set("clip.vision.image_max_pixels", 3000);
+  write_file(mmproj, gguf_bytes(converted));
+  tfx::convert(source, folder / "backbone.gguf");
+  const tfx::Model model = tfx::load(from_gguf ? folder / "backbone.gguf" : source);
+  const auto vision = tfx::load_encoder<tfx::Image>(model, from_gguf ? mmproj : source);
+  for (const json cases = json::parse(read_file(data_path("towers/expected.json"))); const json& one : cases.at(name)) {
+    CAPTURE(name, from_gguf, one.at("sizes").dump());
+    tfx::Prompt prompt = prompt_of(one, model, vision);
+    const std::vector<Token> more = model.tokenizer().encode("xyz");
+    std::vector<float> rows;
+    for (const tfx::Inset& inset : prompt.insets) std::ranges::copy(*inset.rows, std::back_inserter(rows));
+    check_spread(rows, one.at("rows"));
+
+    const std::vector<float> logits = one.at("logits");
+    tfx::Session chunked(model, {.batch = 5}), restored(model);
+    chunked.assign(prompt);
+    chunked.save(folder / "saved");
+    restored.restore(folder / "saved");
+    for (tfx::Session* session : {&chunked, &restored}) CHECK(worst_error(session->feed(more, 1)[0], logits, 1) < 1e-2);
+
+    prompt.tokens.insert(prompt.tokens.end(), more.begin(), more.end());
+    CHECK(prompt.tokens == one.at("tokens").get<std::vector<Token>>());
+    const tfx::GenerateOptions options{.max_tokens = 1, .sampling = tfx::Sampling::greedy(), .logprobs = 0};
+    const auto chosen = tfx::Scheduler(model).submit(prompt, options).result().logprobs.at(0).chosen;
+    CHECK(std::abs(chosen.logprob - tfx::Logprobs::of(logits, chosen.token, 0).chosen.logprob) < 1e-2);
+  }
+}
+
 TEST_CASE("An encoder may list its heads layer by layer") {
   const tfx::Model model = tfx::load(data_path("vision/model"));
   const TemporaryFolder folder;
@@ -134,7 +175,7 @@ TEST_CASE("An image encoder gives the same rows under every placement") {
 
 TEST_CASE("Images share a step of the vision network, and each needs its grid") {
   const tfx::Model model = tfx::build_model<tfx::Lfm2Vision::Network>(
-      tfx::detail::open_vision(data_path("vision/mmproj.gguf")), {.context = 64});
+      tfx::detail::open_lfm2_vision(data_path("vision/mmproj.gguf")), {.context = 64});
   std::vector<float> patches(24 * model.info().features);
   for (size_t i = 0; i < patches.size(); ++i) patches[i] = std::sin(static_cast<float>(i));
   const std::array grids{tfx::patch_coordinates(2, 4), tfx::patch_coordinates(6, 4), tfx::patch_coordinates(3, 2)};
@@ -170,7 +211,7 @@ TEST_CASE("A file's keys choose its encoder, from the built-in ones or a user's"
   const TemporaryFolder folder;
   write_file(folder / "config.json", R"({"model_type": "brightness"})");
   CHECK(picture(tfx::load_encoder<tfx::Image, Mine>(model, folder / ""), 90, 70).tokens.size() == 1);
-  check_fails(unsupported, {"'brightness'", "images need 'lfm2'"},
+  check_fails(unsupported, {"'brightness'", "images need", "'lfm2'"},
               [&] { tfx::load_encoder<tfx::Image>(model, folder / ""); });
 }
 

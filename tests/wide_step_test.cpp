@@ -137,6 +137,26 @@ TEST_CASE("Shared keys are stored once, and must be at hand", "[wide]") {
               [&] { engine.step({&sequence, {}, rows}, {.first_layer = 1}); });
 }
 
+TEST_CASE("Layers that keep nothing run only on the rows that are wanted", "[wide]") {
+  static std::vector<size_t> counts;
+  struct Counted : Mlp<Relu> {
+    using Mlp::Mlp;
+    void forward(Step& step, Rows in, Rows out) const {
+      counts.push_back(in.count);
+      Mlp::forward(step, in, out);
+    }
+  };
+  using Shared = Attention<Rope<Halves>, If<InLastLayers<"attention.shared_kv_layers">, SharedKeys>>;
+  const Model model = make_random_model<Family<"test", Block<RmsNorm, Shared, Counted, Sequential>>>(
+      {.keys = {{"block_count", 4}, {"attention.shared_kv_layers", 2}}});
+  const std::vector<Token> tokens = ids_below(vocabulary, 20);
+  const std::vector<float> all = values_of(Session(model).feed(tokens, tokens.size()));
+  counts.clear();
+  const std::vector<float> last = values_of(Session(model).feed(tokens, 3));
+  CHECK(counts == std::vector<size_t>{20, 3, 3, 3});
+  CHECK(std::ranges::equal(last, std::span(all).last(last.size())));
+}
+
 TEST_CASE("Decoding with shared keys, values and streams allocates nothing", "[wide]") {
   const RandomModel recipe{.keys = {{"embedding_length", width},
                                     {"vocab_size", vocabulary},
@@ -175,7 +195,7 @@ DEVICE_TEST_CASE("A decoder attends to the rows that came with its first step", 
   });
 }
 
-DEVICE_TEST_CASE("A user's BERT matches transformers, and keeps no cache", "[wide]") {
+DEVICE_TEST_CASE("BERT matches transformers, and keeps no cache", "[wide]") {
   const auto texts = nlohmann::json::parse(test::read_file(test::data_path("encoders/bert.json")));
   const std::vector<Token> tokens = texts[0].at("tokens"), types = texts[0].at("types"),
                            untyped = texts[1].at("tokens");

@@ -162,6 +162,17 @@ void add_speculation(CLI::App& command, GenerateArguments& arguments) {
       ->excludes(lookup, model, most);
 }
 
+void add_pooling(CLI::App& command, std::optional<tfx::Pooling>& pooling) {
+  std::vector<std::string> names(poolings.size());
+  std::ranges::transform(poolings, names.begin(), [](const NamedPooling& one) { return std::string(one.first); });
+  const auto choose = [&](const std::string& name) {
+    pooling = std::ranges::find(poolings, name, &NamedPooling::first)->second;
+  };
+  command
+      .add_option_function<std::string>("--pooling", choose, "Of embeddings; the default is the model's, or else mean")
+      ->check(CLI::IsMember(names));
+}
+
 void add_serving(CLI::App& command, ServeArguments& arguments) {
   command.add_option("--host", arguments.host)->capture_default_str();
   command.add_option("--port", arguments.port, "0 takes a free one")
@@ -177,17 +188,52 @@ void add_serving(CLI::App& command, ServeArguments& arguments) {
   command.add_option("--max-queue", arguments.max_queue, "Requests that may wait")
       ->check(CLI::Range(0, 1024))
       ->capture_default_str();
-  command.add_option("--max-body", arguments.max_body, "Bytes in a request")->check(at_least(1))->capture_default_str();
   command
-      .add_option_function<std::string>(
-          "--pooling",
-          [&](const std::string& name) {
-            arguments.pooling = name == "mean"   ? tfx::Pooling::mean
-                                : name == "last" ? tfx::Pooling::last
-                                                 : tfx::Pooling::first;
-          },
-          "Of embeddings; the default is the file's, or else mean")
-      ->check(CLI::IsMember({"mean", "cls", "last"}));
+      .add_option("--max-body", arguments.max_body, "Bytes in a request; the default is 8 MiB, and 32 MiB for speech")
+      ->check(at_least(1));
+  add_pooling(command, arguments.pooling);
+}
+
+void add_text_list(CLI::App& command, TextList& given) {
+  CLI::App& source = *command.add_option_group("Texts");
+  add_repeated(source, "-p,--prompt", "One text; may be repeated", [&](const std::string& text) {
+    given.texts.push_back(text);
+    return true;
+  });
+  source.add_option("-f,--file", given.file, "A file with a text on each line; - is stdin");
+  source.require_option(1, 2);
+}
+
+void add_embedding(CLI::App& command, tfx::EmbedOptions& options) {
+  add_pooling(command, options.pooling);
+  command.add_option("--prompt-name", options.prompt_name,
+                     "The model's prompt for these texts, such as query or document");
+  command.add_option("--dimensions", options.dimensions, "Keep only this many leading values")->check(at_least(1));
+  command.add_flag_function(
+      "--normalize,!--no-normalize", [&](int64_t count) { options.normalize = count > 0; },
+      "Scale the vectors to a length of 1, or leave them; the default is the model's");
+  command.add_flag("--truncate", options.truncate, "Cut texts that are too long, which are otherwise an error");
+}
+
+void add_reranking(CLI::App& command, std::string& query, tfx::RerankOptions& options) {
+  command.add_option("-q,--query", query)->required();
+  command.add_option("--top-n", options.top_n, "Print only this many of the best")->check(at_least(1));
+  command.add_flag("--truncate", options.truncate, "Cut documents that are too long, which are otherwise an error");
+}
+
+void add_transcription(CLI::App& command, TranscribeArguments& arguments) {
+  tfx::TranscribeOptions& options = arguments.options;
+  command.add_option("sound,-f,--file,--audio", arguments.file, "A WAV, FLAC, Ogg or MP3 file; - is stdin")->required();
+  command.add_option("-o,--output", arguments.output, "A file to write in place of stdout");
+  command.add_option("--format", arguments.format, "The default is the output's extension, or else text")
+      ->check(CLI::IsMember({"text", "srt", "vtt", "json"}));
+  command.add_option("-l,--language", options.language, "A code such as en; by default it is detected");
+  command.add_flag("--translate", options.translate, "Write English, whatever is spoken");
+  command.add_option("-p,--prompt", options.prompt,
+                     "Text that the speech seems to follow, such as the spellings of names");
+  command.add_option("--temp,--temperature", options.temperature, "0 always takes the best token")
+      ->check(CLI::NonNegativeNumber)
+      ->capture_default_str();
 }
 
 /// After the options that speaking excludes.
@@ -198,7 +244,7 @@ void add_media(CLI::App& command, GenerateArguments& arguments) {
     };
   };
   add_repeated(command, "--image", "A PNG or JPEG file, which comes before the text", attach(Medium::image));
-  add_repeated(command, "--audio", "A WAV or FLAC file, which comes before the text", attach(Medium::sound));
+  add_repeated(command, "--audio", "A WAV, FLAC, Ogg or MP3 file, which comes before the text", attach(Medium::sound));
   SpeechArguments& speech = arguments.speech;
   CLI::Option* speak =
       command.add_option("--speak", speech.output, "Answer in speech too, and write it to this WAV file");
@@ -346,6 +392,28 @@ int parse_and_run(int argc, char** argv, const Families& families, Ranks& ranks)
     add_constraints(*command, generation);
     add_media(*command, generation);
   }
+
+  TextList texts;
+  tfx::EmbedOptions embedding;
+  CLI::App& embed_command = add_model_command(app, "embed", "Print a vector for each text", model);
+  add_embedding(embed_command, embedding);
+  embed_command.callback([&] { embed(model, texts, embedding); });
+
+  std::string query;
+  tfx::RerankOptions reranking;
+  CLI::App& rerank_command = add_model_command(app, "rerank", "Order texts by how well they answer a query", model);
+  add_reranking(rerank_command, query, reranking);
+  rerank_command.callback([&] { rerank(model, query, texts, reranking); });
+
+  for (CLI::App* command : {&embed_command, &rerank_command}) {
+    add_text_list(*command, texts);
+    add_adapters(*command, model);
+  }
+
+  TranscribeArguments transcription;
+  CLI::App& transcribe_command = add_model_command(app, "transcribe", "Write down what is said in a recording", model);
+  add_transcription(transcribe_command, transcription);
+  transcribe_command.callback([&] { transcribe(model, transcription); });
 
   CLI::App& template_command = *app.add_subcommand("template", "Print a rendered chat template, exactly");
   std::string context_file, now;

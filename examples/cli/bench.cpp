@@ -190,6 +190,7 @@ void bench(const ModelArguments& model_arguments, const BenchArguments& argument
   std::vector<Result> results;
   if (!model_arguments.name.empty()) {
     const tfx::Model model = model_arguments.load();
+    tfx::require_kind(model.info(), tfx::ModelKind::language_model);
     Bench bench(model, pool);
     if (!json) fmt::print("| {:<20} | threads | {:>18} |\n|{:-<22}|--------:|{:->20}|\n", "test", "tokens/s", "", ":");
     for (const Test& test : list_tests(arguments)) {

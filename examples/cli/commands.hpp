@@ -2,6 +2,8 @@
 
 // Each command's arguments, and the function that carries it out. Results go to stdout and all else to stderr.
 
+#include <tfx/modality/transcriber.hpp>
+
 #include "cli/cli.hpp"
 #include "cli/devices.hpp"
 #include "cli/encoders.hpp"
@@ -24,9 +26,20 @@ struct ModelArguments {
   tfx::Model load() const;
   tfx::ModelInfo inspect() const;
   tfx::SessionOptions session(const tfx::Model& model) const;
+  /// The options of a network that runs beside the model, on the threads of its `session`.
+  tfx::ModalityOptions modality(const tfx::SessionOptions& session) const;
   /// Throws if writing `output` would replace a model, or a file that these arguments or `inputs` name.
   void check_output(const std::filesystem::path& output, std::vector<std::string> inputs) const;
 };
+
+/// The values of `--pooling`.
+using NamedPooling = std::pair<std::string_view, tfx::Pooling>;
+inline constexpr std::array<NamedPooling, 6> poolings{{{"mean", tfx::Pooling::mean},
+                                                       {"cls", tfx::Pooling::first},
+                                                       {"last", tfx::Pooling::last},
+                                                       {"max", tfx::Pooling::max},
+                                                       {"weighted-mean", tfx::Pooling::weighted_mean},
+                                                       {"sum-over-root", tfx::Pooling::sum_over_root}}};
 
 struct TextOrFile {
   std::optional<std::string> text;
@@ -34,6 +47,17 @@ struct TextOrFile {
 
   bool given() const { return text || !file.empty(); }
   std::string read() const;
+};
+
+/// Texts that are given directly, or as the lines of a file.
+struct TextList {
+  std::vector<std::string> texts;
+  std::string file;
+};
+
+struct TranscribeArguments {
+  std::string file, output, format;
+  tfx::TranscribeOptions options;
 };
 
 struct SpeechArguments {
@@ -69,7 +93,8 @@ struct Setup {
 struct ServeArguments {
   std::string host = "127.0.0.1", api_key, alias;
   int port = 8080;
-  size_t parallel = 8, max_queue = 64, max_body = size_t{8} << 20;
+  size_t parallel = 8, max_queue = 64;
+  size_t max_body = 0;  ///< 0 leaves it to the kind of the model
   std::optional<tfx::Pooling> pooling;
 };
 
@@ -88,7 +113,10 @@ struct PerplexityArguments {
 
 void run(const ModelArguments& model, const GenerateArguments& arguments);
 void chat(const ModelArguments& model, GenerateArguments arguments);
-void serve(const ModelArguments& model, const GenerateArguments& defaults, const ServeArguments& arguments);
+void serve(const ModelArguments& model, const GenerateArguments& defaults, ServeArguments arguments);
+void embed(const ModelArguments& model, const TextList& given, tfx::EmbedOptions options);
+void rerank(const ModelArguments& model, const std::string& query, const TextList& given, tfx::RerankOptions options);
+void transcribe(const ModelArguments& model, const TranscribeArguments& arguments);
 void render_template(const std::string& template_file, const std::string& context_file, const std::string& now);
 void info(const ModelArguments& model);
 void tokenize(const ModelArguments& model, const std::string& text);

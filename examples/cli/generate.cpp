@@ -88,6 +88,7 @@ void run(const ModelArguments& model_arguments, const GenerateArguments& argumen
   const std::string prompt = arguments.prompt.read();
   Setup setup(model_arguments, arguments);
   const tfx::Model& model = setup.model;
+  tfx::require_kind(model.info(), tfx::ModelKind::language_model);
   const tfx::Message message{.role = "user", .content = prompt, .attachments = encode_attachments(setup, arguments)};
   if (setup.chat.system.empty() && !arguments.prompt.given() && arguments.attachments.back().first == Medium::sound) {
     setup.chat.system = "Perform ASR.";
@@ -110,6 +111,7 @@ void run(const ModelArguments& model_arguments, const GenerateArguments& argumen
 void chat(const ModelArguments& model, GenerateArguments arguments) {
   arguments.prompt.file = "-";
   Setup setup(model, arguments);
+  tfx::require_kind(setup.model.info(), tfx::ModelKind::language_model);
   setup.encoders->preload();
   Conversation conversation(model, setup, arguments);
   std::vector<tfx::Attachment> attachments = encode_attachments(setup, arguments);

@@ -21,6 +21,18 @@ std::set<size_t> layers_like(const std::vector<std::string>& layers, const std::
   return found;
 }
 
+void print_embedding(const tfx::ModelInfo& info) {
+  const tfx::SentenceSettings& settings = info.sentence;
+  print_field("embedding", fmt::format("{} dimensions, {} pooling{}", settings.dimensions,
+                                       std::ranges::find(poolings, info.pooling, &NamedPooling::second)->first,
+                                       settings.normalize ? ", normalised" : ""));
+  for (const auto& [name, prompt] : settings.prompts) {
+    if (!prompt.empty())
+      print_field("prompt",
+                  fmt::format("{}{}: {:?}", name, name == settings.default_prompt ? " (default)" : "", prompt));
+  }
+}
+
 std::vector<tfx::Token> read_token_ids(const std::string& path) {
   std::vector<tfx::Token> tokens;
   std::istringstream words(read_text(path));
@@ -41,6 +53,7 @@ void info(const ModelArguments& model) {
   const tfx::ModelInfo info = model.inspect();
   if (!info.name.empty()) print_field("name", info.name);
   print_field("architecture", info.architecture);
+  if (info.kind != tfx::ModelKind::language_model) print_field("kind", tfx::describe(info.kind));
   print_field("sizes", fmt::format("{} layers, width {}, vocabulary {}, context {}", info.layers.size(), info.width,
                                    info.vocabulary, info.context));
   print_field("input", info.input);
@@ -50,6 +63,7 @@ void info(const ModelArguments& model) {
     }
   }
   print_field("output", info.output);
+  if (info.kind == tfx::ModelKind::text_encoder || !info.sentence.prompts.empty()) print_embedding(info);
   for (const auto& [format, tally] : info.formats) {
     print_field(format,
                 fmt::format("{} tensors, {} weights, {}", tally.tensors, tally.weights, format_bytes(tally.bytes)));
@@ -92,6 +106,7 @@ void logits(const ModelArguments& model_arguments, const std::string& tokens_fil
   model_arguments.check_output(output_file, {tokens_file});
   const std::vector<tfx::Token> tokens = read_token_ids(tokens_file);
   const tfx::Model model = model_arguments.load();
+  tfx::require_kind(model.info(), tfx::ModelKind::language_model);
   if (tokens.size() > model.info().context) {
     throw tfx::Error(tfx::ErrorCode::context_full, "{} tokens do not fit the context of {}", tokens.size(),
                      model.info().context);

@@ -117,6 +117,7 @@ void perplexity(const ModelArguments& model_arguments, const PerplexityArguments
   if (!arguments.compare) model_arguments.check_output(arguments.base_file, {arguments.text_file});
   const size_t wanted_size = model_arguments.options.context;
   const tfx::Model model = model_arguments.load();
+  tfx::require_kind(model.info(), tfx::ModelKind::language_model);
   const size_t vocabulary = model.info().vocabulary;
   std::optional<SavedBase> base;
   const Corpus corpus = arguments.compare

@@ -111,13 +111,17 @@ tfx::SessionOptions ModelArguments::session(const tfx::Model& model) const {
   return session;
 }
 
+tfx::ModalityOptions ModelArguments::modality(const tfx::SessionOptions& session) const {
+  return {.quantize = options.quantize, .pool = session.pool, .fast_math = options.fast_math};
+}
+
 Setup::Setup(const ModelArguments& model_arguments, const GenerateArguments& arguments)
     : chat(chat_options(arguments)),
       generate(generate_options(arguments)),
       model(load_target(model_arguments, arguments)) {
   chat.session = model_arguments.session(model);
   encoders = std::make_shared<Encoders>(model, model_arguments.name, arguments.encoder,
-                                        tfx::ModalityOptions{model_arguments.options.quantize, chat.session.pool});
+                                        model_arguments.modality(chat.session));
   for (const auto& [token, amount] : arguments.biases) {
     if (std::cmp_less(token, model.info().vocabulary)) continue;
     throw tfx::Error(tfx::ErrorCode::invalid_argument, "--logit-bias: there is no token {}", token);

@@ -15,4 +15,6 @@
 #include "tfx/runtime/embedder.hpp"
 #include "tfx/runtime/engine/engine.hpp"
 #include "tfx/runtime/load.hpp"
+#include "tfx/runtime/model_kind.hpp"
+#include "tfx/runtime/reranker.hpp"
 #include "tfx/text/standard_reply_parser.hpp"

@@ -63,7 +63,8 @@ inline Entries folder_files(Entries files) {
   constexpr std::array settings{"config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json",
                                 "tokenizer.model", "tiktoken.model", "special_tokens_map.json", "added_tokens.json",
                                 "chat_template.jinja", "chat_template.json", "model.safetensors.index.json",
-                                "processor_config.json", "preprocessor_config.json",
+                                "processor_config.json", "preprocessor_config.json", "vocab.txt", "modules.json",
+                                "sentence_bert_config.json", "config_sentence_transformers.json",
                                 // LFM2-Audio's decoders
                                 "tokenizer-e351c8d8-checkpoint125.safetensors", "audio_detokenizer/config.json",
                                 "audio_detokenizer/model.safetensors"};
@@ -74,7 +75,12 @@ inline Entries folder_files(Entries files) {
   if (std::ranges::none_of(files, is_weights) || std::ranges::count(files, "config.json", &Entry::path) == 0) return {};
   std::erase_if(files, [&](const Entry& file) {
     const bool is_template = file.path.starts_with("additional_chat_templates/") && file.path.ends_with(".jinja");
-    return !is_weights(file) && !is_template && std::ranges::count(settings, file.path) == 0;
+    // The modules of sentence-transformers lie in folders such as 1_Pooling and 2_Dense.
+    const fs::path path = file.path;
+    const std::string folder = path.parent_path();
+    const bool is_module = !folder.empty() && std::isdigit(static_cast<unsigned char>(folder[0])) != 0 &&
+                           (path.filename() == "config.json" || path.filename() == "model.safetensors");
+    return !is_weights(file) && !is_template && !is_module && std::ranges::count(settings, file.path) == 0;
   });
   return files;
 }

@@ -1,7 +1,6 @@
 #include "cli/server/answer.hpp"
 
 #include <random>
-#include <tfx/core/base64.hpp>
 
 namespace cli {
 namespace {
@@ -188,24 +187,6 @@ Json Answer::usage() const {
                                            {"rejected_prediction_tokens", drafted_tokens_ - accepted_tokens_}};
   }
   return counts;
-}
-
-Json embeddings_answer(const Served& served, const EmbeddingRequest& request,
-                       std::span<const std::vector<float>> vectors) {
-  Json data = Json::array();
-  size_t tokens = 0;
-  for (const std::vector<tfx::Token>& input : request.inputs) {
-    const std::vector<float>& values = vectors[data.size()];
-    data.push_back(
-        {{"object", "embedding"},
-         {"index", data.size()},
-         {"embedding", request.base64 ? Json(tfx::to_base64(std::as_bytes(std::span(values)))) : Json(values)}});
-    tokens += input.size();
-  }
-  return {{"object", "list"},
-          {"data", std::move(data)},
-          {"model", served.name},
-          {"usage", {{"prompt_tokens", tokens}, {"total_tokens", tokens}}}};
 }
 
 }  // namespace cli

@@ -53,7 +53,4 @@ class Answer {
   size_t prompt_tokens_ = 0, reused_tokens_ = 0, generated_tokens_ = 0, drafted_tokens_ = 0, accepted_tokens_ = 0;
 };
 
-Json embeddings_answer(const Served& served, const EmbeddingRequest& request,
-                       std::span<const std::vector<float>> vectors);
-
 }  // namespace cli

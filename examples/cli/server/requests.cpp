@@ -11,39 +11,22 @@
 namespace cli {
 namespace {
 
-constexpr size_t most_inputs = 2048, most_copies = 128, most_alternatives = 20;
+constexpr size_t most_copies = 128, most_alternatives = 20;
 
 void refuse(const Field& object, std::initializer_list<const char*> names) {
   for (const char* name : names) object[name].require(!object[name], "is not supported");
 }
 
-tfx::Token read_token(const Field& field, const tfx::Model& model) {
-  field.json();
-  return static_cast<tfx::Token>(field.count(0, 0, model.info().vocabulary - 1));
-}
-
-/// Reads a text, a list of token ids, or a list of either.
-std::vector<std::vector<tfx::Token>> read_inputs(const Field& field, const tfx::Model& model,
-                                                 const tfx::EncodeOptions& encoding, size_t most) {
-  const bool single =
-      field.json().is_string() || (field.json().is_array() && !field.json().empty() && field.json()[0].is_number());
-  field.require(single || (!field.json().empty() && field.json().size() <= most),
-                fmt::format("must hold from 1 to {} texts", most));
-  std::vector<std::vector<tfx::Token>> inputs;
-  for (const Field& part : single ? std::vector{field} : field.items()) {
-    std::vector<tfx::Token>& tokens = inputs.emplace_back();
-    PromptSize size(model, part);
-    if (part.is_text()) {
-      size.add(part.view());
-      tokens = model.tokenizer().encode(part.view(), encoding);
-      size.check(tokens.size());
-    } else {
-      size.check(part.json().size());
-      for (const Field& id : part.items()) tokens.push_back(read_token(id, model));
-    }
-    part.require(!tokens.empty(), "is empty");
-  }
-  return inputs;
+std::vector<tfx::Token> read_prompt(const Field& part, const tfx::Model& model) {
+  PromptSize size(model, part);
+  part.is_text() ? size.add(part.view()) : size.check(part.json().size());
+  // Whoever skips the template writes its control tokens by hand.
+  std::vector<tfx::Token> tokens =
+      part.is_text() ? model.tokenizer().encode(part.view(), {.add_bos = true, .control = tfx::ControlTokens::parse})
+                     : read_tokens(part, model);
+  size.check(tokens.size());
+  part.require(!tokens.empty(), "is empty");
+  return tokens;
 }
 
 tfx::SamplingStage read_bias(const Field& field, const tfx::Model& model) {
@@ -220,6 +203,24 @@ tfx::Message read_message(const Served& served, const Field& field, MediaContext
 
 }  // namespace
 
+std::vector<Field> listed_inputs(const Field& field, size_t most) {
+  const Json& json = field.json();
+  if (json.is_string() || (json.is_array() && !json.empty() && json[0].is_number())) return {field};
+  field.require(!json.empty() && json.size() <= most, fmt::format("must hold from 1 to {} texts", most));
+  return field.items();
+}
+
+std::vector<tfx::Token> read_tokens(const Field& list, const tfx::Model& model) {
+  list.require(list.json().is_array(), "must be an array");
+  std::vector<tfx::Token> tokens;
+  for (const Json& entry : list.json()) {
+    const Field id(&entry, fmt::format("{}[{}]", list.path(), tokens.size()));
+    id.json();
+    tokens.push_back(static_cast<tfx::Token>(id.count(0, 0, model.info().vocabulary - 1)));
+  }
+  return tokens;
+}
+
 GenerationRequest read_chat_request(const Served& served, const Field& body, const Connected& connected) {
   GenerationRequest request = read_common(served, body, SIZE_MAX);
   request.chat = true;
@@ -273,24 +274,14 @@ GenerationRequest read_completion_request(const Served& served, const Field& bod
     request.options.constraint = tfx::Grammar::from_json_schema(schema);
   }
 
-  // Whoever skips the template writes its control tokens by hand.
-  const tfx::EncodeOptions encoding{.add_bos = true, .control = tfx::ControlTokens::parse};
   const tfx::Tokenizer& tokenizer = served.model.tokenizer();
   const size_t most_prompts = std::min(most_inputs, most_choices / request.copies);
-  for (auto& tokens : read_inputs(body["prompt"], served.model, encoding, most_prompts)) {
+  for (const Field& part : listed_inputs(body["prompt"], most_prompts)) {
+    std::vector<tfx::Token> tokens = read_prompt(part, served.model);
     std::string text = echo ? tokenizer.decode(std::span(tokens).subspan(tokens[0] == tokenizer.bos() ? 1 : 0)) : "";
     request.inputs.push_back({{std::move(tokens)}, std::move(text)});
   }
   return request;
-}
-
-EmbeddingRequest read_embedding_request(const Served& served, const Field& body) {
-  const size_t width = served.model.info().width;
-  body["dimensions"].require(body["dimensions"].count(width) == width, fmt::format("can only be {}", width));
-  const std::string format = body["encoding_format"].text("float");
-  body["encoding_format"].require(format == "float" || format == "base64", "must be float or base64");
-  return {read_inputs(body["input"], served.model, {.add_bos = true, .add_eos = true}, most_inputs),
-          format == "base64"};
 }
 
 }  // namespace cli

@@ -35,14 +35,14 @@ struct GenerationRequest {
   tfx::GenerateOptions options;
 };
 
-struct EmbeddingRequest {
-  std::vector<std::vector<tfx::Token>> inputs;
-  bool base64 = false;
-};
+inline constexpr size_t most_inputs = 2048;
+
+/// The entries of a field that holds a text, a list of token ids, or a list of up to `most` of either.
+std::vector<Field> listed_inputs(const Field& field, size_t most = most_inputs);
+std::vector<tfx::Token> read_tokens(const Field& list, const tfx::Model& model);
 
 /// It encodes the images and sounds, while the client is `connected`.
 GenerationRequest read_chat_request(const Served& served, const Field& body, const Connected& connected);
 GenerationRequest read_completion_request(const Served& served, const Field& body, const Connected& connected);
-EmbeddingRequest read_embedding_request(const Served& served, const Field& body);
 
 }  // namespace cli

@@ -1,10 +1,15 @@
 // `serve`: routes, access and limits.
 
+#include <semaphore>
+
 #include "cli/commands.hpp"
 #include "cli/interrupt.hpp"
 #include "cli/server/answer.hpp"
 #include "cli/server/quota.hpp"
+#include "cli/server/retrieval.hpp"
+#include "cli/server/transcription.hpp"
 #include "cli/server/transport.hpp"
+#include "cli/sound_file.hpp"
 
 namespace cli {
 namespace {
@@ -46,15 +51,19 @@ Connected client_waits() {
 /// The HTTP server: its routes, its checks of access and its limits.
 class Server {
  public:
-  Server(Served served, const ServeArguments& arguments)
+  Server(Served served, const ServeArguments& arguments, std::optional<tfx::Transcriber> transcriber)
       : served_(std::move(served)),
         arguments_(arguments),
         generations_(capped(arguments.parallel) + capped(arguments.max_queue)),
-        embeddings_(1 + capped(arguments.max_queue)),
+        encodings_(1 + capped(arguments.max_queue)),
         bodies_(capped(arguments.max_body) *
                 (16 + std::min<size_t>(arguments.parallel + capped(arguments.max_queue), 1024))),
-        scheduler_(served_.model, {.slots = arguments.parallel, .session = served_.chat.session}),
-        embedder_(served_.model, served_.chat.session) {
+        retrieval_(served_),
+        transcriber_(std::move(transcriber)) {
+    if (served_.model.info().kind == tfx::ModelKind::language_model) {
+      scheduler_.emplace(served_.model,
+                         tfx::SchedulerOptions{.slots = arguments.parallel, .session = served_.chat.session});
+    }
     served_.options.control.stop = stopping_.get_token();
     http_.set_payload_max_length(arguments_.max_body);
     http_.Get("/health",
@@ -63,6 +72,8 @@ class Server {
     http_.Post("/v1/chat/completions", guarded(&Server::generate<read_chat_request>));
     http_.Post("/v1/completions", guarded(&Server::generate<read_completion_request>));
     http_.Post("/v1/embeddings", guarded(&Server::embed));
+    http_.Post("(/v1)?/rerank", guarded(&Server::rerank));
+    http_.Post("/v1/audio/(transcriptions|translations)", guarded(&Server::transcribe));
     http_.Options(".*", [this](const Request& request, Response& response) { preflight(request, response); });
     http_.set_post_routing_handler([this](const Request& request, Response& response) {
       response.set_header("Vary", "Origin");
@@ -156,22 +167,45 @@ class Server {
     send_json(response, model);
   }
 
-  /// Gives `place` a place in its queue, and returns what `read` makes of the body, which is let go at once.
-  template <class Read>
-  auto receive(const Request& request, const ContentReader& content, Quota::Share& place, const Read& read) {
-    if (request.is_multipart_form_data()) throw HttpError(400, "the body is not JSON, but a form");
-    std::string text;
-    Quota::Share memory(bodies_);
+  /// Reads a body within the memory that is left: a form into its fields, and any other into one without a name. It
+  /// then gives `place` a place in its queue, if the model is of the kind that the route needs.
+  void admit(const Request& request, const ContentReader& content, tfx::ModelKind kind, Quota::Share& memory,
+             Quota::Share& place, Form& form) const {
+    constexpr size_t most_fields = 64;
+    auto field = request.is_multipart_form_data() ? form.end() : form.emplace("", "");
+    size_t size = 0;
     bool room = true;
     // The rest of a body that finds no room is still read, or the client would not get to see the answer.
-    const bool whole = content([&](const char* bytes, size_t count) {
+    const auto append = [&](const char* bytes, size_t count) {
+      size += count;
       room = room && memory.take(count);
-      if (room) text.append(bytes, count);
-      return true;
-    });
+      if (room) field->second.append(bytes, count);
+      return size <= arguments_.max_body;
+    };
+    const auto begin_field = [&](const httplib::FormData& next) {
+      field = form.emplace(next.name, "");
+      return form.size() <= most_fields;
+    };
+    const bool whole = request.is_multipart_form_data() ? content(begin_field, append) : content(append);
+    if (std::max(size, request.get_header_value_u64("Content-Length")) > arguments_.max_body) {
+      throw HttpError(413, fmt::format("the body is larger than {} bytes", arguments_.max_body));
+    }
     if (!whole) throw HttpError(400, "the body is cut off or malformed");
-    if (!room || !place.take(1))
+    tfx::require_kind(served_.model.info(), kind);
+    if (!room || !place.take(1)) {
       throw tfx::Error(tfx::ErrorCode::queue_full, "its queue of {} requests is full", arguments_.max_queue);
+    }
+  }
+
+  /// Admits a request, and returns what `read` makes of its JSON, which is let go at once.
+  template <class Read>
+  auto receive(const Request& request, const ContentReader& content, tfx::ModelKind kind, Quota::Share& place,
+               const Read& read) {
+    if (request.is_multipart_form_data()) throw HttpError(400, "the body is not JSON, but a form");
+    Quota::Share memory(bodies_);
+    Form form;
+    admit(request, content, kind, memory, place, form);
+    std::string& text = form.begin()->second;
 
     // Reading a body takes several times its size, so large ones take turns.
     constexpr size_t large = size_t{1} << 20;
@@ -184,9 +218,9 @@ class Server {
   void generate(const Request& request, Response& response, const ContentReader& content) {
     const Connected connected = client_waits();
     const auto place = std::make_shared<Quota::Share>(generations_);
-    const auto answer = std::make_shared<Answer>(
-        served_, scheduler_, arguments_.parallel,
-        receive(request, content, *place, [&](const Field& body) { return read(served_, body, connected); }));
+    GenerationRequest wanted = receive(request, content, tfx::ModelKind::language_model, *place,
+                                       [&](const Field& body) { return read(served_, body, connected); });
+    const auto answer = std::make_shared<Answer>(served_, scheduler_.value(), arguments_.parallel, std::move(wanted));
     if (!answer->streams()) return send_json(response, answer->whole(connected));
 
     response.set_header("Cache-Control", "no-cache");
@@ -210,37 +244,57 @@ class Server {
   }
 
   void embed(const Request& request, Response& response, const ContentReader& content) {
-    Quota::Share place(embeddings_);
+    Quota::Share place(encodings_);
     const EmbeddingRequest wanted =
-        receive(request, content, place, [&](const Field& body) { return read_embedding_request(served_, body); });
+        receive(request, content, tfx::ModelKind::text_encoder, place,
+                [&](const Field& body) { return EmbeddingRequest::read(served_, body, arguments_.pooling); });
     const ClientWatch watch(client_waits(), stopping_.get_token());
-    const tfx::EmbedOptions options{.pooling = arguments_.pooling, .control = {watch.token()}};
-    constexpr size_t inputs_per_turn = 16;  // Other requests can use the embedder between two turns of a long batch.
-    std::vector<std::vector<float>> vectors;
-    while (vectors.size() < wanted.inputs.size()) {
-      const auto rest = std::span(wanted.inputs).subspan(vectors.size());
-      const std::scoped_lock turn(embedding_);
-      std::ranges::move(embedder_.embed_batch(rest.first(std::min(rest.size(), inputs_per_turn)), options),
-                        std::back_inserter(vectors));
-    }
-    send_json(response, embeddings_answer(served_, wanted, vectors));
+    send_json(response, retrieval_.answer(wanted, watch.token()));
+  }
+
+  void rerank(const Request& request, Response& response, const ContentReader& content) {
+    Quota::Share place(encodings_);
+    const RerankRequest wanted = receive(request, content, tfx::ModelKind::reranker, place,
+                                         [&](const Field& body) { return RerankRequest::read(served_, body); });
+    const ClientWatch watch(client_waits(), stopping_.get_token());
+    send_json(response, retrieval_.answer(wanted, watch.token()));
+  }
+
+  void transcribe(const Request& request, Response& response, const ContentReader& content) {
+    Quota::Share memory(bodies_), place(encodings_);
+    Form form;
+    admit(request, content, tfx::ModelKind::speech_recognizer, memory, place, form);
+    if (!request.is_multipart_form_data()) throw HttpError(400, "the body must be a form, as multipart/form-data");
+    TranscriptWriter writer = read_transcription_request(form, request.matches[1] == "translations");
+    const tfx::SoundSource source = open_sound(form.find("file")->second);
+
+    const ClientWatch watch(client_waits(), stopping_.get_token());
+    tfx::TranscribeOptions options = writer.options();
+    options.control.stop = watch.token();
+    // Each transcription has engines of its own, so only a few run at once. They take turns on the threads.
+    transcribing_.acquire();
+    const std::shared_ptr<void> turn(nullptr, [this](void* /*none*/) { transcribing_.release(); });
+    response.set_content(writer.whole(transcriber_.value().transcribe(source, options)),
+                         writer.is_json() ? "application/json" : "text/plain; charset=utf-8");
   }
 
   Served served_;
   ServeArguments arguments_;
   int64_t started_ = std::time(nullptr);
   std::stop_source stopping_;
-  Quota generations_, embeddings_;  // These count the requests that are running or waiting.
-  Quota bodies_;                    // This counts the bytes of the bodies that are being read.
-  tfx::Scheduler scheduler_;
-  tfx::Embedder embedder_;
-  std::mutex embedding_, large_body_;
+  Quota generations_, encodings_;  // These count the requests that are running or waiting.
+  Quota bodies_;                   // This counts the bytes of the bodies that are being read.
+  std::optional<tfx::Scheduler> scheduler_;
+  Retrieval retrieval_;
+  std::optional<tfx::Transcriber> transcriber_;
+  std::counting_semaphore<> transcribing_{static_cast<ptrdiff_t>(arguments_.parallel)};
+  std::mutex large_body_;
   HttpServer http_;
 };
 
 }  // namespace
 
-void serve(const ModelArguments& model, const GenerateArguments& defaults, const ServeArguments& arguments) {
+void serve(const ModelArguments& model, const GenerateArguments& defaults, ServeArguments arguments) {
   const Setup setup(model, defaults);
   setup.encoders->preload();
   setup.model.tokenizer();  // Without one, no request could succeed.
@@ -253,7 +307,12 @@ void serve(const ModelArguments& model, const GenerateArguments& defaults, const
   if (served.name.empty() && model.name.starts_with("hf:")) served.name = model.name.substr(model.name.find('/') + 1);
   if (served.name.empty()) served.name = (path.has_filename() ? path : path.parent_path()).filename();
   if (!setup.chat.chat_template.empty()) served.chat_template.emplace(setup.chat.chat_template);
-  Server(std::move(served), arguments).run();
+  std::optional<tfx::Transcriber> transcriber;
+  if (setup.model.info().kind == tfx::ModelKind::speech_recognizer) {
+    transcriber.emplace(setup.model, model.path(), model.modality(setup.chat.session));
+  }
+  if (arguments.max_body == 0) arguments.max_body = size_t{transcriber ? 32U : 8U} << 20;
+  Server(std::move(served), arguments, std::move(transcriber)).run();
 }
 
 }  // namespace cli

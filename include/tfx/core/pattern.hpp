@@ -49,6 +49,26 @@ class Pattern {
     throw Error(error_.code(), "{} fails on '{}': {}", error_.what(), text, pcre_message(status));
   }
 
+  /// Returns `text` with `replacement`, as it is spelt, in place of each match.
+  std::string replace_all(std::string_view text, std::string_view replacement) const {
+    constexpr uint32_t options = PCRE2_SUBSTITUTE_GLOBAL | PCRE2_SUBSTITUTE_LITERAL | PCRE2_SUBSTITUTE_OVERFLOW_LENGTH;
+    std::string result;
+    int status = PCRE2_ERROR_NOMEMORY;
+    PCRE2_SIZE size = text.size() + 1;
+    // If the result is longer than the text, the first attempt tells its size.
+    for (int attempt = 0; attempt < 2 && status == PCRE2_ERROR_NOMEMORY; ++attempt) {
+      result.resize(std::max(size, text.size() + 1));
+      size = result.size();
+      status = pcre2_substitute_8(get(), pcre_bytes(text), text.size(), 0, options, nullptr, nullptr,
+                                  pcre_bytes(replacement), replacement.size(),
+                                  reinterpret_cast<unsigned char*>(result.data()), &size);
+    }
+    if (status == PCRE2_ERROR_NOMEMORY) throw std::bad_alloc();
+    if (status < 0) throw Error(error_.code(), "{} fails on this text: {}", error_.what(), pcre_message(status));
+    result.resize(size);
+    return result;
+  }
+
  private:
   PcreOwned<pcre2_code_8> code_;
   Error error_;

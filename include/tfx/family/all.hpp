@@ -2,6 +2,7 @@
 
 // Every family that tfx has. To add one, give it an include and a name here.
 
+#include "tfx/family/bert.hpp"
 #include "tfx/family/deepseek2.hpp"
 #include "tfx/family/deepseek32.hpp"
 #include "tfx/family/deepseek4.hpp"
@@ -10,6 +11,7 @@
 #include "tfx/family/gemma2.hpp"
 #include "tfx/family/gemma3.hpp"
 #include "tfx/family/gemma4.hpp"
+#include "tfx/family/gemma_embedding.hpp"
 #include "tfx/family/glm4moe.hpp"
 #include "tfx/family/glm5_next.hpp"
 #include "tfx/family/glm_dsa.hpp"
@@ -23,8 +25,11 @@
 #include "tfx/family/llama4.hpp"
 #include "tfx/family/minimax_m2.hpp"
 #include "tfx/family/mistral3.hpp"
+#include "tfx/family/modern_bert.hpp"
+#include "tfx/family/mpnet.hpp"
 #include "tfx/family/muse_glimmer.hpp"
 #include "tfx/family/nemotron_h.hpp"
+#include "tfx/family/nomic_bert.hpp"
 #include "tfx/family/olmo2.hpp"
 #include "tfx/family/phi2.hpp"
 #include "tfx/family/phi3.hpp"
@@ -39,6 +44,7 @@
 #include "tfx/family/smallthinker.hpp"
 #include "tfx/family/smollm3.hpp"
 #include "tfx/family/stablelm.hpp"
+#include "tfx/family/whisper.hpp"
 
 namespace tfx {
 
@@ -48,6 +54,7 @@ using BuiltinFamilies = Families<TFX_FAMILIES>;
 #else
 // clang-format off
 using BuiltinFamilies = Families<
+    Bert,
     DeepSeek2,
     DeepSeek32,
     DeepSeek4,
@@ -56,6 +63,7 @@ using BuiltinFamilies = Families<
     Gemma2,
     Gemma3,
     Gemma4,
+    GemmaEmbedding,
     Glm4Moe,
     Glm5Next,
     GlmDsa,
@@ -69,8 +77,11 @@ using BuiltinFamilies = Families<
     Llama4,
     MiniMaxM2,
     Mistral3,
+    ModernBert,
+    MpNet,
     MuseGlimmer,
     NemotronH,
+    NomicBert,
     Olmo2,
     Phi2,
     Phi3,
@@ -84,7 +95,8 @@ using BuiltinFamilies = Families<
     Qwen4Exp,
     SmallThinker,
     SmolLm3,
-    StableLm>;
+    StableLm,
+    Whisper>;
 // clang-format on
 #endif
 

@@ -6,6 +6,8 @@ namespace tfx {
 
 struct LlamaMapping {
   static void import(Checkpoint& checkpoint) {
+    const auto outer = checkpoint.config<std::string>("model_type");
+    if (outer == "idefics3" || outer == "smolvlm") keep_smolvlm_text(checkpoint);
     const auto type = checkpoint.config<std::string>("model_type");
     if (type == "llama" || type == "mistral" || type == "mixtral") settle_config(checkpoint, *type);
     hf::import_standard_names(checkpoint);
@@ -19,6 +21,15 @@ struct LlamaMapping {
     for (const char* name : {"blk.#.attn_q", "blk.#.attn_k"}) {
       checkpoint.edit(name, [&](const Tensor& tensor) { return hf::reorder_outputs(tensor, source); });
     }
+  }
+
+  static void keep_smolvlm_text(Checkpoint& checkpoint) {
+    hf::require_text(checkpoint, "text_config.model_type", "llama");
+    checkpoint.metadata.set("config.model_type", "llama");
+    checkpoint.erase("model.connector.*");
+    checkpoint.rename({{"model.text_model.*", "model.*"}});
+    hf::keep_text_model(checkpoint);
+    hf::supply_defaults(checkpoint, {{"hidden_size", 4096}, {"num_hidden_layers", 32}, {"num_attention_heads", 32}});
   }
 
   /// The defaults and limits of the three config classes. Other families that use this mapping have their own.
@@ -52,10 +63,10 @@ struct LlamaMapping {
   }
 };
 
-/// Llama 1, 2 and 3, Mistral, Mixtral, TinyLlama and SmolLM.
+/// Llama 1, 2 and 3, Mistral, Mixtral, TinyLlama, SmolLM, and the language models of SmolVLM and Idefics3.
 using Llama = Family<"llama",
                      Block<RmsNorm, Attention<Rope<Adjacent>, SlidingWindow>,
                            OneOf<Moe<TopK<SoftmaxGate, Renormalize>, Silu>, GatedFfn<Silu>>, Sequential>,
-                     HuggingFace<LlamaMapping, "llama", "mistral", "mixtral">, HiddenAct<Silu>>;
+                     HuggingFace<LlamaMapping, "llama", "mistral", "mixtral", "idefics3", "smolvlm">, HiddenAct<Silu>>;
 
 }  // namespace tfx

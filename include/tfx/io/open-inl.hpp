@@ -37,6 +37,9 @@ TFX_INLINE bool is_model_file(const std::filesystem::path& path) try {
     const bool is_vocabulary =
         extension == ".model" || name.filename() == "merges.txt" || name.filename() == "vocab.txt";
     if ((extension == ".json" || is_vocabulary) && has_weights(folder)) return true;
+    if (extension == ".json" && detail::file_exists(detail::inside(folder.parent_path(), "modules.json")) &&
+        name.filename() == "config.json")
+      return true;
     if (extension == ".jinja" && (has_weights(folder) || has_weights(folder.parent_path()))) return true;
   }
   std::array<char, 10> start{};

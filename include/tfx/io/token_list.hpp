@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -19,6 +20,45 @@ inline constexpr std::string_view gpt2_split_pattern =
 
 /// The characters that `tokenizer.json` means by punctuation.
 inline constexpr std::string_view punctuation_pattern = R"([\p{P}!-/:-@\[-`{-~])";
+
+/// What stands for a space, or for the start of a word, in the tokens of all but byte-level vocabularies.
+inline constexpr std::string_view space_sign = "▁";
+
+/// The places of the two texts in `tokenizer.tfx.pair_template`, whose other entries are tokens.
+inline constexpr Token first_text = -1, second_text = -2;
+
+inline constexpr std::string_view character_map_key = "tokenizer.ggml.precompiled_charsmap";
+
+/// The steps of a `Normalizer`, as keys hold them. Each step takes what it needs from the front of `arguments`.
+struct NormalizerSteps {
+  static constexpr std::string_view key = "tokenizer.tfx.normalizer",
+                                    arguments_key = "tokenizer.tfx.normalizer_arguments";
+
+  struct Bert {
+    bool cleans = true, isolates_ideographs = true, strips_accents, lowers;
+  };
+
+  std::vector<std::string> names{}, arguments{};
+
+  static NormalizerSteps read(const Metadata& metadata) {
+    using Texts = std::vector<std::string>;
+    return {metadata.find<Texts>(key).value_or(Texts{}), metadata.find<Texts>(arguments_key).value_or(Texts{})};
+  }
+
+  void write(Metadata& metadata) const {
+    metadata.set(std::string(key), names);
+    if (!arguments.empty()) metadata.set(std::string(arguments_key), arguments);
+  }
+
+  bool has(std::string_view name) const { return std::ranges::count(names, name) > 0; }
+
+  void add_bert(Bert settings) {
+    if (settings.cleans) names.emplace_back("CleanText");
+    if (settings.isolates_ideographs) names.emplace_back("IsolateIdeographs");
+    if (settings.strips_accents) names.insert(names.end(), {"NFD", "StripNonspacingMarks"});
+    if (settings.lowers) names.emplace_back("Lowercase");
+  }
+};
 
 /// A vocabulary on its way from a Hugging Face folder to the GGUF keys.
 struct TokenList {

@@ -4,6 +4,8 @@
 
 #include "tfx/modality/lfm2_audio.hpp"
 #include "tfx/modality/lfm2_vision.hpp"
+#include "tfx/modality/qwen35_vision.hpp"
+#include "tfx/modality/smolvlm_vision.hpp"
 
 namespace tfx {
 
@@ -24,7 +26,7 @@ struct Encoders {
   using With = Encoders<Members..., More...>;
 };
 
-using BuiltinEncoders = Encoders<Lfm2Vision, Lfm2Audio>;
+using BuiltinEncoders = Encoders<Lfm2Vision, SmolVlmVision, Qwen35Vision, Lfm2Audio>;
 
 /// Any `Encoder` of one kind of input. Copies share it.
 template <class Input>

@@ -21,6 +21,13 @@ struct Image {
                   width, height, max_side, max_pixels);
     }
   }
+
+  /// Throws unless the size is within the limits, and is that of the pixels.
+  void check() const {
+    check_size(width, height);
+    if (pixels.size() == width * height * channels) return;
+    throw Error(ErrorCode::invalid_argument, "{} bytes are not {} x {} RGB pixels", pixels.size(), width, height);
+  }
 };
 
 }  // namespace tfx

@@ -23,6 +23,8 @@ struct ModalityOptions {
   Placement placement{};
   /// As in `LoadOptions`. Empty means the language model's target, or the best for a network that has no such model.
   std::string simd{};
+  /// As in `LoadOptions`.
+  bool fast_math = false;
 };
 
 }  // namespace tfx

@@ -13,7 +13,7 @@ namespace tfx::detail {
 struct Variant {
   std::string_view name;
   bool (*runs)(std::string_view architecture);
-  bool (*reads)(std::string_view model_type);
+  bool (*reads)(std::string_view model_type, const Metadata& keys);
   /// Edits a Hugging Face view that this family reads into GGUF's terms.
   void (*import)(Checkpoint& checkpoint, std::string_view model_type);
   void (*prepare)(Checkpoint& checkpoint);
@@ -67,10 +67,10 @@ struct VariantOf<Family<name, Composition, Options...>> {
     return found;
   }
 
-  static bool reads([[maybe_unused]] std::string_view model_type) {
+  static bool reads([[maybe_unused]] std::string_view model_type, [[maybe_unused]] const Metadata& keys) {
     bool found = false;
     for_each_option([&]<class Option>(std::type_identity<Option>) {
-      if constexpr (requires { Option::reads(model_type); }) found |= Option::reads(model_type);
+      if constexpr (requires { typename Option::Translation; }) found |= Option::reads(model_type, keys);
     });
     return found;
   }
@@ -78,8 +78,8 @@ struct VariantOf<Family<name, Composition, Options...>> {
   static void import(Checkpoint& checkpoint, std::string_view model_type) {
     bool found = false;
     for_each_option([&]<class Option>(std::type_identity<Option>) {
-      if constexpr (requires { Option::reads(model_type); }) {
-        if (found || !Option::reads(model_type)) return;
+      if constexpr (requires { typename Option::Translation; }) {
+        if (found || !Option::reads(model_type, checkpoint.metadata)) return;
         found = true;
         checkpoint.metadata.set("general.architecture", std::string(name));
         Option::import(checkpoint);

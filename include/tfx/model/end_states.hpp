@@ -35,6 +35,7 @@ class LayerWithEnd final : public Layer {
     end_->archive(state, archive);
   }
 
+  bool keeps_nothing() const override { return layer_->keeps_nothing(); }
   void forward(Step& step, Rows x, LayerStates states) const override { layer_->forward(step, x, states); }
 
  private:

@@ -68,12 +68,16 @@ struct TrustYarnMagnitude {};
 
 /// Option: reads the Hugging Face folders whose `model_type` is among `types`. `Mapping::import(Checkpoint&)` gives the
 /// view the keys and tensors that the family's GGUF files have. `Mapping::to_gguf(auto& out)`, if there is one, tells
-/// `convert` what else llama.cpp needs.
+/// `convert` what else llama.cpp needs. `Mapping::accepts(const Metadata&)`, if there is one, passes over some folders.
 template <class Mapping, Name... types>
 struct HuggingFace {
   using Translation = Mapping;
 
-  static bool reads(std::string_view model_type) { return ((model_type == std::string_view(types)) || ...); }
+  static bool reads(std::string_view model_type, [[maybe_unused]] const Metadata& keys) {
+    if (((model_type != std::string_view(types)) && ...)) return false;
+    if constexpr (requires { Mapping::accepts(keys); }) return Mapping::accepts(keys);
+    return true;
+  }
   static void import(Checkpoint& checkpoint) { Mapping::import(checkpoint); }
 };
 

@@ -43,6 +43,8 @@ struct StateKeeper : NonCopyable {
 using LayerStates = std::span<LayerState* const>;
 
 struct Layer : StateKeeper {
+  /// Whether it keeps nothing of a row, so that it can be skipped for the rows that nobody wants.
+  virtual bool keeps_nothing() const = 0;
   virtual void forward(Step& step, Rows x, LayerStates states) const = 0;
 };
 
@@ -62,6 +64,7 @@ struct Entrance : StateKeeper {
 /// All that comes after the last layer, whose states it is given. Each call starts from that layer's output.
 struct Exit : StateKeeper {
   size_t outputs = 0;  ///< the width of the head's results; 0 if there is no head
+  bool pools = false;  ///< whether the head makes fewer results than there are rows
   bool needs_all_rows = false;
   bool has_epilogue = false;
 
@@ -93,22 +96,29 @@ struct Network {
                   FunctionRef<void(size_t layer, Rows x)> before_layer) const {
     Step step(frame);
     const size_t sequences = frame.segments.size();
+    const size_t wanted = std::accumulate(frame.outputs.begin(), frame.outputs.end(), size_t{0});
+    // Unwanted rows are dropped in the last layer that keeps anything of them, unless an observer is to see them all.
+    size_t narrowing = end - 1;
+    while (narrowing > first && frame.observer == nullptr && layers[narrowing]->keeps_nothing()) --narrowing;
     for (size_t layer = first; layer < end; ++layer) {
       const Arena::Mark before = frame.scratch->mark();
       frame.layer = layer;
-      frame.may_narrow = layer + 1 == end && frame.observer == nullptr;  // An observer gets every row.
+      frame.may_narrow = layer == narrowing && frame.observer == nullptr;
       if (frame.placed != nullptr) frame.placed->begin_layer(layer);
       before_layer(layer, x);
-      layers[layer]->forward(step, x, states.subspan((layer - first) * sequences, sequences));
+      if (x.count > 0) layers[layer]->forward(step, x, states.subspan((layer - first) * sequences, sequences));
       step.observe("hidden", x);
       if (frame.placed != nullptr) frame.placed->end_layer();
       step.throw_if_stopped();
-      if (layer + 1 < end) frame.scratch->release(before);  // The last layer leaves the narrowed segments there.
+      if (layer == narrowing) {  // The narrowed segments lie in this layer's scratch memory, so that stays.
+        frame.may_narrow |= frame.observer != nullptr;
+        x = step.narrow(x).slice(0, wanted);
+      } else {
+        frame.scratch->release(before);
+      }
     }
     frame.layer.reset();
-    frame.may_narrow |= frame.observer != nullptr;
-    step.narrow(x);
-    return x.slice(0, std::accumulate(frame.outputs.begin(), frame.outputs.end(), size_t{0}));
+    return x;
   }
 };
 

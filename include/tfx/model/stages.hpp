@@ -75,6 +75,7 @@ class BlockLayer<Block<Norm, Mixer, Ffn, Residual>> final : public KeeperOf<Laye
   explicit BlockLayer(const Loader& loader) : flow_(loader), mixer_(loader), ffn_(loader) {}
 
   std::string composition() const override { return type_name<Block<Norm, Mixer, Ffn, Residual>>(); }
+  bool keeps_nothing() const override { return StateTraits<Mixer>::keeps_nothing; }
 
   void forward(Step& step, Rows x, LayerStates states) const override {
     const BoundMixer<Mixer> mixer{&mixer_, this->own(step, states)};
@@ -95,6 +96,7 @@ class BlockLayer<Branches<Parts...>> final : public KeeperOf<Layer, Chain<Parts.
   explicit BlockLayer(const Loader& loader) : parts_(loader) {}
 
   std::string composition() const override { return type_name<Branches<Parts...>>(); }
+  bool keeps_nothing() const override { return StateTraits<Chain<Parts...>>::keeps_nothing; }
 
   void forward(Step& step, Rows x, LayerStates states) const override {
     parts_.update(step, x, this->own(step, states), /*narrow=*/true);
@@ -188,10 +190,12 @@ class ExitOf<Epilogue<Parts...>, Norm, Head> final : public KeeperOf<Exit, Head>
     if constexpr (requires { head_.policy.outputs(); }) {
       this->outputs = head_.policy.outputs();
     } else if constexpr (has_head) {
-      this->outputs = loader.vocabulary_size();
+      // A checkpoint that was saved without its own head must not have the embedding table stand in for it.
+      this->outputs = loader.get<bool>("lacks_head", false) ? 0 : loader.vocabulary_size();
     }
     this->has_epilogue = sizeof...(Parts) > 0;
-    this->needs_all_rows = Mixes<Head> || requires { head_.policy.rows_for(size_t{}); };
+    this->pools = requires { head_.policy.rows_for(size_t{}); };
+    this->needs_all_rows = Mixes<Head> || this->pools;
   }
 
   std::string composition() const override { return type_names<Parts..., Norm, Head>(); }

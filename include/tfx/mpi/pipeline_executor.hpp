@@ -5,6 +5,7 @@
 #include "tfx/mpi/pipeline_sequence.hpp"
 #include "tfx/runtime/adapter.hpp"
 #include "tfx/runtime/engine/executor.hpp"
+#include "tfx/runtime/engine/inset_coordinates.hpp"
 #include "tfx/runtime/engine/sequence.hpp"
 #include "tfx/runtime/engine/sequence_state.hpp"
 
@@ -30,8 +31,9 @@ class PipelineExecutor final : public Executor {
       throw Error(ErrorCode::unsupported, "a step of a pipeline runs all the layers");
     }
     for (const Work& work : batch) {
-      if (work.coordinates.empty() && work.inputs.empty()) continue;
-      throw Error(ErrorCode::unsupported, "a pipeline does not pass coordinates or named inputs to its later ranks");
+      if (work.coordinates.empty() && work.inputs.empty() && !has_grids(work.insets)) continue;
+      throw Error(ErrorCode::unsupported,
+                  "a pipeline does not pass coordinates, grids or named inputs to its later ranks");
     }
   }
 

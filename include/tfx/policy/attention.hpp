@@ -225,7 +225,11 @@ Vector rotated_part(const Loader& loader, Vector key_bias, const Rotation& rotat
 /// Attention with any number of key heads: MHA, GQA or MQA. Biases are used where the file has them.
 template <class Position, class... Options>
 class Attention : public CachedAttention {
+  static constexpr bool shares_keys = (std::same_as<Options, SharedKeys> || ...);
+
  public:
+  static constexpr bool keeps_nothing = shares_keys;
+
   explicit Attention(const Loader& loader)
       : CachedAttention(loader, load_shape(loader), std::type_identity<Modified>{}, !shares_keys),
         qkv_(load_projections(loader)),
@@ -285,7 +289,6 @@ class Attention : public CachedAttention {
   using Modified =
       boost::mp11::mp_rename<boost::mp11::mp_filter<detail::IsModifier, boost::mp11::mp_list<Options...>>, Combined>;
   static constexpr bool gated = (std::same_as<Options, OutputGate> || ...);
-  static constexpr bool shares_keys = (std::same_as<Options, SharedKeys> || ...);
   static constexpr bool may_copy_keys = (std::same_as<Options, ValuesFromKeys> || ...);
   using Hooks = detail::HooksAmong<Options...>;
   using KeyNorm = std::conditional_t<shares_keys, None, HeadNorm>;

@@ -7,12 +7,14 @@ namespace tfx {
 
 /// A policy that lets rows see earlier rows of their sequence, through a copyable `State` of its own design.
 ///
-/// Three members are optional:
+/// Four members are optional:
 /// - `bool rewind(State&, size_t position) const` forgets everything from `position` on, and says whether it could.
 ///   Without it, going back restores a copy of the state or replays the tokens.
 /// - `void archive(State&, Archive&) const` lists what a session file has to hold. Without it, a restored session
 ///   replays its tokens.
 /// - `size_t state_bytes(size_t tokens) const` feeds memory estimates.
+/// - `static constexpr bool keeps_nothing = true` says that rows only read the states, and never change one. After the
+///   last layer that keeps something, only the rows whose outputs are wanted are computed.
 template <class P>
 concept MixerPolicy = std::constructible_from<P, const Loader&> && std::copyable<typename P::State> &&
                       requires(const P& mixer, Step& step, Rows rows, States<typename P::State> states) {
@@ -57,6 +59,7 @@ struct StateTraits {
       requires(const P& policy, State& state) { policy.roll_parts_back(state, size_t{}); };
   static constexpr bool can_roll_back = rewinds || has_roll_back || rolls_back<P>;
   static constexpr bool archives = has_archive || std::is_empty_v<State>;
+  static constexpr bool keeps_nothing = !Mixes<P> || requires { requires P::keeps_nothing; };
 
   static State make([[maybe_unused]] const P& policy) {
     if constexpr (Mixes<P>) {

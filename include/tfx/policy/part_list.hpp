@@ -30,6 +30,7 @@ class IndexedParts<std::index_sequence<i...>, Parts...> : PartAt<i, Parts>... { 
 
  public:
   using State = std::conditional_t<mixes, std::tuple<StateOf<Parts>...>, NoState>;
+  static constexpr bool keeps_nothing = (StateTraits<Parts>::keeps_nothing && ...);
 
   explicit IndexedParts([[maybe_unused]] const Loader& loader) : PartAt<i, Parts>(loader)... {}
 

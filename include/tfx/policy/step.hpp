@@ -123,8 +123,9 @@ class Step {
     return normed;
   }
 
-  /// For residual policies, once the mixer has run: in the last layer, drops the rows of the stream `x` that nobody
-  /// asked for. The segments, tokens, ids and shared values follow, so ask for them again. Otherwise returns `x`.
+  /// For residual policies, once the mixer has run: in the last layer that needs them, drops the rows of the stream `x`
+  /// that nobody asked for. The segments, tokens, ids and shared values follow, so ask for them again. Otherwise
+  /// returns `x`.
   Rows narrow(Rows x) const;
 
   /// The step's observer, which is null when nobody watches.

@@ -6,6 +6,7 @@
 #include "tfx/runtime/convert.hpp"
 #include "tfx/runtime/export/export_keys.hpp"
 #include "tfx/runtime/export/export_layouts.hpp"
+#include "tfx/runtime/export/export_sentence.hpp"
 #include "tfx/runtime/export/tokenizer_export.hpp"
 #include "tfx/runtime/load-inl.hpp"
 
@@ -174,6 +175,7 @@ TFX_INLINE ConvertReport convert_model(const std::filesystem::path& input, const
     const auto family = static_cast<size_t>(&dispatch(out.checkpoint, variants) - variants.data());
     out.checkpoint.metadata.update(options.overrides);
     count_prediction_layer(out, info.predictor_bytes > 0);
+    export_sentence_settings(out, info);
     translate_model(out, rules[family]);
     if (std::error_code ignored; std::filesystem::is_directory(input, ignored)) {
       out.checkpoint.metadata.set("general.name", name_of_folder(input));

@@ -4,13 +4,13 @@
 #include "tfx/core/machine.hpp"
 #include "tfx/io/layers.hpp"
 #include "tfx/io/open.hpp"
-#include "tfx/io/parsing/wrong_files.hpp"
 #include "tfx/io/weight_scales.hpp"
 #include "tfx/model/end_states.hpp"
 #include "tfx/runtime/engine/model_data.hpp"
 #include "tfx/runtime/load.hpp"
 #include "tfx/runtime/load_checks.hpp"
 #include "tfx/runtime/load_predictor.hpp"
+#include "tfx/runtime/load_sentence.hpp"
 #include "tfx/runtime/session/fingerprint.hpp"
 #include "tfx/text/sampling/model_sampling.hpp"
 
@@ -43,13 +43,31 @@ TFX_INLINE const Variant& find_family(const Metadata& keys, std::span<const Vari
   const std::string wanted = model_type ? *model_type : keys.get<std::string>("general.architecture");
   std::string known;
   for (size_t i = variants.size(); i-- > 0;) {
-    if (model_type ? variants[i].reads(wanted) : variants[i].runs(wanted)) return variants[i];
+    if (model_type ? variants[i].reads(wanted, keys) : variants[i].runs(wanted)) return variants[i];
     known.insert(0, fmt::format(" {}", variants[i].name));
   }
-  reject_encoder(keys);
   throw Error(ErrorCode::unsupported,
               "the {} '{}' is not supported; the families here are{}; docs/add-an-architecture.md shows how to add one",
               model_type ? "model type" : "architecture", wanted, known);
+}
+
+/// Whether the family's mapping knows the embedding table by a name without "model.", as a draft head's does.
+inline bool reads_bare_names(const Variant& variant, Checkpoint trial, std::string_view model_type) try {
+  variant.import(trial, model_type);
+  return !trial.tensors.contains("embed_tokens.weight");
+} catch (const Error& error) {
+  if (error.code() == ErrorCode::out_of_memory) throw;
+  return false;
+}
+
+/// A decoder that was saved without its head, as embedding models are, lacks the "model." of its tensors' names. This
+/// puts that back, and returns whether the head is then missing, and is not the embedding table.
+inline bool restore_model_prefix(Checkpoint& checkpoint) {
+  checkpoint.rename({{"*", "model.*"}, {"model.lm_head", "lm_head"}, {"model.dense_#", "dense_#"}});
+  if (checkpoint.config<bool>("tie_word_embeddings") != false || checkpoint.tensors.contains("lm_head.weight"))
+    return false;
+  checkpoint.metadata.erase("config.tie_word_embeddings");
+  return true;
 }
 
 /// Finds the family, joins matrices with their scales, and gives a folder's view the keys and tensors of a GGUF file.
@@ -57,7 +75,10 @@ inline const Variant& dispatch(Checkpoint& checkpoint, std::span<const Variant> 
   const Variant& variant = find_family(checkpoint.metadata, variants);
   join_scales(checkpoint);
   if (const std::optional<std::string> model_type = model_type_of(checkpoint.metadata)) {
+    const bool lacks_head = checkpoint.tensors.contains("embed_tokens.weight") &&
+                            !reads_bare_names(variant, checkpoint, *model_type) && restore_model_prefix(checkpoint);
     variant.import(checkpoint, *model_type);
+    if (lacks_head) checkpoint.metadata.set(checkpoint.key("lacks_head"), true);
     check_common_settings(checkpoint);
   } else if (!variant.trusts_yarn_magnitude) {
     drop_ambiguous_yarn_key(checkpoint);
@@ -71,6 +92,14 @@ inline Network build_network(const Variant& variant, LoadContext& context, const
   network.declared.complete = true;
   keep_end_states(network);
   return network;
+}
+
+inline ModelKind kind_of(const Network& network, const Checkpoint& checkpoint) {
+  if (checkpoint.metadata.contains(checkpoint.key("audio.mel_bins"))) return ModelKind::speech_recognizer;
+  if (!network.exit) return ModelKind::language_model;  // It is a rank's share of one.
+  return network.exit->pools          ? ModelKind::reranker
+         : network.exit->outputs == 0 ? ModelKind::text_encoder
+                                      : ModelKind::language_model;
 }
 
 inline void describe_network(ModelData& model, const Checkpoint& checkpoint, size_t context, Plan plan) {
@@ -94,8 +123,9 @@ inline void describe_network(ModelData& model, const Checkpoint& checkpoint, siz
     info.output = exit->composition();
     info.outputs = exit->outputs;
   }
-  const auto pooling = checkpoint.metadata.find<int64_t>(checkpoint.key("pooling_type"));
-  info.pooling = pooling == 2 ? Pooling::first : pooling == 3 ? Pooling::last : Pooling::mean;
+  info.kind = kind_of(model.network, checkpoint);
+  info.pooling = pooling_of(checkpoint).pooling;
+  info.sentence = sentence_settings(checkpoint.metadata, info.width);
   info.sampling = sampling_of(checkpoint.metadata);
   info.simd = model.weights.kernels().target;
   info.weight_bytes = plan.on_host.weights + plan.on_device.weights;
@@ -185,8 +215,12 @@ inline void read_text(ModelData& model, const Metadata& metadata, const std::str
 }
 
 inline size_t context_for(const Checkpoint& checkpoint, const LoadOptions& options) {
+  // An embedding model may have been trained on shorter texts than it has positions for.
+  const size_t trained = checkpoint.metadata.find<uint32_t>("sentence.max_length").value_or(UINT32_MAX);
   const size_t context =
-      options.context != 0 ? options.context : checkpoint.metadata.get<uint32_t>(checkpoint.key("context_length"));
+      options.context != 0
+          ? options.context
+          : std::min<size_t>(trained, checkpoint.metadata.get<uint32_t>(checkpoint.key("context_length")));
   if (context == 0 || context > UINT32_MAX) {
     throw Error(ErrorCode::invalid_argument, "a context of {} tokens is out of range", context);
   }
@@ -246,6 +280,9 @@ TFX_INLINE Recognized recognize(Checkpoint& checkpoint, const LoadOptions& optio
     throw Error(ErrorCode::unsupported,
                 "this is a draft head, which goes beside its target as --model-draft (LoadOptions::draft_head)");
   }
+  if (options.pipeline && !checkpoint.names("dense_#").empty()) {
+    throw Error(ErrorCode::unsupported, "a pipeline cannot run a model with dense layers after its pooling");
+  }
   auto formats = tally_formats(checkpoint);
   checkpoint.metadata.update(options.overrides);
   const Variant& variant = dispatch(checkpoint, variants);
@@ -300,6 +337,7 @@ TFX_INLINE std::shared_ptr<ModelData> load_model(Checkpoint checkpoint, const st
     found.source.pool = &pool;
     std::shared_ptr<ModelData> model = assemble(*found.variant, found.source, {}, options, fill);
     add_predictor(*model, found, options, variants, fill);
+    add_dense_layers(*model, found.source, options, fill);
     model->sampled_identity = sampled;
     if (fill && model->info.repacked) {
       model->identity = [whole = digest->value(pool, options.control.stop)] { return whole; };

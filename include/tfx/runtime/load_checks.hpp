@@ -8,7 +8,13 @@
 
 namespace tfx::detail {
 
-/// Every tensor must have been taken, but for those of trailing prediction blocks.
+/// Whether a tensor belongs to the dense layers of an embedding, which are a model of their own.
+inline bool follows_pooling(std::string_view tensor) {
+  constexpr std::string_view prefix = "dense_";
+  return tensor.starts_with(prefix) && tensor.find_first_not_of("0123456789", prefix.size()) > prefix.size();
+}
+
+/// Every tensor must have been taken, but for those of trailing prediction blocks and of such dense layers.
 inline void require_all_claimed(LoadContext& context) {
   const Loader global(context);
   const size_t layers = global.layer_count();
@@ -18,6 +24,7 @@ inline void require_all_claimed(LoadContext& context) {
   for (const auto& [name, tensor] : context.checkpoint->tensors) {
     const std::optional<size_t> block = layer_of(name);
     if (context.claimed.contains(name) || (block >= layers && block < blocks)) continue;
+    if (follows_pooling(name) && context.checkpoint->architecture() != "sentence") continue;
     throw Error(ErrorCode::bad_model, "no policy of the family '{}' uses the tensor '{}', so the result would be wrong",
                 context.checkpoint->architecture(), name);
   }

@@ -9,7 +9,32 @@
 namespace tfx {
 
 /// How the rows of a text become one embedding.
-enum class Pooling : uint8_t { mean, first, last };
+enum class Pooling : uint8_t {
+  mean,
+  first,
+  last,
+  max,            ///< each dimension's largest value
+  weighted_mean,  ///< in which a row counts by its position, from 1
+  sum_over_root,  ///< the sum over the square root of the number of rows
+};
+
+/// What a model is for.
+enum class ModelKind : uint8_t {
+  language_model,     ///< It has logits for each token.
+  text_encoder,       ///< It has no head.
+  reranker,           ///< Its head scores whole sequences.
+  speech_recognizer,  ///< It is a decoder that attends to sound.
+};
+
+/// How a model embeds or scores texts. A folder of sentence-transformers states most of it.
+struct SentenceSettings {
+  size_t dimensions = 0;                         ///< of an embedding, after any dense layers
+  bool normalize = true;                         ///< whether embeddings are scaled to a length of 1
+  bool pools_prompt = true;                      ///< whether a prompt's rows count in the pooling
+  std::map<std::string, std::string> prompts{};  ///< by name
+  std::string default_prompt{};                  ///< a name; empty for none
+  bool sigmoid_scores = false;                   ///< whether a reranker's scores are the sigmoids of its logits
+};
 
 /// What a model is made of, and what running it takes.
 struct ModelInfo {
@@ -68,6 +93,9 @@ struct ModelInfo {
   std::vector<size_t> target_layers;
   /// In a predictor with a reduced vocabulary, the token that each of its outputs stands for.
   std::vector<Token> output_tokens;
+
+  ModelKind kind = ModelKind::language_model;
+  SentenceSettings sentence;
 };
 
 }  // namespace tfx

@@ -93,7 +93,7 @@ TFX_CATCH_OUT_OF_MEMORY
 TFX_INLINE Rows Session::feed_media(const Media& media, bool hidden_state, const Control& control) try {
   detail::check_insets(model().info(), media.tokens.size(), media.insets);
   std::vector<Inset> insets = state_->history.insets;
-  for (const Inset& inset : media.insets) insets.push_back({tokens().size() + inset.position, inset.count, inset.rows});
+  for (const Inset& inset : media.insets) insets.push_back(inset.moved_by(tokens().size()));
   detail::FeedRequest request(*state_, 1, control);
   request.hidden_states = hidden_state;
   return request.append(media.tokens, insets);

@@ -27,6 +27,30 @@ struct Template {
     if (!mentions("tools")) support = {.tools = ToolPlace::text, .writes_calls = false, .writes_results = false};
     support.writes_calls &= mentions("tool_calls");
     support.python_calls = mentions("List of tools: ");
+    if (mentions("image")) parts = probe_parts();
+  }
+
+  /// Returns the rendering of one user's message whose content is this JSON, or nothing if the template refuses it.
+  std::string try_content(std::string_view content) const try {
+    const std::string context = fmt::format(
+        R"({{"messages": [{{"role": "user", "content": {}}}], "bos_token": "", "eos_token": ""}})", content);
+    return Interpreter(as_variables(parse_json(context)), local_time()).render(root);
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::out_of_memory) throw;
+    return {};
+  }
+
+  /// The placeholder is what comes between two texts that have an image between them.
+  PartSupport probe_parts() const {
+    constexpr std::string_view before = "tfxbefore", after = "tfxafter";
+    const std::string text = try_content(fmt::format(
+        R"([{{"type": "text", "text": "{}"}}, {{"type": "image"}}, {{"type": "text", "text": "{}"}}])", before, after));
+    const size_t begin = text.find(before), end = text.find(after, begin);
+    if (end == std::string::npos) return {};
+    const std::string placeholder = text.substr(begin + before.size(), end - begin - before.size());
+    // Whitespace may belong to a template's way of joining parts, and quotes show that it has printed the list itself.
+    if (placeholder.find_first_of(" \n'\"") != std::string::npos) return {};
+    return {placeholder, try_content(fmt::format(R"("{}")", before)).find(before) == std::string::npos};
   }
 
   std::string render(Conversation& conversation, std::span<const Message> messages, std::span<const Tool> tools,
@@ -53,7 +77,7 @@ struct Template {
     const Pairs no_ends = as_variables(parse_json(R"({"bos_token": "", "eos_token": ""})"));
     const auto sample = [&](std::span<const Message> messages, std::span<const Tool> tools, bool opens_turn) {
       try {
-        Conversation conversation(tokenizer, {}, {});
+        Conversation conversation(tokenizer, {}, {}, parts);
         return render(conversation, messages, tools, opens_turn, no_ends);
       } catch (const Error& error) {
         if (error.code() == ErrorCode::out_of_memory) throw;
@@ -83,6 +107,7 @@ struct Template {
   Node root;
   std::string source;
   ToolSupport support;
+  PartSupport parts;
   mutable std::mutex mutex;
   mutable std::optional<TemplateMarkers> found_markers;
 };
@@ -116,10 +141,10 @@ TFX_INLINE Prompt ChatTemplate::prompt(const Tokenizer& tokenizer, std::span<con
 
   jinja::TemplateProbe probe(messages, options.tools, chosen.support);
   probe.run([&](std::span<const Message> stand_ins, std::span<const Tool> tools, const jinja::ToolSupport& support) {
-    jinja::Conversation conversation(tokenizer, markers, support);
+    jinja::Conversation conversation(tokenizer, markers, support, chosen.parts);
     return chosen.render(conversation, stand_ins, tools, options.add_generation_prompt, variables);
   });
-  jinja::Conversation conversation(tokenizer, markers, probe.support());
+  jinja::Conversation conversation(tokenizer, markers, probe.support(), chosen.parts);
   const std::string text =
       chosen.render(conversation, probe.messages(), options.tools, options.add_generation_prompt, variables);
   Prompt prompt = conversation.encode(text);

@@ -5,7 +5,7 @@
 namespace tfx {
 
 TFX_INLINE bool Inset::operator==(const Inset& other) const {
-  return position == other.position && count == other.count &&
+  return position == other.position && count == other.count && columns == other.columns &&
          (rows == other.rows || (rows && other.rows && *rows == *other.rows));
 }
 

@@ -14,8 +14,13 @@ struct Inset {
   size_t position = 0, count = 0;
   /// There are at least `count` rows of the model's width.
   std::shared_ptr<const std::vector<float>> rows;
+  /// If it is above 0, the rows are a grid of this width, which a `MultiAxisRope` places by lines and columns.
+  size_t columns = 0;
 
   size_t end() const { return position + count; }
+
+  /// Returns the same rows, `distance` positions later.
+  Inset moved_by(size_t distance) const { return {position + distance, count, rows, columns}; }
 
   /// Equal rows need not be the same ones.
   bool operator==(const Inset& other) const;

@@ -58,7 +58,7 @@ struct Prompt {
   std::vector<Inset> insets{};  ///< in order
 
   void append(const Media& media) {
-    for (const Inset& inset : media.insets) insets.push_back({tokens.size() + inset.position, inset.count, inset.rows});
+    for (const Inset& inset : media.insets) insets.push_back(inset.moved_by(tokens.size()));
     tokens.insert(tokens.end(), media.tokens.begin(), media.tokens.end());
   }
 };

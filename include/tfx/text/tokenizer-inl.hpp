@@ -20,6 +20,11 @@ TFX_INLINE std::vector<Token> Tokenizer::encode(std::string_view text, const Enc
 }
 TFX_CATCH_OUT_OF_MEMORY
 
+TFX_INLINE TextPair Tokenizer::pair(std::span<const Token> first, std::span<const Token> second) const try {
+  return impl_->text_template.pair(first, second);
+}
+TFX_CATCH_OUT_OF_MEMORY
+
 TFX_INLINE std::string Tokenizer::decode(std::span<const Token> tokens) const try {
   std::string text;
   bool at_start = true;

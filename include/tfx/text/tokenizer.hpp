@@ -24,14 +24,21 @@ enum class ControlTokens : uint8_t {
 
 /// The settings of `Tokenizer::encode`.
 struct EncodeOptions {
-  /// Begins with one BOS, if the model expects it and the text does not supply it.
+  /// Begins with one BOS or [CLS], if the model expects it and the text does not supply it.
   bool add_bos = false;
   ControlTokens control = ControlTokens::as_text;
-  /// Ends with an EOS, if the model expects it, as some embedding models do.
+  /// Ends with an EOS or [SEP], if the model expects it, as most embedding models do.
   bool add_eos = false;
 };
 
-/// A model's tokenizer: SentencePiece or byte-level BPE, as its keys say. It is immutable, and cheap to copy.
+/// Two texts as one input, such as a query and a document for a reranker.
+struct TextPair {
+  std::vector<Token> tokens;
+  std::vector<Token> types;  ///< For each token, the id by which BERT tells the two texts apart.
+};
+
+/// A model's tokenizer: BPE over characters or bytes, WordPiece or Unigram, as its keys say. It is immutable, and cheap
+/// to copy.
 class Tokenizer {
  public:
   explicit Tokenizer(const Metadata& metadata);
@@ -40,7 +47,9 @@ class Tokenizer {
 
   /// Any bytes are accepted.
   std::vector<Token> encode(std::string_view text, const EncodeOptions& options = {}) const;
-  /// The inverse of `encode`. Control tokens are spelt out.
+  /// Joins two texts that were encoded without BOS and EOS, with the tokens that the model expects around them.
+  TextPair pair(std::span<const Token> first, std::span<const Token> second) const;
+  /// The inverse of `encode`, but for what normalising has changed. Control tokens are spelt out.
   std::string decode(std::span<const Token> tokens) const;
   /// Makes untrusted text safe to join into a prompt that is encoded with `ControlTokens::parse_unescaped`.
   std::string escape(std::string_view text) const;

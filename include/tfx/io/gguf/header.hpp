@@ -34,7 +34,7 @@ class GgufHeader {
   const std::string& bytes() const { return bytes_; }
 
  private:
-  enum Type : uint32_t { u32 = 4, i32 = 5, f32 = 6, boolean = 7, string = 8, array = 9, u64 = 10, i64 = 11 };
+  enum Type : uint32_t { u8 = 0, u32 = 4, i32 = 5, f32 = 6, boolean = 7, string = 8, array = 9, u64 = 10, i64 = 11 };
 
   static bool ends_in(std::string_view key, std::initializer_list<std::string_view> endings) {
     return std::ranges::any_of(endings, [&](std::string_view ending) { return key.ends_with(ending); });
@@ -46,8 +46,8 @@ class GgufHeader {
                     ".remove_extra_whitespaces", ".lowercase", ".strip_accents", ".kpool_select_tail"});
   }
   static bool is_real(std::string_view key) {
-    return ends_in(
-        key, {"epsilon", "freq_base", ".factor", "attn_factor", "_softcapping", "_weights_scale", "_lower_bound"});
+    return ends_in(key, {"epsilon", "freq_base", "freq_base_swa", ".factor", "attn_factor", "_softcapping",
+                         "_weights_scale", "_lower_bound"});
   }
 
   void put_value(std::string_view key, int64_t value) {
@@ -74,6 +74,7 @@ class GgufHeader {
   void put_value(std::string_view key, const std::vector<int64_t>& values) {
     if (ends_in(key, {".layer_multipliers", ".head_offsets", ".head_vocab_sizes"}))
       return put_array<uint64_t>(u64, values);
+    if (key.ends_with(".precompiled_charsmap")) return put_array<uint8_t>(u8, values);
     const bool narrow = std::ranges::all_of(values, [](int64_t value) { return std::in_range<int32_t>(value); });
     narrow ? put_array<int32_t>(i32, values) : put_array<int64_t>(i64, values);
   }

@@ -73,7 +73,8 @@ class FormatChooser {
     const auto is = [&](std::string_view ending) { return name.ends_with(ending); };
     return !is(".weight") || is("_norm.weight") || is(".ffn_gate_inp.weight") || is(".conv.weight") ||
            name.find("_conv1d") != std::string_view::npos || is(".indexer.proj.weight") || is("_ape.weight") ||
-           is("_fn.weight") || name == "position_embd.weight";
+           is("_fn.weight") || name == "position_embd.weight" || name == "token_types.weight" ||
+           name == "attn_rel_b.weight" || name.starts_with("cls.");
   }
 
   /// The first and last eighth of the layers, and every third between them.

@@ -68,20 +68,23 @@ class AddedTokens {
   }
 
   void write_flags(Metadata& metadata) const {
-    std::vector<int64_t> left, right, single;
+    std::vector<int64_t> left, right, single, normalized;
     for (const auto& [id, flags] : flags_) {
       if (flags.strips_left) left.push_back(static_cast<int64_t>(id));
       if (flags.strips_right) right.push_back(static_cast<int64_t>(id));
+      if (flags.normalized) normalized.push_back(static_cast<int64_t>(id));
       if (flags.single_word) single.push_back(static_cast<int64_t>(id));
     }
     metadata.set("tokenizer.tfx.strip_left", std::move(left));
     metadata.set("tokenizer.tfx.strip_right", std::move(right));
     if (!single.empty()) metadata.set("tokenizer.tfx.single_word", std::move(single));
+    if (!normalized.empty() && metadata.contains(NormalizerSteps::key))
+      metadata.set("tokenizer.tfx.normalized", std::move(normalized));
   }
 
  private:
   struct Flags {
-    bool strips_left, strips_right, single_word;
+    bool strips_left, strips_right, single_word, normalized;
   };
 
   /// A token is its text, or an object with that and its flags.
@@ -97,7 +100,7 @@ class AddedTokens {
   void define(size_t id, const nlohmann::json& token, bool special) {
     tokens_->define(id, content(token), special ? TokenType::control : TokenType::user_defined);
     flags_[id] = {member(token, "lstrip") == true, member(token, "rstrip") == true,
-                  member(token, "single_word") == true};
+                  member(token, "single_word") == true, !special && member(token, "normalized") != false};
   }
 
   /// Beside `tokenizer.json`, transformers gives a new token the next id, whatever is listed. One that has no

@@ -5,7 +5,7 @@
 
 #include "tfx/core/paths.hpp"
 #include "tfx/io/hugging_face/generation_config.hpp"
-#include "tfx/io/hugging_face/safetensors.hpp"
+#include "tfx/io/hugging_face/sentence_modules.hpp"
 #include "tfx/io/hugging_face/tokenizer_files.hpp"
 #include "tfx/io/weight_scales.hpp"
 
@@ -65,16 +65,22 @@ inline Checkpoint open_hf_folder(const std::filesystem::path& folder) {
   Checkpoint checkpoint;
   checkpoint.metadata = read_config(folder);
   quantization_of(checkpoint.metadata);
-  // transformers 4 and 5 keep an image processor's settings in different files.
+  // transformers 4 and 5 keep the settings of a processor of images or sounds in different files.
   for (const char* name : {"preprocessor_config.json", "processor_config.json"}) {
     if (!file_exists(inside(folder, name))) continue;
     with_json_file(inside(folder, name), [&](const nlohmann::json& json) {
-      const nlohmann::json& nested = member(json, "image_processor");
+      const nlohmann::json& nested =
+          member(json, json.contains("image_processor") ? "image_processor" : "feature_extractor");
       flatten_json("config.image_processor", nested.is_null() ? json : nested, checkpoint.metadata);
     });
   }
+  if (const auto path = inside(folder, "generation_config.json"); file_exists(path)) {
+    with_json_file(path,
+                   [&](const nlohmann::json& json) { flatten_json("config.generation", json, checkpoint.metadata); });
+  }
   const std::vector<int64_t> end_tokens = read_generation_config(folder, checkpoint.metadata);
   add_safetensors(folder, checkpoint);
+  SentenceModules(folder, checkpoint).read();
   HfTokenizerReader(folder, checkpoint.metadata).read(end_tokens);
   return checkpoint;
 }

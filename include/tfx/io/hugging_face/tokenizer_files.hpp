@@ -7,6 +7,7 @@
 #include "tfx/io/hugging_face/sentencepiece_model.hpp"
 #include "tfx/io/hugging_face/tiktoken_model.hpp"
 #include "tfx/io/hugging_face/tokenizer_json.hpp"
+#include "tfx/io/hugging_face/word_list.hpp"
 #include "tfx/io/text_file.hpp"
 
 namespace tfx::detail {
@@ -45,6 +46,7 @@ class HfTokenizerReader {
       added.read_tokenizer_json(json);
     });
     if (!has_json && !read_model_file()) return;
+    names_unknown_ = metadata_->contains("tokenizer.ggml.unknown_token_id");
 
     for (const char* role : {"bos", "eos"}) {
       const auto ids = setting<std::vector<int64_t>>(fmt::format("{}_token_id", role));
@@ -69,17 +71,24 @@ class HfTokenizerReader {
     read_template_files();
 
     added.write_flags(*metadata_);
+    if (metadata_->find<std::string>("tokenizer.ggml.model") == "bert") mark_word_starts(tokens_);
     tokens_.pad_to(setting<size_t>("vocab_size").value_or(0));
     tokens_.move_to(*metadata_);
   }
 
-  /// Returns whether the folder has a vocabulary in the form of SentencePiece or of tiktoken.
+  /// Returns whether the folder has a vocabulary in the form of SentencePiece, of tiktoken or of BERT.
   bool read_model_file() {
     if (const auto path = inside(folder_, "tokenizer.model"); file_exists(path)) {
       naming(path.native(), [&] { read_sentencepiece_model(as_text(Pages::map_file(path)), tokens_, *metadata_); });
     } else if (const auto other = inside(folder_, "tiktoken.model"); file_exists(other)) {
       const std::string text = read_text_file(other);
       naming(other.native(), [&] { read_tiktoken_model(text, tokens_, *metadata_); });
+    } else if (const auto list = inside(folder_, "vocab.txt"); file_exists(list)) {
+      const std::string text = read_text_file(list);
+      const auto read_list = [&](const nlohmann::json& config) {
+        naming(list.native(), [&] { read_word_list(text, config, tokens_, *metadata_); });
+      };
+      if (!if_json("tokenizer_config.json", read_list)) read_list(nullptr);
     } else {
       return false;
     }
@@ -103,7 +112,8 @@ class HfTokenizerReader {
   void read_roles(const nlohmann::json& json) {
     for (const auto& [name, key] : {std::pair{"bos_token", "bos"}, {"eos_token", "eos"}, {"unk_token", "unknown"}}) {
       const nlohmann::json& token = member(json, name);
-      if (token.is_null()) continue;
+      // WordPiece and Unigram name the token that they use themselves.
+      if (token.is_null() || (key == std::string_view("unknown") && names_unknown_)) continue;
       const auto found =
           std::ranges::find(tokens_.texts, (token.is_object() ? token.at("content") : token).get<std::string>());
       if (found == tokens_.texts.end()) continue;
@@ -115,6 +125,7 @@ class HfTokenizerReader {
     if (const nlohmann::json& add = member(json, "add_bos_token"); add == true || (add == false && !has_json)) {
       metadata_->set("tokenizer.ggml.add_bos_token", add.get<bool>());
     }
+    if (member(json, "add_eos_token") == true) metadata_->set("tokenizer.ggml.add_eos_token", true);
     read_templates(json);
   }
 
@@ -153,6 +164,7 @@ class HfTokenizerReader {
   std::filesystem::path folder_;
   Metadata* metadata_;
   TokenList tokens_;
+  bool names_unknown_ = false;
 };
 
 }  // namespace tfx::detail

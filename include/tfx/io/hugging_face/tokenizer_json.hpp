@@ -2,8 +2,8 @@
 
 // Translates `tokenizer.json` to the GGUF keys. What GGUF cannot say goes under "tokenizer.tfx.".
 
-#include "tfx/io/parsing/json_file.hpp"
-#include "tfx/io/token_list.hpp"
+#include "tfx/core/base64.hpp"
+#include "tfx/io/hugging_face/post_processor.hpp"
 
 namespace tfx::detail {
 
@@ -18,26 +18,34 @@ class TokenizerJson {
     const char* implied = member(model, "vocab").is_array()            ? "Unigram"
                           : model.contains("max_input_chars_per_word") ? "WordPiece"
                                                                        : "BPE";
-    if (const std::string type = model.value("type", implied); type != "BPE") {
-      throw Error(ErrorCode::unsupported, "the tokenizer's model '{}' is not supported, only BPE", type);
-    }
+    const std::string type = model.value("type", implied);
     const auto splitters = steps(member(json, "pre_tokenizer"), "pretokenizers");
     for (const nlohmann::json* step : splitters) byte_level_ |= text_of(step->at("type")) == "ByteLevel";
+    spaced_bpe_ = type == "BPE" && !byte_level_;
     for (const nlohmann::json* step : steps(member(json, "normalizer"), "normalizers")) read_normalizer(*step);
-    for (const nlohmann::json* step : splitters) byte_level_ ? read_byte_splitter(*step) : read_space_splitter(*step);
-    check_options(model);
-    for (const auto& [text, id] : model.at("vocab").items()) {
-      const bool byte = !byte_level_ && text.size() == 6 && text.starts_with("<0x") && text.ends_with('>');
-      tokens_->define(integer_of<size_t>(id, "a token's id"), text, byte ? TokenType::byte : TokenType::normal);
+    if (type == "BPE") {
+      read_bpe(model, splitters);
+    } else if (type == "WordPiece") {
+      read_word_piece(model, splitters);
+    } else if (type == "Unigram") {
+      read_unigram(model, splitters);
+    } else {
+      throw Error(ErrorCode::unsupported,
+                  "the tokenizer's model '{}' is not supported, only BPE, WordPiece and Unigram", type);
     }
-    read_merges(model);
-    metadata_->set("tokenizer.ggml.model", byte_level_ ? "gpt2" : "llama");
-    metadata_->set("tokenizer.ggml.add_space_prefix", space_prefix_);
+    if (type == "BPE" && std::ranges::count(normalizer_.names, "NFC") == std::ssize(normalizer_.names)) {
+      if (!normalizer_.names.empty()) metadata_->set("tokenizer.tfx.nfc", true);
+    } else {
+      normalizer_.write(*metadata_);
+    }
     metadata_->set("tokenizer.ggml.add_bos_token", false);
-    for (const nlohmann::json* step : steps(member(json, "post_processor"), "processors")) read_post_processor(*step);
+    for (const nlohmann::json* step : steps(member(json, "post_processor"), "processors"))
+      read_post_processor(*step, *metadata_);
   }
 
  private:
+  using Steps = std::vector<const nlohmann::json*>;
+
   [[noreturn]] static void refuse(std::string_view stage, const nlohmann::json& step) {
     throw Error(ErrorCode::unsupported, "the tokenizer's {} '{}' is not supported in this form", stage,
                 step.value("type", ""));
@@ -48,30 +56,109 @@ class TokenizerJson {
   }
 
   /// A stage is null, one step, or a `Sequence` that lists them under `list`.
-  static std::vector<const nlohmann::json*> steps(const nlohmann::json& stage, const char* list) {
+  static Steps steps(const nlohmann::json& stage, const char* list) {
     if (stage.is_null()) return {};
     if (text_of(stage.at("type")) != "Sequence") return {&stage};
-    std::vector<const nlohmann::json*> all;
+    Steps all;
     for (const nlohmann::json& step : stage.at(list)) std::ranges::copy(steps(step, list), std::back_inserter(all));
     return all;
   }
 
   void read_normalizer(const nlohmann::json& step) {
     const std::string_view type = text_of(step.at("type"));
-    if (type == "NFC") {
-      metadata_->set("tokenizer.tfx.nfc", true);
-    } else if (!byte_level_ && type == "Prepend" && text_of(step.at("prepend")) == "▁") {
+    std::vector<std::string>& names = normalizer_.names;
+    if (spaced_bpe_ && type == "Prepend" && text_of(step.at("prepend")) == space_sign) {
       space_prefix_ = true;
-    } else if (!byte_level_ && type == "Replace" && text_of(step.at("content")) == "▁" && is_about_spaces(step)) {
+    } else if (spaced_bpe_ && type == "Replace" && text_of(step.at("content")) == space_sign && is_about_spaces(step)) {
       marks_spaces_ = true;
+    } else if (type == "NFC" || type == "NFD" || type == "Lowercase" || type == "StripAccents") {
+      names.emplace_back(type);
+    } else if (space_prefix_ || marks_spaces_) {  // The encoder marks spaces after all steps, and the others can tell.
+      refuse("normalizer", step);
+    } else {
+      read_rewriting(type, step);
+    }
+  }
+
+  /// Reads a step of the normalizer that may add or remove spaces.
+  void read_rewriting(std::string_view type, const nlohmann::json& step) {
+    std::vector<std::string>& names = normalizer_.names;
+    if (type == "NFKC" || type == "NFKD") {
+      names.emplace_back(type);
+    } else if (type == "BertNormalizer") {
+      const bool lowers = step.value("lowercase", true);
+      const nlohmann::json& strips = member(step, "strip_accents");
+      normalizer_.add_bert({step.value("clean_text", true), step.value("handle_chinese_chars", true),
+                            strips.is_null() ? lowers : strips == true, lowers});
+    } else if (type == "Strip") {
+      if (step.value("strip_left", false)) names.emplace_back("StripLeft");
+      if (step.value("strip_right", false)) names.emplace_back("StripRight");
+    } else if (type == "Replace") {
+      const char* kind = step.at("pattern").contains("Regex") ? "Regex" : "String";
+      names.push_back(fmt::format("Replace{}", kind));
+      normalizer_.arguments.push_back(step.at("pattern").at(kind).get<std::string>());
+      normalizer_.arguments.push_back(step.at("content").get<std::string>());
+    } else if (type == "Precompiled" && !normalizer_.has(type)) {
+      const std::optional<std::string> bytes = from_base64(text_of(step.at("precompiled_charsmap")));
+      if (!bytes) throw Error(ErrorCode::bad_file, "the normalizer's 'precompiled_charsmap' is not base64");
+      if (bytes->empty()) return;
+      names.emplace_back(type);
+      metadata_->set(std::string(character_map_key), std::vector<int64_t>(bytes->begin(), bytes->end()));
     } else {
       refuse("normalizer", step);
     }
   }
 
+  void read_bpe(const nlohmann::json& model, const Steps& splitters) {
+    for (const nlohmann::json* step : splitters) byte_level_ ? read_byte_splitter(*step) : read_space_splitter(*step);
+    check_options(model);
+    for (const auto& [text, id] : model.at("vocab").items()) {
+      const bool byte = !byte_level_ && text.size() == 6 && text.starts_with("<0x") && text.ends_with('>');
+      tokens_->define(integer_of<size_t>(id, "a token's id"), text, byte ? TokenType::byte : TokenType::normal);
+    }
+    read_merges(model);
+    metadata_->set("tokenizer.ggml.model", byte_level_ ? "gpt2" : "llama");
+    metadata_->set("tokenizer.ggml.add_space_prefix", space_prefix_);
+  }
+
+  void read_word_piece(const nlohmann::json& model, const Steps& splitters) {
+    for (const nlohmann::json* step : splitters) {
+      if (text_of(step->at("type")) != "BertPreTokenizer") refuse("pre-tokenizer", *step);
+    }
+    if (splitters.empty() || model.value("continuing_subword_prefix", "##") != "##") {
+      throw Error(ErrorCode::unsupported, "the tokenizer's WordPiece is supported only with BertPreTokenizer and '##'");
+    }
+    for (const auto& [text, id] : model.at("vocab").items()) {
+      tokens_->define(integer_of<size_t>(id, "a token's id"), text, TokenType::normal);
+    }
+    const nlohmann::json& unknown = model.at("vocab").at(model.value("unk_token", "[UNK]"));
+    metadata_->set("tokenizer.ggml.model", "bert");
+    metadata_->set("tokenizer.ggml.unknown_token_id", integer_of<Token>(unknown, "a token's id"));
+    metadata_->set("tokenizer.tfx.longest_word", model.value("max_input_chars_per_word", int64_t{100}));
+  }
+
+  void read_unigram(const nlohmann::json& model, const Steps& splitters) {
+    const bool drops_whitespace = !splitters.empty() && text_of(splitters[0]->at("type")) == "WhitespaceSplit";
+    metadata_->set("tokenizer.tfx.split_at_spaces", false);
+    for (const nlohmann::json* step : std::span(splitters).subspan(drops_whitespace ? 1 : 0))
+      read_space_splitter(*step);
+    if (!marks_spaces_ || member(model, "byte_fallback") == true || member(model, "unk_id").is_null()) {
+      throw Error(ErrorCode::unsupported,
+                  "the tokenizer's Unigram is supported only with Metaspace, with an unk_id and without byte_fallback");
+    }
+    for (const nlohmann::json& entry : model.at("vocab")) {
+      tokens_->define(tokens_->texts.size(), entry.at(0).get<std::string>(), TokenType::normal);
+      tokens_->scores.back() = entry.at(1).get<double>();
+    }
+    metadata_->set("tokenizer.ggml.model", "t5");
+    metadata_->set("tokenizer.ggml.unknown_token_id", integer_of<Token>(model.at("unk_id"), "'unk_id'"));
+    metadata_->set("tokenizer.ggml.add_space_prefix", space_prefix_);
+    metadata_->set("tokenizer.ggml.remove_extra_whitespaces", drops_whitespace);
+  }
+
   void read_space_splitter(const nlohmann::json& step) {
     const std::string_view type = text_of(step.at("type"));
-    if (type == "Metaspace" && step.value("replacement", "▁") == "▁") {
+    if (type == "Metaspace" && step.value("replacement", space_sign) == space_sign) {
       const std::string scheme =
           step.value("prepend_scheme", step.value("add_prefix_space", true) ? "always" : "never");
       // After `Prepend`, the text has its space already.
@@ -143,21 +230,12 @@ class TokenizerJson {
     metadata_->set("tokenizer.tfx.ignore_merges", model.value("ignore_merges", false));
   }
 
-  void read_post_processor(const nlohmann::json& step) {
-    if (text_of(step.at("type")) == "ByteLevel") return;
-    if (text_of(step.at("type")) != "TemplateProcessing") refuse("post-processor", step);
-    const nlohmann::json& first = member(step.at("single").at(0), "SpecialToken");
-    if (first.is_null()) return;
-    const nlohmann::json& ids = step.at("special_tokens").at(first.at("id").get<std::string>()).at("ids");
-    if (ids.size() > 1 || !step.at("single").at(1).contains("Sequence")) refuse("post-processor", step);
-    metadata_->set("tokenizer.ggml.add_bos_token", true);
-    metadata_->set("tokenizer.ggml.bos_token_id", integer_of<Token>(ids.at(0), "the id of the first token"));
-  }
-
   TokenList* tokens_;
   Metadata* metadata_;
   std::vector<std::string> patterns_, letter_patterns_;
+  NormalizerSteps normalizer_;
   bool byte_level_ = false, in_letters_ = false;
+  bool spaced_bpe_ = false;  // It is BPE over characters, with `space_sign` for spaces.
   bool marks_spaces_ = false, space_prefix_ = false;
 };
 

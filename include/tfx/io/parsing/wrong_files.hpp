@@ -34,19 +34,4 @@ inline void reject_non_models(std::string_view bytes) {
   throw Error(ErrorCode::bad_file, "not a {} file", format);
 }
 
-/// Throws if a model cannot be run because it is an encoder.
-inline void reject_encoder(const Metadata& metadata) {
-  const auto text = [&](std::string_view key) { return metadata.find<std::string>(key).value_or(""); };
-  const std::string type = text(metadata.contains("config.model_type") ? "config.model_type" : "general.architecture");
-  const auto classes = metadata.find<std::vector<std::string>>("config.architectures");
-  const auto names_encoder = [](std::string_view name) {
-    return name.ends_with("ForMaskedLM") || name.ends_with("EncoderModel") || name.ends_with("VisionModel");
-  };
-  if (type.ends_with("bert") || type.ends_with("berta") || type.ends_with("encoder") || type.starts_with("clip") ||
-      type.starts_with("siglip") || metadata.find<bool>(type + ".attention.causal") == false ||
-      (classes && std::ranges::any_of(*classes, names_encoder))) {
-    throw Error(ErrorCode::unsupported, "this is an encoder ('{}'), not a causal language model", type);
-  }
-}
-
 }  // namespace tfx::detail

@@ -32,6 +32,19 @@ class Projector {
   std::optional<Normalization> norm_;
 };
 
+/// The same with the one layer `mm.model.fc`.
+class LinearProjector {
+ public:
+  LinearProjector(const Loader& loader, size_t inputs)
+      : linear_(loader.linear("mm.model.fc", inputs, loader.extent("mm.model.fc", 1).value_or(inputs))) {}
+
+  size_t outputs() const { return linear_.weight.rows; }
+  void forward(Step& step, Rows in, Rows out) const { step.ops().project(in, linear_, out); }
+
+ private:
+  Linear linear_;
+};
+
 template <>
 inline constexpr bool portable<Projector> = true;
 

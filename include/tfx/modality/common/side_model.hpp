@@ -11,13 +11,15 @@ struct SideModel {
   /// `simd` is the target for options that name none.
   template <class F>
   static SideModel build(Checkpoint view, const ModalityOptions& options, std::string simd = {}) {
-    constexpr size_t any_length =
-        INT32_MAX;  // These networks state no context, and their inputs have limits of their own.
-    view.metadata.set(view.key("context_length"), any_length);
+    // Most of these networks state no context, as their inputs have limits of their own.
+    Default<"context_length", INT32_MAX>::prepare(view);
     auto pool = options.pool ? options.pool : std::make_shared<ThreadPool>();
     if (!options.simd.empty()) simd = options.simd;
-    const LoadOptions loading{
-        .quantize = options.quantize, .threads = pool->size(), .simd = std::move(simd), .placement = options.placement};
+    const LoadOptions loading{.quantize = options.quantize,
+                              .threads = pool->size(),
+                              .simd = std::move(simd),
+                              .placement = options.placement,
+                              .fast_math = options.fast_math};
     return {build_model<F>(std::move(view), loading), std::move(pool), options.observer};
   }
 

@@ -1,7 +1,7 @@
 #pragma once
 
-// SigLIP2 NaFlex, a vision transformer for grids of any shape. A sequence is one image. Its features are its patches in
-// reading order, each of them RGB values line by line, and its coordinates are `patch_coordinates`.
+// SigLIP and SigLIP2 NaFlex, a vision transformer for grids of any shape. A sequence is one image. Its features are its
+// patches in reading order, each of them RGB values line by line, and its coordinates are `patch_coordinates`.
 
 #include "tfx/modality/common/projector.hpp"
 #include "tfx/modality/image.hpp"
@@ -12,11 +12,11 @@
 
 namespace tfx {
 
-/// The time, which is 0, the line and the column of each patch of a grid.
+/// The line and the column of each patch of a grid.
 inline std::vector<Coordinates> patch_coordinates(size_t columns, size_t lines) {
   std::vector<Coordinates> coordinates(columns * lines);
   for (size_t i = 0; i < coordinates.size(); ++i) {
-    coordinates[i] = {0, static_cast<int32_t>(i / columns), static_cast<int32_t>(i % columns), 0};
+    coordinates[i] = {static_cast<int32_t>(i / columns), static_cast<int32_t>(i % columns)};
   }
   return coordinates;
 }
@@ -26,7 +26,7 @@ namespace detail {
 /// The grid of a segment's patches, which its last one tells.
 inline Extent grid_of(const Segment& segment) {
   if (!segment.coordinates.empty()) {
-    const int64_t line = segment.coordinates.back()[1], column = segment.coordinates.back()[2];
+    const int64_t line = segment.coordinates.back()[0], column = segment.coordinates.back()[1];
     const Extent grid{static_cast<size_t>(column + 1), static_cast<size_t>(line + 1)};
     if (line >= 0 && column >= 0 && grid.area() == segment.rows) return grid;
   }
@@ -54,17 +54,30 @@ class PatchEmbedding {
   Linear linear_;
 };
 
+/// A way to resize a square of vectors to a grid: as an image is resized, with a bilinear filter.
+struct Antialiased {
+  static detail::Resampler along(size_t from, size_t to) { return {from, to, detail::Filter::bilinear}; }
+};
+
+/// The same by interpolating between the corners.
+struct AlignedCorners {
+  static detail::Resampler along(size_t from, size_t to) { return detail::Resampler::with_aligned_corners(from, to); }
+};
+
 /// A position that adds a learned square of vectors, resized to each image's grid.
-class ResizedGridPosition {
+template <class Resizing>
+class GridPosition {
  public:
-  ResizedGridPosition(const Loader& loader, size_t width)
+  GridPosition(const Loader& loader, size_t width)
       : side_(static_cast<size_t>(std::sqrt(static_cast<double>(loader.extent("position_embd", 1).value_or(1))))),
         table_(loader.vector("position_embd", {width, side_ * side_})) {}
 
   void forward(Step& step, Rows x) const {
     const Rows positions = step.scratch(x.count, x.width);
     for (const Segment& segment : step.segments()) {
-      std::ranges::copy(detail::resized(table_, x.width, {side_, side_}, detail::grid_of(segment), /*bicubic=*/false),
+      const detail::Extent grid = detail::grid_of(segment);
+      const std::vector<float> narrowed = Resizing::along(side_, grid.width).apply(table_, x.width);
+      std::ranges::copy(Resizing::along(side_, grid.height).apply(Vector(narrowed), grid.width * x.width),
                         positions.slice(segment).data);
     }
     step.ops().copy(positions, onto(x));
@@ -75,7 +88,9 @@ class ResizedGridPosition {
   Vector table_;
 };
 
-/// A head that joins squares of neighbouring patches, `projector.scale_factor` on a side, for a `Projector`.
+/// A head that joins squares of neighbouring patches, `projector.scale_factor` on a side, for a `Projector` or a
+/// `LinearProjector`.
+template <class Projection>
 class PatchMerger {
  public:
   explicit PatchMerger(const Loader& loader)
@@ -115,10 +130,10 @@ class PatchMerger {
   }
 
   size_t side_;
-  Projector projector_;
+  Projection projector_;
 };
 
 using Siglip = Family<"clip.vision", Block<LayerNorm, Attention<NoPosition, Bidirectional>, Mlp<GeluTanh>, Sequential>,
-                      Embed<PatchEmbedding>, InputPosition<ResizedGridPosition>, Head<None>>;
+                      Embed<PatchEmbedding>, InputPosition<GridPosition<Antialiased>>, Head<None>>;
 
 }  // namespace tfx

@@ -33,22 +33,13 @@ class Tiling {
 
   /// The size in pixels of the whole image, as an image of its own or as the thumbnail of its tiles.
   Extent fitted(Extent image) const {
-    const size_t area = rounded(image, unit_).area(), least = least_tokens_ * unit_ * unit_,
-                 most = most_tokens_ * unit_ * unit_;
-    if (area >= least && area <= most) return rounded(image, unit_);
-    const auto side = [&](size_t pixels) {
-      const double units = area > most
-                               ? std::floor(real(pixels) / std::sqrt(real(image.area()) / real(most)) / real(unit_))
-                               : std::ceil(real(pixels) * std::sqrt(real(least) / real(image.area())) / real(unit_));
-      return std::clamp<size_t>(static_cast<size_t>(units), 1, most_tokens_) * unit_;  // A mere line would exceed them.
-    };
-    return {side(image.width), side(image.height)};
+    return fitted_area(image, unit_, least_tokens_ * unit_ * unit_, most_tokens_ * unit_ * unit_, unit_);
   }
 
   /// The columns and rows of tiles, unless the image is small enough without.
   std::optional<Extent> grid(Extent image, size_t patch_side) const {
     if (most_tiles_ == 1 ||
-        real(rounded(image, patch_side).area()) <= real(most_tokens_ * unit_ * unit_) * tolerance_) {
+        real(in_units(image, unit_, patch_side).area()) <= real(most_tokens_ * unit_ * unit_) * tolerance_) {
       return std::nullopt;
     }
     Extent best{1, 1};
@@ -68,14 +59,6 @@ class Tiling {
 
  private:
   static double real(size_t count) { return static_cast<double>(count); }
-
-  /// Rounds to whole units, with halves going to the even one.
-  Extent rounded(Extent image, size_t least_side) const {
-    const auto side = [&](size_t pixels) {
-      return std::max(least_side, static_cast<size_t>(std::nearbyint(real(pixels) / real(unit_))) * unit_);
-    };
-    return {side(image.width), side(image.height)};
-  }
 
   size_t unit_, least_tokens_ = 64, most_tokens_ = 256, least_tiles_ = 2, most_tiles_ = 10, tile_side_ = 512;
   double tolerance_ = 2;

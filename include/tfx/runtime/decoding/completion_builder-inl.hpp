@@ -4,6 +4,7 @@
 
 #include "tfx/runtime/decoding/completion_builder.hpp"
 #include "tfx/runtime/engine/engine.hpp"
+#include "tfx/runtime/model_kind.hpp"
 
 namespace tfx::detail {
 
@@ -31,6 +32,7 @@ TFX_INLINE CompletionBuilder::CompletionBuilder(const Model& model, const Prompt
       parser_(text_only ? model.reply_parser({}) : model.reply_parser(prompt, options.calls)),
       call_rules_(options.calls),
       guide_(options.constraint ? options.constraint(tokenizer_) : nullptr) {
+  require_kind(model.info(), ModelKind::language_model);
   if (prompt.tokens.empty()) throw Error(ErrorCode::invalid_argument, "the prompt is empty");
   check_tokens(model.info(), 0, prompt.tokens);
   check_insets(model.info(), prompt.tokens.size(), prompt.insets);

@@ -4,12 +4,6 @@
 
 namespace tfx::detail {
 
-inline SessionOptions with_defaults(SessionOptions options, const Model& model) {
-  if (!options.pool) options.pool = std::make_shared<ThreadPool>(options.threads, model.info().pinning);
-  if (options.batch == 0) options.batch = model.info().plan.batch;
-  return options;
-}
-
 TFX_INLINE DecodeLoop::DecodeLoop(const Model& model, SessionOptions options, size_t chunk)
     : options_(with_defaults(std::move(options), model)),
       chunk_(std::min(chunk, options_.batch)),

@@ -3,6 +3,7 @@
 #include "tfx/backend/offload/offload.hpp"
 #include "tfx/core/checksum.hpp"
 #include "tfx/runtime/engine/engine.hpp"
+#include "tfx/runtime/engine/inset_coordinates.hpp"
 #include "tfx/runtime/engine/local_executor.hpp"
 
 namespace tfx {
@@ -21,8 +22,8 @@ TFX_INLINE void check_tokens(const ModelInfo& info, size_t position, std::span<c
 }
 
 TFX_INLINE void check_insets(const ModelInfo& info, size_t size, std::span<const Inset> insets) {
-  for (size_t free = 0; const auto& [position, count, rows] : insets) {
-    if (position < free || position > size || count == 0 || count > size - position) {
+  for (size_t free = 0; const auto& [position, count, rows, columns] : insets) {
+    if (position < free || position > size || count == 0 || count > size - position || columns > INT32_MAX) {
       throw Error(ErrorCode::invalid_argument, "the inset at {} is empty, out of order or past the tokens", position);
     }
     if (!rows || rows->size() % info.width != 0 || rows->size() / info.width < count) {
@@ -59,6 +60,25 @@ TFX_INLINE std::span<const Work> Engine::with_counted_outputs(std::span<const Wo
   counted_.assign(batch.begin(), batch.end());
   for (Work& work : counted_) {
     if (work.outputs == all_rows) work.outputs = detail::row_count(detail::data_of(model_).network, work, first);
+  }
+  return counted_;
+}
+
+/// The batch must have been checked.
+TFX_INLINE std::span<const Work> Engine::with_grid_coordinates(std::span<const Work> batch, size_t first) {
+  const auto needs_them = [](const Work& work) { return work.coordinates.empty() && detail::has_grids(work.insets); };
+  if (std::ranges::none_of(batch, needs_them)) return batch;
+  const detail::Network& network = detail::data_of(model_).network;
+  if (batch.data() != counted_.data()) counted_.assign(batch.begin(), batch.end());
+  size_t rows = 0;
+  for (const Work& work : counted_) rows += detail::row_count(network, work, first);
+  coordinates_.resize(rows);
+  for (std::span<Coordinates> room = coordinates_; Work& work : counted_) {
+    if (!needs_them(work)) continue;
+    const std::span<Coordinates> own = room.first(detail::row_count(network, work, first));
+    detail::place_among_grids(work.insets, detail::state_of(*work.sequence).slots[first].size, own);
+    work.coordinates = own;
+    room = room.subspan(own.size());
   }
   return counted_;
 }
@@ -155,6 +175,7 @@ TFX_INLINE void Engine::start(std::span<const Work> batch, const StepOptions& op
   }
   batch = with_counted_outputs(batch, first);
   for (size_t i = 0; i < batch.size(); ++i) check(batch, i, options);
+  batch = with_grid_coordinates(batch, first);
   follow_lengths(batch, options);
   executor_->start(batch, options);
   ++under_way_;

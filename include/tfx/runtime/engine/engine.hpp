@@ -48,6 +48,7 @@ class Engine {
   friend class Session;
 
   std::span<const Work> with_counted_outputs(std::span<const Work> batch, size_t first);
+  std::span<const Work> with_grid_coordinates(std::span<const Work> batch, size_t first);
   void check(std::span<const Work> batch, size_t index, const StepOptions& options) const;
   void follow_lengths(std::span<const Work> batch, const StepOptions& options);
   void compute_again(Sequence& sequence, size_t length, const StepOptions& options);
@@ -55,7 +56,8 @@ class Engine {
   Model model_;
   uint64_t settings_;  // This digest of the model's settings and the adapters' goes into saved sessions.
   std::unique_ptr<detail::Executor> executor_;
-  std::vector<Work> counted_;  // This is the batch with numbers in place of `all_rows`.
+  std::vector<Work> counted_;  // This is the batch with numbers in place of `all_rows`, and coordinates for its grids.
+  std::vector<Coordinates> coordinates_;
   size_t under_way_ = 0;
 };
 

@@ -49,6 +49,7 @@ struct ModelData {
   Origins origins;
   EndWeights ends;
   std::shared_ptr<const ModelData> predictor;  ///< It may refer to `ends`.
+  std::shared_ptr<const ModelData> dense;      ///< the layers that follow the pooling of an embedding
   ModelInfo info;
   Deferred<Tokenizer> tokenizer;
   Deferred<ChatTemplate> chat_template;

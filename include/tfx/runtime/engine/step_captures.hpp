@@ -8,11 +8,10 @@ namespace tfx::detail {
 /// The passage of hidden states out of a step, into the `Capture`s of a checked batch.
 class StepCaptures {
  public:
-  /// The last layer drops the rows that nobody wants, so this adds to the frame's outputs those that are captured
-  /// after it.
+  /// The last layers drop the rows that nobody wants, so this adds the captured ones to the frame's outputs.
   StepCaptures(const Network& network, StepFrame& frame, std::span<const Work> batch)
       : network_(&network), frame_(&frame), batch_(batch), outputs_(frame.outputs) {
-    if (!wants_end()) return;
+    if (!wants_any()) return;
     const std::span<size_t> kept = frame.scratch->take<size_t>(batch.size());
     for (size_t i = 0; i < kept.size(); ++i) kept[i] = std::max(outputs_[i], batch[i].capture.rows.count);
     frame.outputs = kept;
@@ -35,7 +34,7 @@ class StepCaptures {
 
   /// Takes what is captured of the last layer's output `x`, and returns those of its rows that are the step's outputs.
   Rows finish(Rows x) const {
-    if (!wants_end()) return x;
+    if (!wants_any()) return x;
     Step step(*frame_);
     take(network_->layers.size(), x);
     if (wants(Capture::final_norm)) {
@@ -55,7 +54,9 @@ class StepCaptures {
       return work.capture.rows.count > 0 && std::ranges::count(work.capture.layers, layer) > 0;
     });
   }
-  bool wants_end() const { return wants(network_->layers.size()) || wants(Capture::final_norm); }
+  bool wants_any() const {
+    return std::ranges::any_of(batch_, [](const Work& work) { return work.capture.rows.count > 0; });
+  }
 
   const Network* network_;
   StepFrame* frame_;

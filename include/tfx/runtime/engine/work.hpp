@@ -50,7 +50,8 @@ struct Work {
   size_t length = 0;
   /// Rows of `ModelInfo::features` floats for the model's embedding, such as an image's patches.
   std::span<const float> features{};
-  /// One for each row. Without them, a row's place along every axis is its position.
+  /// One for each row. Without them, a row's place along every axis is its position, but for the grids among
+  /// the insets.
   std::span<const Coordinates> coordinates{};
   std::span<const NamedInput> inputs{};
   /// How many of the last rows `Engine::roll_back` may take back. It must be less than `outputs`, or 0.

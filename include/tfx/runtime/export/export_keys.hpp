@@ -101,7 +101,7 @@ inline void check_rare_tensors(Exporter& out) {
   for (const auto& [name, recipe] : out.recipes) {
     const std::string_view role = std::string_view(name).substr(name.starts_with("blk.") ? name.find('.', 4) + 1 : 0);
     const bool rare = role.starts_with("rope_") || (role.ends_with(".bias") && !usual.contains(role));
-    if (rare && !out.accepted.contains(name)) refused.insert(role);
+    if (rare && !name.starts_with("dense_") && !out.accepted.contains(name)) refused.insert(role);
   }
   if (!refused.empty()) {
     out.warn(fmt::format("llama.cpp cannot load this architecture with {}", fmt::join(refused, ", ")));

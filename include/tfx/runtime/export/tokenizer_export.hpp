@@ -71,13 +71,16 @@ class TokenizerExport {
       metadata_->erase("tokenizer.ggml.normalizer.nfc");
     }
     if (metadata_->contains("tokenizer.tfx.split_patterns")) name_split_rule();
-    if (metadata_->find<std::string>("tokenizer.ggml.model") == "llama") {
+    if (kind() == "llama") {
       metadata_->set("tokenizer.ggml.pre", "default");
       respell_added_spaces();
     }
+    name_closing_token();
+    name_normalizer();
     if (flag("tokenizer.tfx.nfc")) {
       warn("llama.cpp skips Unicode composition (NFC), so it cuts decomposed text otherwise");
     }
+    if (kind() == "bert" || kind() == "t5") return metadata_->set("tokenizer.ggml.pre", "default");
     if (metadata_->contains("tokenizer.tfx.metaspace") && flag("tokenizer.ggml.add_space_prefix")) {
       warn("llama.cpp adds a space after each special token and before a leading space, where this tokenizer may not");
     }
@@ -96,6 +99,44 @@ class TokenizerExport {
   }
   bool flag(std::string_view key) const { return metadata_->find<bool>(key) == true; }
   void warn(std::string message) { warnings_->push_back(std::move(message)); }
+
+  std::string kind() const { return metadata_->find<std::string>("tokenizer.ggml.model").value_or(""); }
+
+  /// llama.cpp has one token at each end of a text, and ends it with its EOS or its separator.
+  void name_closing_token() {
+    const auto start = list<int64_t>("tokenizer.tfx.start_tokens"),
+               closing = list<int64_t>("tokenizer.tfx.closing_tokens");
+    if (start.size() > 1 || closing.size() > 1)
+      warn("llama.cpp puts at most one token before a text, and one after it");
+    if (!start.empty()) metadata_->set("tokenizer.ggml.bos_token_id", start[0]);
+    if (closing.empty()) return;
+    if (const auto eos = metadata_->find<int64_t>("tokenizer.ggml.eos_token_id"); eos && eos != closing[0]) {
+      auto ends = list<int64_t>("tokenizer.tfx.end_token_ids");
+      ends.push_back(*eos);
+      metadata_->set("tokenizer.tfx.end_token_ids", std::move(ends));
+    }
+    metadata_->set("tokenizer.ggml.eos_token_id", closing[0]);
+    metadata_->set("tokenizer.ggml.seperator_token_id", closing[0]);
+    metadata_->set("tokenizer.ggml.add_sep_token",
+                   std::ranges::count(list<int64_t>("tokenizer.tfx.pair_template"), closing[0]) > 2);
+  }
+
+  /// llama.cpp has BERT's steps for WordPiece, and a character map and the removal of extra spaces for Unigram.
+  void name_normalizer() {
+    if (flag("sentence.lowercase")) warn("llama.cpp does not lower the case of the text, as this model's settings ask");
+    if (!metadata_->contains(NormalizerSteps::key)) return;
+    const NormalizerSteps own = NormalizerSteps::read(*metadata_);
+    NormalizerSteps known;
+    if (kind() == "bert") {
+      known.add_bert({.strips_accents = own.has("StripNonspacingMarks"), .lowers = own.has("Lowercase")});
+      metadata_->set("tokenizer.ggml.normalizer.strip_accents", known.has("StripNonspacingMarks"));
+      metadata_->set("tokenizer.ggml.normalizer.lowercase", known.has("Lowercase"));
+    } else if (kind() == "t5" && own.has("Precompiled")) {
+      known.names = {"Precompiled"};
+    }
+    if (own.names != known.names)
+      warn("llama.cpp lacks a step of this tokenizer's normalizer, and may cut some text otherwise");
+  }
 
   void name_split_rule() {
     const SplitRule own{list<std::string>("tokenizer.tfx.split_patterns"), flag("tokenizer.tfx.ignore_merges")};

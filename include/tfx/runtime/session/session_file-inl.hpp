@@ -98,13 +98,14 @@ std::vector<T> read_values(ByteReader& reader) {
   return values;
 }
 
-inline void read_prompt(ByteReader& reader, const ModelInfo& info, SessionFile& session) try {
+inline void read_prompt(ByteReader& reader, uint64_t version, const ModelInfo& info, SessionFile& session) try {
   session.tokens = read_values<Token>(reader);
   check_tokens(info, 0, session.tokens);
   for (auto left = reader.read<uint64_t>(); left > 0; --left) {
     const auto position = reader.read<uint64_t>();
+    const uint64_t columns = version > 1 ? reader.read<uint64_t>() : 0;
     const auto rows = std::make_shared<const std::vector<float>>(read_values<float>(reader));
-    session.insets.push_back({position, rows->size() / info.width, rows});
+    session.insets.push_back({position, rows->size() / info.width, rows, columns});
     check_insets(info, session.tokens.size(),
                  std::span(session.insets).last(std::min<size_t>(2, session.insets.size())));
   }
@@ -131,6 +132,7 @@ TFX_INLINE void SessionFile::save(const std::filesystem::path& path, std::span<c
   writer.word(insets.size());
   for (const Inset& inset : insets) {
     writer.word(inset.position);
+    writer.word(inset.columns);
     writer.field(std::as_bytes(std::span(*inset.rows).first(inset.count * model.info.width)));
   }
   writer.word(settings.value_or(model.settings));
@@ -161,12 +163,13 @@ TFX_INLINE SessionFile SessionFile::open(const std::filesystem::path& path, cons
     const Pages file = Pages::map_file(path);
     ByteReader reader(checked_session(as_text(file)));
     // Format 1 knows its model by samples only. Its state may come from other weights, so only its tokens are taken.
-    const bool sampled = reader.read<uint64_t>() == 1;
+    const auto version = reader.read<uint64_t>();
+    const bool sampled = version == 1;
     if (reader.read<uint64_t>() != (sampled ? data_of(model).sampled_identity : data_of(model).identity())) {
       throw Error(ErrorCode::bad_model, "the session was saved with a different model");
     }
     SessionFile session{{}, {}, Sequence(model)};
-    read_prompt(reader, model.info(), session);
+    read_prompt(reader, version, model.info(), session);
     SequenceState& sequence = state_of(session.sequence);
     const auto& layers = sequence.layers();
     if (sampled || reader.read<uint64_t>() != settings.value_or(data_of(model).settings)) return session;

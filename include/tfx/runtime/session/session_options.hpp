@@ -22,4 +22,14 @@ struct SessionOptions {
   Profile* profile = nullptr;
 };
 
+namespace detail {
+
+/// Returns options that have a pool and a batch size.
+inline SessionOptions with_defaults(SessionOptions options, const Model& model) {
+  if (!options.pool) options.pool = std::make_shared<ThreadPool>(options.threads, model.info().pinning);
+  if (options.batch == 0) options.batch = model.info().plan.batch;
+  return options;
+}
+
+}  // namespace detail
 }  // namespace tfx

@@ -25,12 +25,21 @@ struct ToolSupport {
   bool python_calls = false;  ///< LFM2's, which leave the calls to the messages
 };
 
+/// How a template takes a message's content as a list of parts, as those of models that see images do.
+struct PartSupport {
+  std::string placeholder{};  ///< What it writes for an image. It is empty if the template takes no parts.
+  bool required = false;      ///< It drops content that is not a list.
+};
+
 /// A translator of messages into a template's variables, and of its text into tokens. All that callers wrote is
 /// escaped.
 class Conversation {
  public:
-  Conversation(const Tokenizer& tokenizer, Markers markers, const ToolSupport& support)
-      : tokenizer_(&TokenizerAccess::of(tokenizer)), markers_(std::move(markers)), support_(support) {}
+  Conversation(const Tokenizer& tokenizer, Markers markers, const ToolSupport& support, PartSupport parts = {})
+      : tokenizer_(&TokenizerAccess::of(tokenizer)),
+        markers_(std::move(markers)),
+        support_(support),
+        parts_(std::move(parts)) {}
 
   Value json(std::string_view text, Scope scope = Scope::token) const {
     return parse_json(text, [&](std::string_view part) { return escape(part, scope); });
@@ -95,7 +104,9 @@ class Conversation {
         at += literal_mark.size() + 1;
         continue;
       }
-      add_text(text.substr(0, std::exchange(at, 0)));
+      const std::string_view before = text.substr(0, std::exchange(at, 0));
+      add_text(
+          before.substr(0, before.size() - (before.ends_with(parts_.placeholder) ? parts_.placeholder.size() : 0)));
       prompt.append(*media_[index]);
       text = rest.substr(rest.find(';') + 1);
     }
@@ -157,6 +168,20 @@ class Conversation {
     return object({{"type", std::string("function")}, {"function", std::move(description)}});
   }
 
+  /// Each sentinel starts a text that follows an image, so it comes right behind the template's placeholder.
+  Value content_of(std::string text) const {
+    const std::string sentinel = fmt::format("{}{}", literal_mark, media_mark);
+    if (parts_.placeholder.empty() || (!parts_.required && text.find(sentinel) == std::string::npos)) return text;
+    List parts;
+    for (std::string_view rest = text; !rest.empty() || parts.empty();) {
+      if (rest.starts_with(sentinel)) parts.emplace_back(object({{"type", std::string("image")}}));
+      const std::string_view part = rest.substr(0, rest.find(sentinel, 1));
+      parts.emplace_back(object({{"type", std::string("text")}, {"text", std::string(part)}}));
+      rest.remove_prefix(part.size());
+    }
+    return parts;
+  }
+
   static std::string instructions(const Value& tools) {
     std::string text = "You can call these functions:\n<tools>\n";
     for (const Value& tool : *tools.as<List>()) text += json_text(*member_of(tool, "function")) + '\n';
@@ -197,7 +222,8 @@ class Conversation {
     if (!message.tool_calls.empty() && !support_.writes_calls) content += spell_calls(message.tool_calls);
     // A template may use the bare role as its label.
     const bool is_word = std::ranges::all_of(message.role, [](char c) { return c >= 'a' && c <= 'z'; });
-    Pairs fields = object({{"role", is_word ? message.role : escape(message.role)}, {"content", std::move(content)}});
+    Pairs fields =
+        object({{"role", is_word ? message.role : escape(message.role)}, {"content", content_of(std::move(content))}});
     for (const std::string_view name : {"reasoning_content", "thinking"}) {
       if (!message.reasoning.empty()) fields.emplace_back(name, escape(message.reasoning, scope_of(message)));
     }
@@ -216,6 +242,7 @@ class Conversation {
   const TokenizerAccess::Impl* tokenizer_;
   Markers markers_;
   ToolSupport support_;
+  PartSupport parts_;
   std::vector<const Media*> media_;
 };
 

@@ -44,7 +44,9 @@ class ByteBpe {
   }
 
   bool adds_bos() const { return rule_.adds_bos; }
-  bool composes() const { return rule_.composes; }
+  NormalizerSteps usual_steps(const Metadata& /*metadata*/) const {
+    return rule_.composes ? NormalizerSteps{{"NFC"}} : NormalizerSteps{};
+  }
   static bool hides_first_space() { return false; }
 
   /// Returns `text` without the bytes that `encode` drops.

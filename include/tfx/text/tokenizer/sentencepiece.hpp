@@ -23,30 +23,30 @@ class SentencePiece {
     if (metadata.find<bool>("tokenizer.tfx.split_at_spaces") == true) return;
     for (Token token = 0; vocabulary.contains(token); ++token) {
       const std::string& text = vocabulary.text(token);
-      for (size_t at = 0; (at = text.find(space, at + 1)) != std::string::npos;) {
+      for (size_t at = 0; (at = text.find(space_sign, at + 1)) != std::string::npos;) {
         joins_space_.set(static_cast<uint8_t>(text[at - 1]));
       }
     }
   }
 
   static bool adds_bos() { return true; }
-  static bool composes() { return false; }
+  static NormalizerSteps usual_steps(const Metadata& /*metadata*/) { return {}; }
   bool hides_first_space() const { return space_prefix_; }
 
   /// Returns `text` with spaces for the signs that `encode` cannot tell from them.
-  static std::string as_read(const std::string& text) { return replace_all(text, space, " "); }
+  static std::string as_read(const std::string& text) { return replace_all(text, space_sign, " "); }
 
   void encode(std::string_view text, Preceded preceded, std::vector<Token>& out) const {
-    std::string marked = replace_all(text, " ", space);
+    std::string marked = replace_all(text, " ", space_sign);
     // Hugging Face's Metaspace step does not double a space, and may prefix the start of the text only.
     const Preceded last_prefixed = metaspace_ == "first" ? Preceded::by_nothing : Preceded::by_token;
-    if (space_prefix_ && preceded <= last_prefixed && (metaspace_.empty() || !marked.starts_with(space))) {
-      marked.insert(0, space);
+    if (space_prefix_ && preceded <= last_prefixed && (metaspace_.empty() || !marked.starts_with(space_sign))) {
+      marked.insert(0, space_sign);
     }
     // Where no token spans a space, the text falls into parts that merge on their own, and in the CPU's cache.
     Merger merger;
     size_t begin = 0;
-    for (size_t at = 0; (at = marked.find(space, at + 1)) != std::string::npos;) {
+    for (size_t at = 0; (at = marked.find(space_sign, at + 1)) != std::string::npos;) {
       if (joins_space_[static_cast<uint8_t>(marked[at - 1])]) continue;
       merge(std::string_view(marked).substr(begin, at - begin), merger, out);
       begin = at;
@@ -61,13 +61,11 @@ class SentencePiece {
       std::from_chars(&text[3], &text[5], byte, 16);
       out += static_cast<char>(byte);
     } else {
-      out += vocabulary_->is_control(token) ? text : replace_all(text, space, " ");
+      vocabulary_->append_with_spaces(token, out);
     }
   }
 
  private:
-  static constexpr std::string_view space = "▁";
-
   static bool has_merges(const Metadata& metadata) {
     return metadata.find<std::string>("tokenizer.ggml.model") == "gemma4";
   }

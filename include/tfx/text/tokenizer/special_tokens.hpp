@@ -1,13 +1,12 @@
 #pragma once
 
-#include <utf8proc.h>
-
 #include <array>
 #include <set>
 #include <unordered_map>
 
 #include "tfx/core/function_ref.hpp"
 #include "tfx/text/chat/markers.hpp"
+#include "tfx/text/tokenizer/unicode_forms.hpp"
 #include "tfx/text/tokenizer/vocabulary.hpp"
 
 namespace tfx::detail {
@@ -25,7 +24,7 @@ inline bool phi3_strips_after(std::string_view added) {
 
 /// Whether this matches `\w` in a Unicode pattern.
 inline bool is_word_character(char32_t code) {
-  const utf8proc_category_t category = utf8proc_category(static_cast<utf8proc_int32_t>(code));
+  const utf8proc_category_t category = category_of(code);
   return category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_PC && category != UTF8PROC_CATEGORY_NO;
 }
 
@@ -38,13 +37,14 @@ class SpecialTokens {
     FunctionRef<void(Token)> special;
   };
 
-  SpecialTokens(const Metadata& metadata, const Vocabulary& vocabulary, const std::set<Token>& ends)
+  /// `spell` gives the text by which an added or a control token is found, or an empty one to leave it out.
+  SpecialTokens(const Metadata& metadata, const Vocabulary& vocabulary, const std::set<Token>& ends,
+                FunctionRef<std::string(Token)> spell)
       : vocabulary_(&vocabulary) {
     for (Token token = 0; vocabulary.contains(token); ++token) {
-      const std::string& text = vocabulary.text(token);
-      if (text.empty() || (!vocabulary.is_control(token) && vocabulary.type(token) != TokenType::user_defined)) {
-        continue;
-      }
+      if (!vocabulary.is_control(token) && vocabulary.type(token) != TokenType::user_defined) continue;
+      const std::string& text = spellings_[token] = spell(token);
+      if (text.empty()) continue;
       by_text_.emplace(text, token);
       lengths_[static_cast<uint8_t>(text[0])].insert(text.size());
       if (vocabulary.is_control(token) || ends.contains(token) || has_bars(text)) markers_.watch(text);
@@ -67,7 +67,11 @@ class SpecialTokens {
       if (phi3_strips_after(text)) strips_right_.insert(token);
     }
   }
+  SpecialTokens(const SpecialTokens&) = delete;
+  SpecialTokens& operator=(const SpecialTokens&) = delete;
+  ~SpecialTokens() = default;
 
+  bool empty() const { return by_text_.empty(); }
   /// Returns the markers that are known without a template.
   const Markers& markers() const { return markers_; }
   const std::vector<Token>& user_defined() const { return user_defined_; }
@@ -92,7 +96,7 @@ class SpecialTokens {
         continue;
       }
       const Token token = longest_at(rest, [&](Token found) {
-        const std::string& spelling = vocabulary_->text(found);
+        const std::string& spelling = spellings_.at(found);
         if (single_words_.contains(found) && !stands_alone(text, at, spelling.size())) return false;
         if (vocabulary_->is_control(found)) return control && !marked.is_marked(at, spelling.size());
         return markers == nullptr || !marked.is_marked(at, spelling.size()) || !markers->contains(spelling);
@@ -103,7 +107,7 @@ class SpecialTokens {
       }
       visit.plain(strips_left_.contains(token) ? strip_right(before) : before);
       visit.special(token);
-      at += vocabulary_->text(token).size();
+      at += spellings_.at(token).size();
       if (strips_right_.contains(token)) at = text.size() - strip_left(text.substr(at)).size();
       done = at;
     }
@@ -130,7 +134,8 @@ class SpecialTokens {
   }
 
   const Vocabulary* vocabulary_;
-  std::unordered_map<std::string_view, Token> by_text_;
+  std::unordered_map<Token, std::string> spellings_;
+  std::unordered_map<std::string_view, Token> by_text_;        // Its keys lie in `spellings_`.
   std::array<std::set<size_t, std::greater<>>, 256> lengths_;  // by first byte
   std::vector<Token> user_defined_;
   Markers markers_;

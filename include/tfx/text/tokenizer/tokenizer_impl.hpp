@@ -1,30 +1,52 @@
 #pragma once
 
-// A tokenizer's stages: special tokens are cut out, and the rest is normalised and merged.
+// A tokenizer's stages: special tokens are cut out, and the rest is normalised and encoded.
 
 #include <mutex>
 
 #include "tfx/text/tokenizer.hpp"
 #include "tfx/text/tokenizer/byte_bpe.hpp"
 #include "tfx/text/tokenizer/end_tokens.hpp"
-#include "tfx/text/tokenizer/nfc.hpp"
+#include "tfx/text/tokenizer/normalizer.hpp"
 #include "tfx/text/tokenizer/piece_trie.hpp"
 #include "tfx/text/tokenizer/sentencepiece.hpp"
 #include "tfx/text/tokenizer/special_tokens.hpp"
+#include "tfx/text/tokenizer/text_template.hpp"
+#include "tfx/text/tokenizer/unigram.hpp"
+#include "tfx/text/tokenizer/word_piece.hpp"
 
 namespace tfx {
 namespace detail {
 
-using TokenizerModel = std::variant<SentencePiece, ByteBpe>;
+using TokenizerModel = std::variant<SentencePiece, ByteBpe, WordPiece, Unigram>;
 
 inline TokenizerModel load_tokenizer_model(const Metadata& metadata, const Vocabulary& vocabulary) {
+  const auto kind = metadata.get<std::string>("tokenizer.ggml.model");
+  if (kind == "bert") return WordPiece(metadata, vocabulary);
   for (const char* key : {"tokenizer.ggml.normalizer.lowercase", "tokenizer.ggml.normalizer.strip_accents"}) {
     if (metadata.find<bool>(key) == true) throw Error(ErrorCode::unsupported, "the key '{}' is not supported", key);
   }
-  const auto kind = metadata.get<std::string>("tokenizer.ggml.model");
   if (kind == "llama" || kind == "gemma4") return SentencePiece(metadata, vocabulary);
   if (kind == "gpt2") return ByteBpe(metadata, vocabulary);
+  if (kind == "t5") return Unigram(metadata, vocabulary);
   throw Error(ErrorCode::unsupported, "the tokenizer '{}' in the key 'tokenizer.ggml.model' is not supported", kind);
+}
+
+/// The steps that the file lists, or else those that go with its kind of tokenizer.
+inline Normalizer load_normalizer(const Metadata& metadata, const TokenizerModel& model) {
+  NormalizerSteps steps = NormalizerSteps::read(metadata);
+  if (!metadata.contains(NormalizerSteps::key)) {
+    steps = std::visit([&](const auto& kind) { return kind.usual_steps(metadata); }, model);
+    const bool composes =
+        metadata.find<bool>("tokenizer.tfx.nfc")
+            .value_or(metadata.find<bool>("tokenizer.ggml.normalizer.nfc").value_or(steps.has("NFC")));
+    std::erase(steps.names, "NFC");
+    if (composes) steps.names.insert(steps.names.begin(), "NFC");
+  }
+  if (metadata.find<bool>("sentence.lowercase") == true && !steps.has("Lowercase")) {
+    steps.names.insert(steps.names.begin(), "Lowercase");
+  }
+  return {steps, metadata};
 }
 
 }  // namespace detail
@@ -33,16 +55,19 @@ struct Tokenizer::Impl {
   explicit Impl(const Metadata& metadata)
       : vocabulary(metadata),
         model(detail::load_tokenizer_model(metadata, vocabulary)),
+        normalizer(detail::load_normalizer(metadata, model)),
         ends(detail::load_end_tokens(metadata, vocabulary)),
-        specials(metadata, vocabulary, ends),
+        found_late(tokens_found_late(metadata)),
+        specials(metadata, vocabulary, ends,
+                 [&](Token token) { return found_late.contains(token) ? "" : vocabulary.text(token); }),
+        normalized_specials(
+            metadata, vocabulary, ends,
+            [&](Token token) { return found_late.contains(token) ? normalizer(vocabulary.text(token)) : ""; }),
         bos(role(metadata, "tokenizer.ggml.bos_token_id", "<s>")),
         eos(role(metadata, "tokenizer.ggml.eos_token_id", "</s>")),
-        adds_eos(metadata.find<bool>("tokenizer.ggml.add_eos_token") == true) {
+        text_template(load_template(metadata)) {
     std::visit(
         [&](const auto& kind) {
-          adds_bos = metadata.find<bool>("tokenizer.ggml.add_bos_token").value_or(kind.adds_bos());
-          composes = metadata.find<bool>("tokenizer.tfx.nfc")
-                         .value_or(metadata.find<bool>("tokenizer.ggml.normalizer.nfc").value_or(kind.composes()));
           hides_first_space = kind.hides_first_space();
           for (Token token = 0; vocabulary.contains(token); ++token) {
             if (vocabulary.type(token) != detail::TokenType::unused) kind.append_piece(token, pieces);
@@ -58,9 +83,36 @@ struct Tokenizer::Impl {
     return token != detail::Merger::no_token && vocabulary.is_control(token) ? std::optional(token) : std::nullopt;
   }
 
+  /// The added tokens that are looked for in normalised text. A model that chats has none, as any may mark a turn.
+  std::set<Token> tokens_found_late(const Metadata& metadata) const {
+    std::set<Token> tokens;
+    for (const Token token :
+         metadata.find<std::vector<Token>>("tokenizer.tfx.normalized").value_or(std::vector<Token>{})) {
+      const bool is_added = vocabulary.contains(token) && vocabulary.type(token) == detail::TokenType::user_defined;
+      if (is_added && !metadata.contains("tokenizer.chat_template")) tokens.insert(token);
+    }
+    return tokens;
+  }
+
+  detail::TextTemplate load_template(const Metadata& metadata) const {
+    const auto list = [](bool wanted, std::optional<Token> token) {
+      return wanted && token ? std::vector{*token} : std::vector<Token>{};
+    };
+    const bool by_default = std::visit([](const auto& kind) { return kind.adds_bos(); }, model);
+    const bool adds_bos = metadata.find<bool>("tokenizer.ggml.add_bos_token").value_or(by_default);
+    if (!std::holds_alternative<detail::WordPiece>(model)) {
+      return {metadata, vocabulary, list(adds_bos, bos),
+              list(metadata.find<bool>("tokenizer.ggml.add_eos_token") == true, eos)};
+    }
+    const std::optional<Token> start = role(metadata, "tokenizer.ggml.cls_token_id", "[CLS]");
+    const std::optional<Token> separator =
+        role(metadata, "tokenizer.ggml.seperator_token_id", "[SEP]");  // GGUF's spelling
+    return {metadata, vocabulary, list(adds_bos, start ? start : bos), list(adds_bos, separator ? separator : eos)};
+  }
+
   std::string escape(std::string_view text, const detail::Markers& markers, detail::Scope scope) const {
     // What only becomes a marker on its way to the merges, as with the Kelvin sign for K, must be seen as one.
-    const std::string read = std::visit([&](const auto& kind) { return kind.as_read(normalized(text)); }, model);
+    const std::string read = std::visit([&](const auto& kind) { return kind.as_read(normalizer(text)); }, model);
     return markers.escape(read != text && markers.count_in(read) > markers.count_in(text) ? read : text, scope);
   }
 
@@ -69,9 +121,9 @@ struct Tokenizer::Impl {
     const bool escaped = options.control == ControlTokens::parse_unescaped;
     std::vector<Token> tokens;
     Preceded preceded = Preceded::by_nothing;
-    const auto plain = [&](std::string_view part) {
+    const auto normalized = [&](std::string_view part) {
       if (part.empty()) return;
-      for (const Token token : merged(normalized(part), std::exchange(preceded, Preceded::by_text))) {
+      for (const Token token : merged(part, std::exchange(preceded, Preceded::by_text))) {
         // SentencePiece can merge its way to an added token.
         if (escaped && vocabulary.type(token) == detail::TokenType::user_defined &&
             markers.contains(vocabulary.text(token))) {
@@ -89,14 +141,16 @@ struct Tokenizer::Impl {
       tokens.push_back(token);
       preceded = Preceded::by_token;
     };
+    const auto plain = [&](std::string_view part) {
+      if (normalized_specials.empty()) return normalized(normalizer(part));
+      normalized_specials.partition(normalizer(part), false, nullptr, {normalized, forged_marker, special});
+    };
     specials.partition(text, options.control != ControlTokens::as_text, escaped ? &markers : nullptr,
                        {plain, forged_marker, special});
-    if (options.add_bos && adds_bos && bos && (tokens.empty() || tokens[0] != bos)) tokens.insert(tokens.begin(), *bos);
-    if (options.add_eos && adds_eos && eos) tokens.push_back(*eos);
+    if (options.add_bos) text_template.add_start(tokens);
+    if (options.add_eos) text_template.add_end(tokens);
     return tokens;
   }
-
-  std::string normalized(std::string_view text) const { return composes ? detail::composed(text) : std::string(text); }
 
   std::vector<Token> merged(std::string_view text, detail::Preceded preceded = detail::Preceded::by_text) const {
     std::vector<Token> tokens;
@@ -124,10 +178,12 @@ struct Tokenizer::Impl {
 
   detail::Vocabulary vocabulary;
   detail::TokenizerModel model;
-  std::set<Token> ends;
-  detail::SpecialTokens specials;
+  detail::Normalizer normalizer;
+  std::set<Token> ends, found_late;
+  detail::SpecialTokens specials, normalized_specials;
   std::optional<Token> bos, eos;
-  bool adds_eos, adds_bos = false, composes = false, hides_first_space = false;
+  detail::TextTemplate text_template;
+  bool hides_first_space = false;
   std::string pieces;
   std::vector<size_t> piece_starts{0};
   mutable std::mutex trie_mutex;

@@ -30,6 +30,12 @@ class Vocabulary {
          metadata.find<std::vector<Token>>("tokenizer.tfx.respelled").value_or(std::vector<Token>{})) {
       if (contains(token)) texts_[static_cast<size_t>(token)] = replace_all(text(token), " ", "▁");
     }
+    // llama.cpp's converter also marks WordPiece's added tokens as the starts of words.
+    const bool is_word_piece = metadata.find<std::string>("tokenizer.ggml.model") == "bert";
+    for (size_t id = 0; is_word_piece && id < size(); ++id) {
+      if (types_[id] == TokenType::user_defined && texts_[id].starts_with(space_sign))
+        texts_[id].erase(0, space_sign.size());
+    }
     for (uint32_t id = 0; id < size(); ++id) {
       ids_.enter(hash(texts_[id]), [&](uint32_t other) { return texts_[other] == texts_[id]; }) = id;
     }
@@ -52,6 +58,21 @@ class Vocabulary {
 
   /// Whether this is a control or unknown token, which ordinary text never produces.
   bool is_control(Token token) const { return type(token) == TokenType::control || type(token) == TokenType::unknown; }
+
+  /// The most bytes in a token that encoders search for. They try every length up to this at each place in a text.
+  size_t longest_text() const {
+    constexpr size_t limit = 512;
+    size_t longest = 0;
+    for (size_t id = 0; id < size(); ++id)
+      longest = std::max(longest, types_[id] == TokenType::normal ? texts_[id].size() : 0);
+    if (longest > limit) throw Error(ErrorCode::bad_model, "a token has {} bytes, and the limit is {}", longest, limit);
+    return longest;
+  }
+
+  /// Appends a token's text, with spaces for `space_sign` unless it is a control token.
+  void append_with_spaces(Token token, std::string& out) const {
+    out += is_control(token) ? text(token) : replace_all(text(token), space_sign, " ");
+  }
 
   Token find(std::string_view text) const {
     const uint32_t id = ids_.find(hash(text), [&](uint32_t other) { return texts_[other] == text; });

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "tfx/family/bert_mapping.hpp"
+#include "tfx/policy/classifier.hpp"
+#include "tfx/policy/input_tables.hpp"
+
+namespace tfx {
+
+/// The layer of the first transformer, whose norms follow the sums.
+template <class Mixer, class Ffn>
+using PostNormLayer =
+    Branches<Add<Mixer>, NamedNorm<"attn_output_norm", LayerNorm>, Add<Ffn>, NamedNorm<"layer_output_norm", LayerNorm>>;
+
+using BertPrologue = Prologue<OneOf<TokenTypes, None>, NamedNorm<"token_embd_norm", LayerNorm>>;
+using BertHead = Head<OneOf<Classifier<Tanh>, None>>;
+
+/// BERT, RoBERTa, XLM-RoBERTa, CamemBERT and DistilBERT.
+using Bert = Family<"bert", PostNormLayer<Attention<NoPosition, Bidirectional>, Mlp<Gelu>>,
+                    InputPosition<AbsolutePosition>, BertPrologue, OutputNorm<None>, BertHead,
+                    HuggingFace<BertMapping, "bert", "roberta", "xlm-roberta", "camembert">,
+                    HuggingFace<DistilBertMapping, "distilbert">, HiddenAct<Gelu>>;
+
+}  // namespace tfx
