@@ -191,9 +191,8 @@ class Broken(CommandTest):
         self.check_refused("predates GGUF", b"tjgg\3\0\0\0")
         self.check_refused("big-endian", b"GGUF" + struct.pack(">IQQ", 3, 1, 1))
         self.check_refused("encoder", DATA / "vision/mmproj.gguf")
-        self.check_refused("a text encoder.*tfx embed", DATA / "retrieval/nomic-bert.gguf")
-        self.check_refused("a reranker.*tfx rerank", DATA / "retrieval/bert-reranker")
-        self.check_refused("a speech recogniser.*tfx transcribe", DATA / "whisper/model")
+        for kind, name in {"a text encoder": "retrieval/bert.gguf", "a speech recogniser": "whisper/model"}.items():
+            self.check_fails(1, kind, "run", "-m", DATA / name, "-p", "a")
         self.check_refused("adapter", DATA / "adapted/llama-lora.gguf")
 
     def test_a_missing_part(self):

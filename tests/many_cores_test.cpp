@@ -210,7 +210,7 @@ TEST_CASE("Where memory is short, dense matrices are packed while they fit, and 
   for (const char* name : {"attn_q.weight", "ffn_up_exps.weight", "attn_k.weight", "attn_v.weight"}) {
     const tfx::Matrix matrix = store.add({tensor.named(name)}, {});
     packed.push_back(matrix.host.data != nullptr);
-    CHECK(matrix.source.on_disk != packed.back());
+    CHECK((matrix.source.stored != nullptr) != packed.back());
   }
   CHECK(packed == std::vector{true, false, true, false});
 }

@@ -32,7 +32,7 @@ class Retrieval(ServerTest):
     def test_embeddings(self):
         case, embed = CASES["bert-dense"], ("embed", "-m", MODELS / "bert-dense")
         wanted = [vector for vector, text in zip(case["vectors"], EXPECTED["texts"], strict=True) if text]
-        self.check_vectors(self.lines(*embed, "-f", "-", input="\n\n".join(TEXTS)), wanted)
+        self.check_vectors(self.lines(*embed, "-f", "-", input="\r \r".join(TEXTS)), wanted)
         self.check_vectors(self.lines(*embed, "-p", TEXTS[0], "--prompt-name", "document"), [case["document"]])
         self.check_vectors(self.lines(*embed, "-p", LONG, "--truncate"), [case["cut"]])
         self.check_fails(1, "90", *embed, "-p", LONG)

@@ -211,7 +211,7 @@ TEST_CASE("A file's keys choose its encoder, from the built-in ones or a user's"
   const TemporaryFolder folder;
   write_file(folder / "config.json", R"({"model_type": "brightness"})");
   CHECK(picture(tfx::load_encoder<tfx::Image, Mine>(model, folder / ""), 90, 70).tokens.size() == 1);
-  check_fails(unsupported, {"'brightness'", "images need", "'lfm2'"},
+  check_fails(unsupported, {"'brightness'", "images need 'lfm2'"},
               [&] { tfx::load_encoder<tfx::Image>(model, folder / ""); });
 }
 

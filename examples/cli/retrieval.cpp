@@ -14,9 +14,11 @@ namespace {
 /// The texts that were given directly, and then the file's lines that are not blank.
 std::vector<std::string> read_texts(const TextList& given) {
   std::vector<std::string> texts = given.texts;
-  std::istringstream lines(given.file.empty() ? "" : read_text(given.file));
+  std::string file = given.file.empty() ? "" : read_text(given.file);
+  std::ranges::replace(file, '\r', '\n');
+  std::istringstream lines(file);
   for (std::string line; std::getline(lines, line);) {
-    if (line.find_first_not_of(" \t\r") != std::string::npos) texts.push_back(std::move(line));
+    if (line.find_first_not_of(" \t") != std::string::npos) texts.push_back(std::move(line));
   }
   if (texts.empty()) throw tfx::Error(tfx::ErrorCode::bad_file, "{}: the file has no text", given.file);
   return texts;

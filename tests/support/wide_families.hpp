@@ -3,6 +3,9 @@
 // Families that use listed parts and all that a step carries beside the residual stream, each with a scalar computation
 // of its logits.
 
+#include <tfx/family/bert.hpp>
+#include <tfx/policy/cross_attention.hpp>
+
 #include "custom/hyper_connection.hpp"
 #include "custom/moving_average.hpp"
 #include "custom/per_layer_inputs.hpp"

@@ -67,7 +67,6 @@ struct Panels {
 struct MatrixSource {
   size_t id = 0;                   ///< among its model's matrices, from 1
   const Tensor* stored = nullptr;  ///< in place of the host's panels, tensors that are read from their mapping
-  bool on_disk = false;            ///< whether those are too large to stay in the page cache
 };
 
 }  // namespace detail

@@ -53,7 +53,7 @@ TFX_INLINE Matrix WeightStore::add(std::vector<Tensor> stack, Format format, siz
     if (same_rows && format == other.format() && other.scale_columns() == 0 && on_device == 0) table.tied = matrix;
   }
   const Entry& entry = matrices_.emplace_back(Entry{std::move(stack), matrix, packed, std::move(resident)});
-  if (!repack_ && packed == nullptr) matrix.source = {matrix.source.id, entry.stack.data(), room_.has_value()};
+  if (!repack_ && packed == nullptr) matrix.source.stored = entry.stack.data();
   return matrix;
 }
 
@@ -108,6 +108,7 @@ TFX_INLINE void WeightStore::list_batches(size_t node, std::vector<Batch>& batch
 
 TFX_INLINE void WeightStore::pack(ThreadPool& pool, const Checkpoint& source, const Control& control,
                                   WeightDigest* digest) {
+  if (room_) source.files.read_in_huge_pages();
   // A node's own threads write its slices, which places most of the pages even where `prefer_node` was refused.
   std::vector<Batch> batches;
   std::vector<size_t> node_ends(std::max<size_t>(nodes_.size(), 1));

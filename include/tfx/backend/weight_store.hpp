@@ -28,8 +28,8 @@ class WeightStore {
 
   /// Slices the host's matrices by rows, and keeps each slice in the memory of one of these nodes.
   void slice_among(const NodeShares& nodes) { nodes_ = nodes; }
-  /// For a store without `repack` whose matrices exceed memory. It packs as many as fit in `bytes` after all, and the
-  /// others are read ahead. Experts stay in their mapping, where the page cache keeps those that are used most.
+  /// For a store without `repack` whose matrices exceed memory. It packs as many as fit in `bytes` after all.
+  /// Experts stay in their mapping, where the page cache keeps those that are used most.
   void overflow_to_disk(size_t bytes) { room_ = bytes; }
 
   const Kernels& kernels() const { return *kernels_; }

@@ -145,16 +145,6 @@ TFX_INLINE void Pages::detach(const std::byte* begin, const std::byte* end, Thre
   });
 }
 
-TFX_INLINE void read_ahead(const std::byte* begin, const std::byte* end) {
-  constexpr size_t request = size_t{128} << 10;  // Linux cuts a longer one to the disk's limit, which may be this.
-  const auto page = static_cast<uintptr_t>(::sysconf(_SC_PAGESIZE));
-  const auto first = reinterpret_cast<uintptr_t>(begin), last = reinterpret_cast<uintptr_t>(end);
-  for (uintptr_t at = first / page * page; at < last; at += request) {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): the start of a page may lie before the tensor
-    ::madvise(reinterpret_cast<void*>(at), std::min<size_t>(request, last - at), MADV_WILLNEED);
-  }
-}
-
 TFX_INLINE std::shared_ptr<const Pages> MappedFiles::map(const std::filesystem::path& path) {
   paths_.push_back(path);
   return files_.emplace_back(std::make_shared<Pages>(Pages::map_file(path)));
@@ -162,6 +152,10 @@ TFX_INLINE std::shared_ptr<const Pages> MappedFiles::map(const std::filesystem::
 
 TFX_INLINE void MappedFiles::evict(const std::byte* begin, const std::byte* end) const {
   for (const auto& file : files_) file->evict(begin, end);
+}
+
+TFX_INLINE void MappedFiles::read_in_huge_pages() const {
+  for (const auto& file : files_) prefer_huge_pages(file->data(), file->size());
 }
 
 TFX_INLINE void MappedFiles::detach(const std::byte* begin, const std::byte* end, ThreadPool& pool) const {

@@ -62,9 +62,6 @@ class Pages {
   std::vector<std::span<std::byte>> detached_;
 };
 
-/// Has the system start to read the mapped bytes [begin, end) from their file, and does not wait for them.
-void read_ahead(const std::byte* begin, const std::byte* end);
-
 /// The files behind a model's tensors. Copies share them.
 class MappedFiles {
  public:
@@ -73,6 +70,9 @@ class MappedFiles {
 
   /// Takes the mapped bytes among [begin, end) out of resident memory. They stay readable.
   void evict(const std::byte* begin, const std::byte* end) const;
+  /// Has the system read and cache the files in huge pages, where it can. For a file that is read over and over, that
+  /// takes far less of its time than small pages do, whether those are asked for ahead or not.
+  void read_in_huge_pages() const;
   /// Calls `Pages::detach` on each file.
   void detach(const std::byte* begin, const std::byte* end, ThreadPool& pool) const;
   /// Whether one of the files is this one, by any name.

@@ -96,7 +96,7 @@ AnyEncoder<Input> load_encoder(const Model& backbone, const std::filesystem::pat
     std::string known;
     for (const auto& [kind, matches, load] : detail::encoder_variants<Input>(List{})) {
       if (matches(keys)) return load(backbone, path, options);
-      known += fmt::format("{}'{}'", known.empty() ? "" : " or ", kind);
+      known.insert(0, fmt::format("'{}'{}", kind, known.empty() ? "" : " or "));
     }
     std::optional<std::string> type;
     for (const char* key : {"clip.projector_type", "config.model_type", "general.architecture"}) {

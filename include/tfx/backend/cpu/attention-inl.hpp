@@ -195,11 +195,15 @@ class AttentionRun {
   /// Writes the output of one block from its spans.
   void merge(std::span<const Task> spans) const {
     for_queries(spans[0], [&](size_t r, Query query) {
+      const std::span<float> out = pass_.out[query.row].subspan(query.head * shape_.value_size, shape_.value_size);
+      if (spans.size() == 1 && modifier_.sink == nullptr) {
+        const Partial only = partial_of(spans[0]);
+        return kernels_->scale(only.sums[r].data(), only.totals[r] == 0 ? 0 : 1 / only.totals[r], out);
+      }
       const float sink = modifier_.sink != nullptr ? modifier_.sink(modifier_.object, query) : -HUGE_VALF;
       float peak = sink;
       for (const Task& task : spans) peak = std::max(peak, partial_of(task).peaks[r]);
       float total = modifier_.sink != nullptr ? std::exp(sink - peak) : 0;
-      const std::span<float> out = pass_.out[query.row].subspan(query.head * shape_.value_size, shape_.value_size);
       std::ranges::fill(out, 0.0F);
       for (const Task& task : spans) {
         const Partial partial = partial_of(task);

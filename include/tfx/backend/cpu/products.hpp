@@ -257,11 +257,6 @@ class Products {
     // The others go a strip at a time, which is packed from the mapping, if it has to be, into memory that stays in L2.
     const Arena::Scope scope(scratch);
     std::byte* room = matrix.host.data == nullptr ? scratch.take<std::byte>(bytes).data() : nullptr;
-    if (matrix.source.on_disk) {
-      const Tensor& stored = matrix.source.stored[part];
-      read_ahead(stored.row(first_column(piece)),
-                 stored.row(first_column(piece) + filled.width - 1) + stored.row_bytes());
-    }
     for (size_t done = 0; done < piece.panels;) {
       const size_t strip = (piece.first_panel + done) / strip_panels, first = (piece.first_panel + done) % strip_panels;
       const size_t panels = std::min(strip_panels - first, piece.panels - done);
