@@ -3,8 +3,8 @@
 
     compare_embedding.py --tfx build/release/bin/tfx --llama PATH/llama-embedding
 
-The model is all-MiniLM-L6-v2, which this downloads. Times leave out loading, and only llama.cpp's leave out
-tokenising. Needs `pip install huggingface_hub numpy onnxruntime openvino tokenizers`.
+The model is all-MiniLM-L6-v2, which this downloads. Times include tokenising, and leave out loading. Needs
+`pip install huggingface_hub numpy onnxruntime openvino tokenizers`.
 """
 
 import argparse
@@ -61,7 +61,8 @@ class Task:
     def embed(self, network: Network, batch: int) -> np.ndarray:
         """Sorts the texts by length, as sentence-transformers does, so that a batch has little padding."""
         encoded = [one.ids for one in self.tokenizer.encode_batch(self.texts)]
-        order, sums = sorted(range(len(encoded)), key=lambda i: len(encoded[i])), {}
+        order = sorted(range(len(encoded)), key=lambda i: len(encoded[i]))
+        sums: dict[int, np.ndarray] = {}
         for first in range(0, len(order), batch):
             members = order[first : first + batch]
             ids = np.array([encoded[i] + [0] * (len(encoded[members[-1]]) - len(encoded[i])) for i in members])
@@ -85,20 +86,14 @@ class Task:
         return sum_of(r"tokens in ([\d.]+) s", result.stderr), self.error(vectors)
 
     def time_llama(self, *command: object) -> tuple[float, str]:
-        flags = [
-            "-t",
-            self.threads,
-            "-f",
-            "/dev/stdin",
-            "--no-escape",
-            "--embd-output-format",
-            "array",
-            "--perf",
-            "-lv",
-            4,
-        ]
-        result = run_program(*command, *flags, stdin="\n".join(self.texts))
-        return sum_of(r"prompt eval time = +([\d.]+)", result.stderr) / 1000, self.error(json.loads(result.stdout))
+        """Its log may lose its last lines, so this takes a run with one text from a run with all."""
+        flags = ["-t", self.threads, "-f", "/dev/stdin", "--no-escape", "--embd-output-format", "array"]
+        seconds = []
+        for texts in (self.texts[:1], self.texts):
+            start = time.perf_counter()
+            result = run_program(*command, *flags, stdin="\n".join(texts))
+            seconds.append(time.perf_counter() - start)
+        return seconds[1] - seconds[0], self.error(json.loads(result.stdout))
 
 
 def main() -> None:

@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Times the first token of an answer about an image, in tfx and in llama.cpp, in turns.
 
-    compare_vision.py --tfx build/release/bin/tfx --llama PATH/llama-mtmd-cli --converter PATH/convert_hf_to_gguf.py IMAGE
+    compare_vision.py --tfx build/release/bin/tfx --llama PATH/llama-mtmd-cli \\
+        --converter PATH/convert_hf_to_gguf.py IMAGE
 
 It downloads the model, and both engines run the files that llama.cpp's converter makes of it. A time is that of the
 whole process. Needs what that converter needs.

@@ -15,6 +15,10 @@ namespace detail {
 
 template <class Block>
 void decode_blocks(const std::byte* stored, std::span<float> values) {
+  if constexpr (std::is_same_v<Block, F32>) {
+    std::copy_n(stored, values.size_bytes(), std::as_writable_bytes(values).data());
+    return;
+  }
   for (size_t i = 0; i < values.size(); i += block_weights<Block>, stored += sizeof(Block)) {
     Block block{};
     std::memcpy(&block, stored, sizeof block);

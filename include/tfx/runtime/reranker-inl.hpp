@@ -10,7 +10,7 @@
 namespace tfx {
 namespace detail {
 
-inline const Model& checked_reranker(const Model& model) {
+inline Model checked_reranker(Model model) {
   require_kind(model.info(), ModelKind::reranker);
   if (model.info().outputs == 1) return model;
   throw Error(ErrorCode::unsupported,
@@ -53,7 +53,7 @@ TFX_INLINE std::vector<Ranked> Reranker::rank(std::string_view query, std::span<
 TFX_INLINE std::vector<TextPair> Reranker::pairs(const Model& model, std::string_view query,
                                                  std::span<const std::string> documents,
                                                  const RerankOptions& options) try {
-  const Tokenizer& tokenizer = detail::checked_reranker(model).tokenizer();
+  const Tokenizer tokenizer = detail::checked_reranker(model).tokenizer();
   const size_t context = model.info().context, frame = tokenizer.pair({}, {}).tokens.size();
   const std::vector<Token> first = tokenizer.encode(query);
   std::vector<TextPair> all;

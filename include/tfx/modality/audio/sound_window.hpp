@@ -9,7 +9,7 @@ namespace tfx::detail {
 class SoundWindow {
  public:
   SoundWindow(const SoundSource& source, size_t rate, size_t size)
-      : source_(&checked(source)),
+      : source_(checked(&source)),
         size_(size),
         resampler_(source.sample_rate, rate),
         chunk_(chunk_instants * source.channels) {
@@ -32,9 +32,9 @@ class SoundWindow {
  private:
   static constexpr size_t chunk_instants = 4096;
 
-  static const SoundSource& checked(const SoundSource& source) {
-    Sound::check_format(source.sample_rate, source.channels);
-    if (!source.read) throw Error(ErrorCode::invalid_argument, "the source has no function that reads it");
+  static const SoundSource* checked(const SoundSource* source) {
+    Sound::check_format(source->sample_rate, source->channels);
+    if (!source->read) throw Error(ErrorCode::invalid_argument, "the source has no function that reads it");
     return source;
   }
 

@@ -74,7 +74,8 @@ class WhisperRules {
     if (opened) return forbid(logits, first_timestamp, std::ssize(logits));
     if (closed) forbid(logits, 0, end);
     // The first token is a time, so there is one. Only a time that has just closed a stretch may come again.
-    const Token latest = *std::find_if(made.rbegin(), made.rend(), [&](Token token) { return is_timestamp(token); });
+    const Token latest =
+        *std::ranges::find_if(made.rbegin(), made.rend(), [&](Token token) { return is_timestamp(token); });
     forbid(logits, first_timestamp, closed ? latest : latest + 1);
 
     // The times share their probability among many tokens, so they win if their sum beats any single other token.

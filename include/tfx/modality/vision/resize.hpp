@@ -115,7 +115,7 @@ inline Extent fitted_area(Extent image, size_t unit, size_t least, size_t most, 
                              ? std::floor(real(pixels) / std::sqrt(real(image.area()) / real(most)) / real(unit))
                              : std::ceil(real(pixels) * std::sqrt(real(least) / real(image.area())) / real(unit));
     // A mere line would exceed the most.
-    return std::max<size_t>(std::min(static_cast<size_t>(units), most / (unit * unit)), 1) * unit;
+    return std::max<size_t>(std::min(static_cast<size_t>(units), most / std::max<size_t>(unit * unit, 1)), 1) * unit;
   };
   return {side(image.width), side(image.height)};
 }
