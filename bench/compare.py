@@ -38,7 +38,7 @@ class Case:
         return f"{self.shape} {self.mix}" + (f" at depth {self.depth}" if self.depth else "")
 
 
-SMALL, BATCHED = Case("qwen3-0.6b", "Q4_K_M"), Case("llama-3.2-1b", "Q4_K_M")
+SMALL, BATCHED = Case("qwen3-0.6b", "Q4_K_M", fast_math=True), Case("llama-3.2-1b", "Q4_K_M", fast_math=True)
 SUITES = {
     "headline": [
         BATCHED,

@@ -7,6 +7,7 @@
 #define TFX_SIMD_PRODUCT
 #endif
 
+#include "tfx/backend/cpu/extensions.hpp"
 #include "tfx/backend/cpu/simd/float_tile.hpp"
 #include "tfx/backend/cpu/simd/integer_tile.hpp"
 
@@ -41,11 +42,11 @@ struct StreamAhead {
 
 /// Multiplies up to `tokens` tokens, which is bound by memory or nearly so, and decodes the weights in registers. It
 /// cuts the panels into streams, because distant addresses keep more cache misses in flight than neighbouring ones.
-/// A tile that is short of tokens or of panels does its last one again.
-template <class Tile, class Packed, size_t block_bytes, size_t tokens>
+/// A tile that is short of tokens or of panels does its last one again. A decoder of whole runs fills the registers by
+/// itself.
+template <class Tile, class Packed, size_t block_bytes, size_t tokens,
+          size_t streams = DecodesRuns<Packed> ? 1 : Tile::streams(tokens)>
 HWY_NOINLINE void gemv(const StripProduct& product, BlockRange blocks) {
-  // A decoder of whole runs fills the registers by itself.
-  constexpr size_t streams = DecodesRuns<Packed> ? 1 : Tile::streams(tokens);
   const size_t length = ceil_div(product.panels, streams), count = product.inputs.size();
   const typename Tile::Input* inputs[tokens];
   TFX_UNROLL
@@ -205,6 +206,11 @@ void multiply_panels(const StripProduct& product) {
   constexpr size_t size = block_weights<Block>;
   const BlockRange blocks{product.columns / size, product.begin / size, product.end / size};
   const size_t tokens = product.inputs.size();
+#if HWY_ARCH_X86_64 && HWY_TARGET == HWY_AVX3_DL
+  if constexpr (CodedBlock<Block>) {
+    if (tokens == 1 && prefers_one_stream()) return gemv<Tile, Packed, block_bytes, 1, 1>(product, blocks);
+  }
+#endif
   if (tokens == 1) return gemv<Tile, Packed, block_bytes, 1>(product, blocks);
   if constexpr (gemv_tokens<Packed> >= 4) {
     if (tokens <= 2) return gemv<Tile, Packed, block_bytes, 2>(product, blocks);
