@@ -10,8 +10,21 @@ tfx_add_unified_sources(tfx_cli commands
   cli/bench.cpp cli/convert.cpp cli/encoders.cpp cli/generate.cpp cli/http.cpp cli/hub.cpp cli/inspect.cpp
   cli/outputs.cpp cli/perplexity.cpp cli/setup.cpp cli/speak.cpp)
 tfx_add_unified_sources(tfx_cli server
-  cli/retrieval.cpp cli/server/answer.cpp cli/server/requests.cpp cli/server/retrieval.cpp cli/server/serve.cpp
-  cli/transcribe.cpp)
+  cli/retrieval.cpp cli/server/answer.cpp cli/server/anthropic.cpp cli/server/generations.cpp cli/server/requests.cpp
+  cli/server/responses.cpp cli/server/retrieval.cpp cli/server/serve.cpp cli/transcribe.cpp)
+# The server's page goes into the program.
+file(READ cli/server/page.html page)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS cli/server/page.html)
+file(CONFIGURE OUTPUT generated/cli/server/page.hpp @ONLY CONTENT [[
+#pragma once
+
+#include <string_view>
+
+namespace cli {
+inline constexpr std::string_view page = R"html(@page@)html";
+}
+]])
+target_include_directories(tfx_cli SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 target_compile_options(tfx_cli PRIVATE $<$<CONFIG:Release>:-O1>)  # Their time goes into the library.
 target_include_directories(tfx_cli PUBLIC .)
 target_link_libraries(tfx_cli PUBLIC tfx::compiled

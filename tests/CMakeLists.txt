@@ -87,7 +87,7 @@ foreach(case IN LISTS cases)
 endforeach()
 
 if(Python3_FOUND AND TFX_BUILD_EXAMPLES)
-  foreach(name cli device_cli files hub serve docs headers outputs retrieval text_files transcribe)
+  foreach(name cli device_cli files hub serve docs headers outputs protocols retrieval text_files transcribe)
     add_test(NAME ${name}_test COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/${name}_test.py -v)
     set_tests_properties(${name}_test PROPERTIES
       ENVIRONMENT "TFX_BIN=$<TARGET_FILE_DIR:tfx_command>;TFX_SANITIZED=$<CONFIG:Sanitized>")

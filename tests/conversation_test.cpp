@@ -133,7 +133,7 @@ TEST_CASE("No message spells another in a published template") {
 
     const Prompter prompter{ChatTemplate(source), tokenizer_of("nfc"), {.tools = {forecast}}};
     Messages messages{{"user", "QUESTION"}, calling, Message::tool_result(forecast_call, "RESULT")};
-    if (!has(source, "System role not supported")) messages.insert(messages.begin(), {"system", "SYSTEM"});
+    messages.insert(messages.begin(), {"system", "SYSTEM"});
     const std::string text = prompter.text(messages);
     for (const Message& message : messages) CHECK(has(text, message.content));
     CHECK((has(text, forecast.description) && has(text, "Oslo")));
@@ -219,4 +219,41 @@ TEST_CASE("What a template drops is written into a user's message, or the reques
   CHECK(text("user", {{"user", "a"}, {"tool", "9"}}) == "<u>a<u><tool_response>\n9\n</tool_response>");
   check_fails(tfx::ErrorCode::bad_template, {"system message"}, [&] { text("assistant", {{"system", "S"}}); });
   check_fails(tfx::ErrorCode::bad_template, {"result"}, [&] { text("assistant", {{"tool", "9"}}); });
+}
+
+TEST_CASE("A history that a template refuses gets the mildest repair that it takes") {
+  const auto text = [](std::string_view refusal, const Messages& messages) {
+    const std::string source = "{% for m in messages %}{% if " + std::string(refusal) +
+                               " %}{{ raise_exception('refused') }}{% endif %}[{{ m.role }}:{{ m.content }}"
+                               "{{ m.tool_call_id }}{% for c in m.tool_calls %}({{ c.id }}){{ c.function.name }}"
+                               "{{ c.function.arguments | tojson }}{% endfor %}]{% endfor %}{{ tools if tools }}";
+    return Prompter{ChatTemplate(source), tokenizer_of("nfc")}.text(messages);
+  };
+  const Messages told{{"system", "a"},    {"system", "b"}, {"user", "c"},
+                      {"assistant", "d"}, {"system", "e"}, {"user", "f"}};
+  CHECK(text("false", told) == "[system:a][system:b][user:c][assistant:d][system:e][user:f]");
+  CHECK(text("loop.index == 2 and m.role == 'system'", told) ==
+        "[system:a\n\nb][user:c][assistant:d][system:e][user:f]");
+  CHECK(text("m.role == 'system'", told) == "[user:a\n\nb\n\nc][assistant:d][user:e\n\nf]");
+  CHECK(text("not loop.first and m.role == 'system'", {told.begin() + 1, told.end()}) ==
+        "[system:b][user:c][assistant:d][user:e\n\nf]");
+  check_fails(tfx::ErrorCode::bad_template, {"refused"}, [&] { text("m.role == 'assistant'", told); });
+
+  const tfx::ToolCall one{"x1", "f", "{}"}, cut{"x2", "g", R"({"k": )"};
+  const Messages called{
+      {"assistant", "a", "", {one, cut}}, Message::tool_result(cut, "G"), Message::tool_result(one, "F")};
+  const std::string g = R"(g{"invalid_arguments": "{\"k\": "})";
+  CHECK(text("m.role == 'tool' and m.tool_call_id | length != 9", called) ==
+        "[assistant:a(call00000)f{}(call00001)" + g + "][tool:Gcall00001][tool:Fcall00000]");
+  CHECK(text("m.tool_calls and m.tool_calls | length > 1", called) ==
+        "[assistant:a(x1)f{}][tool:Fx1][assistant:(x2)" + g + "][tool:Gx2]");
+}
+
+TEST_CASE("A reply that was begun for the model is continued where it ends") {
+  const Prompter prompter{ChatTemplate("{% for m in messages %}[{{ m.role }}:{{ m.content | trim }}]{% endfor %}"
+                                       "{{ '[assistant:' if add_generation_prompt }}"),
+                          tokenizer_of("nfc"),
+                          {.continue_final_message = true}};
+  CHECK(prompter.text({{"user", "count"}, {"assistant", "1, 2, "}}) == "[user:count][assistant:1, 2, ");
+  check_fails(tfx::ErrorCode::invalid_argument, {"no message"}, [&] { prompter.text({}); });
 }

@@ -197,6 +197,7 @@ class Broken(CommandTest):
 
     def test_a_missing_part(self):
         parts = Gguf.read(LLAMA).split(self.folder / "model", lambda name: len(name) % 3)
+        self.check_refused("joined with `cat`", b"".join(part.read_bytes() for part in parts))
         parts[0].unlink()
         self.check_refused("part 1 of 3 is missing", parts[2])
         folder = shutil.copytree(DATA / "odd/qwen3", self.folder / "sharded")

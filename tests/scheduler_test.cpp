@@ -223,3 +223,21 @@ TEST_CASE("A full chat computes its context again at few turns") {
   }
   CHECK((drops > 0 && drops <= 6));
 }
+
+TEST_CASE("A scored prompt gets the log-probabilities of transformers' logits, also when its text is cached") {
+  const std::string name = GENERATE("llama", "lfm2");
+  const Reference reference("models/" + name);
+  const size_t size = reference.tokens.size(), width = reference.logits.size() / size;
+  tfx::Scheduler scheduler(model_named(name), {.slots = 1, .session = {.batch = 7}});
+  for (const size_t more : {0U, 3U}) {
+    const tfx::GenerateOptions options{.max_tokens = more, .sampling = tfx::Sampling::greedy(), .logprobs = 1};
+    const tfx::Completion scored = scheduler.score({reference.tokens}, options).result();
+    REQUIRE(scored.logprobs.size() == size - 1 + scored.generated_tokens);
+    for (size_t i = 1; i < size; ++i) {
+      const auto row = std::span(reference.logits).subspan((i - 1) * width, width);
+      CHECK(std::abs(scored.logprobs[i - 1].chosen.logprob -
+                     tfx::Logprobs::of(row, reference.tokens[i], 0).chosen.logprob) < 0.05);
+    }
+    CHECK(scored.text == scheduler.submit({reference.tokens}, options).result().text);
+  }
+}

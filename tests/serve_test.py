@@ -323,7 +323,7 @@ class Generation(ServerTest):
             "'messages' needs": {"messages": []},
             "'messages[0].role'": {"messages": [{"role": "pirate", "content": ""}]},
             "'messages[0].content[0].type'": {"messages": [{"role": "user", "content": [{"type": "video"}]}]},
-            "'max_tokens'": {"max_tokens": -1},
+            "'max_tokens'": {"max_tokens": -2},
             "temperature": {"temperature": -1},
             "'stream'": {"stream": "yes"},
             "'logit_bias.999'": {"logit_bias": {"999": 1}},

@@ -288,6 +288,35 @@ TEST_CASE("Markers may be control tokens, and a constraint waits for the end of 
   CHECK(chat.messages().back() == Message{"assistant", "42", "hm"});
 }
 
+TEST_CASE("A stop string ends the answer, and not the reasoning or the blanks behind that") {
+  tfx::Session session(model_named("qwen3"), {.threads = 1});
+  tfx::Generation reply(
+      session, {{5}, true},
+      {.stop_strings = {"\n", "Next"}, .constraint = saying("<think>Next\nso</think>\n\nBlue. Next\n")});
+  CHECK(reply.text() == "Blue. ");
+  CHECK(reply.reasoning() == "Next\nso");
+  CHECK(reply.reason() == tfx::StopReason::stop_string);
+}
+
+TEST_CASE("A model that begins to reason by itself is constrained only after that") {
+  const tfx::Model model = with_token("<think>", GENERATE(false, true));
+  const auto reply = [&](const std::string& wish) {
+    const std::vector<tfx::Token> script = model.tokenizer().encode(wish, {.control = tfx::ControlTokens::parse});
+    const tfx::SamplingStage scripted = [&](tfx::Candidates& candidates) {
+      if (float* logit = candidates.find(script[std::min(candidates.history().size(), script.size()) - 1]))
+        *logit += 99;
+    };
+    tfx::Session session(model, {.threads = 1});
+    Message message;
+    tfx::Generation(session, {{5}, true},
+                    {.sampling = {.stages = {scripted}, .temperature = 0}, .constraint = saying("yes")}, &message)
+        .text();
+    return message.reasoning + '|' + message.content;
+  };
+  CHECK(reply("<think>hm</think>no") == "hm|yes");
+  CHECK(reply("no<think>hm</think>") == "|yes");
+}
+
 TEST_CASE("A strict tool's call is held to its schema in each notation, and a good one is left alone") {
   const tfx::Model model = tfx::load(data_path("models/qwen3.gguf"));
   for (const std::string call :

@@ -1,56 +1,42 @@
 #pragma once
 
-#include <list>
-#include <tfx/runtime/scheduler.hpp>
-
-#include "cli/server/requests.hpp"
+#include "cli/server/generations.hpp"
 
 namespace cli {
 
-/// The generations of one request, as OpenAI's objects. Its end cancels them.
-/// At most `width` are in the scheduler at once, so a batch of any size takes turns with other requests.
+/// The answer to a request for chat completions or completions, as OpenAI's objects.
+///
+/// The answers of all protocols have these public members. `whole` and `stream` give up when the client has gone.
 class Answer {
  public:
-  Answer(const Served& served, tfx::Scheduler& scheduler, size_t width, GenerationRequest request);
+  Answer(const Served& served, Generations& generations);
 
-  bool streams() const { return request_.stream; }
-
-  // Both give up when the client has gone.
   Json whole(const Connected& connected);
-  void stream(const Connected& connected, const std::function<void(const Json&)>& send);
+  void stream(const Connected& connected, const SendEvent& send);
+  /// Ends a stream that has failed.
+  static void fail(const HttpError& error, const SendEvent& send) { send({}, error.body()); }
+  /// What follows the last event of a stream that has not failed.
+  static constexpr std::string_view closing = "data: [DONE]\n\n";
 
  private:
   /// What one choice has had so far.
   struct Progress {
-    size_t calls = 0, text_bytes = 0;
+    size_t calls = 0, text_bytes = 0, tokens = 0;
   };
 
-  struct Running {
-    size_t index;
-    tfx::Job job;
-    std::string echo;  // It is kept until it has been sent.
-  };
-
-  size_t choices() const { return request_.inputs.size() * request_.copies; }
-  void submit_more();
-  /// Passes on the news of all choices, with their indices, as it comes.
-  void follow(const Connected& connected, const std::function<void(size_t, tfx::Completion&)>& receive);
   Json choice(size_t index, const tfx::Completion& news, Progress& progress) const;
   Json message(const tfx::Completion& news, Progress& progress) const;
   Json chat_logprobs(const std::vector<tfx::Logprobs>& all) const;
-  Json text_logprobs(const std::vector<tfx::Logprobs>& all, Progress& progress) const;
+  Json text_logprobs(size_t index, const std::vector<tfx::Logprobs>& all, Progress& progress) const;
   std::string_view spelling(tfx::Token token) const;
   Json envelope(Json listed) const;
   Json usage() const;
 
   const Served* served_;
-  tfx::Scheduler* scheduler_;
-  size_t width_, submitted_ = 0;
-  GenerationRequest request_;
-  std::list<Running> running_;  // The oldest is first.
+  Generations* generations_;
+  const GenerationRequest* request_;
   std::string id_;
-  int64_t created_;
-  size_t prompt_tokens_ = 0, reused_tokens_ = 0, generated_tokens_ = 0, drafted_tokens_ = 0, accepted_tokens_ = 0;
+  int64_t created_ = std::time(nullptr);
 };
 
 }  // namespace cli

@@ -14,6 +14,9 @@ class ChatPrompt {
   tfx::Prompt render(const Field& body) {
     const Field effort = body["reasoning_effort"], verbosity = body["verbosity"], own = body["chat_template_kwargs"];
     own.require(!own || own.json().is_object(), "must be an object");
+    continues_ = body["continue_final_message"].flag();
+    opens_turn_ = body["add_generation_prompt"].flag(!continues_);
+    body["add_generation_prompt"].require(!opens_turn_ || !continues_, "cannot be used with 'continue_final_message'");
     Json variables = served_->variables;
     if (effort) variables.update(for_effort(effort.text()));
     if (verbosity) variables["verbosity"] = verbosity.text();
@@ -44,7 +47,11 @@ class ChatPrompt {
 
   tfx::Prompt prompt_of(std::span<const tfx::Message> messages, const Json& variables) const {
     const tfx::ChatTemplate& source = served_->chat_template ? *served_->chat_template : served_->model.chat_template();
-    return source.prompt(served_->model.tokenizer(), messages, {.variables = to_text(variables), .tools = tools_});
+    return source.prompt(served_->model.tokenizer(), messages,
+                         {.add_generation_prompt = opens_turn_,
+                          .variables = to_text(variables),
+                          .tools = tools_,
+                          .continue_final_message = continues_});
   }
 
   bool differs(const tfx::Prompt& prompt, std::span<const tfx::Message> messages, const Json& variables) const {
@@ -81,6 +88,7 @@ class ChatPrompt {
   const Served* served_;
   std::vector<tfx::Message> messages_;
   std::vector<tfx::Tool> tools_;
+  bool opens_turn_ = true, continues_ = false;
 };
 
 }  // namespace cli

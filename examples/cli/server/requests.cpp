@@ -17,6 +17,11 @@ void refuse(const Field& object, std::initializer_list<const char*> names) {
   for (const char* name : names) object[name].require(!object[name], "is not supported");
 }
 
+/// The clients of other local servers say "none" or "no limit" with it.
+bool is_minus_one(const Field& field) {
+  return field && field.json().is_number_integer() && !field.json().is_number_unsigned() && field.json() == -1;
+}
+
 std::vector<tfx::Token> read_prompt(const Field& part, const tfx::Model& model) {
   PromptSize size(model, part);
   part.is_text() ? size.add(part.view()) : size.check(part.json().size());
@@ -51,10 +56,10 @@ void read_sampling(const Field& body, const tfx::Model& model, tfx::Sampling& sa
                                       {"presence_penalty", &sampling.presence_penalty}}) {
     if (const Field value = body[name]) *setting = value.number(0);
   }
-  if (const Field count = body["top_k"]) sampling.top_k = count.count(0);
+  if (const Field count = body["top_k"]) sampling.top_k = is_minus_one(count) ? 0 : count.count(0);
   if (const Field seed = body["seed"]) {
     seed.require(seed.json().is_number_integer(), "must be an integer");
-    sampling.seed = seed.json().get<uint64_t>();
+    sampling.seed = is_minus_one(seed) ? std::nullopt : std::optional(seed.json().get<uint64_t>());
   }
   if (const Field bias = body["logit_bias"]) sampling.stages.push_back(read_bias(bias, model));
 }
@@ -80,16 +85,19 @@ GenerationRequest read_common(const Served& served, const Field& body, size_t ma
                             .cache_salt = read_cache_salt(body),
                             .options = served.options};
   tfx::GenerateOptions& options = request.options;
-  max_tokens = body["max_completion_tokens"].count(body["max_tokens"].count(max_tokens));
+  for (const char* name : {"n_predict", "max_tokens", "max_completion_tokens"}) {
+    max_tokens = is_minus_one(body[name]) ? SIZE_MAX : body[name].count(max_tokens);
+  }
   options.max_tokens = std::min(options.max_tokens, max_tokens);
   read_sampling(body, served.model, options.sampling);
   const Field stops = body["stop"];
   for (const Field& stop : stops.is_text() ? std::vector{stops} : stops.items()) {
+    if (stop.view().empty()) continue;
     options.stop_strings.push_back(stop.text());
     stops.require(options.stop_strings.size() <= most_stops && stop.text().size() <= longest_stop,
                   fmt::format("may hold {} strings of up to {} bytes", most_stops, longest_stop));
   }
-  if (const Field grammar = body["grammar"]) {
+  if (const Field grammar = body["grammar"]; !grammar.text("").empty()) {
     body["response_format"].require(!body["response_format"], "cannot be used with 'grammar'");
     options.constraint = tfx::Grammar::from_gbnf(grammar.text());
   }
@@ -137,6 +145,16 @@ tfx::Media read_media(const Served& served, const Field& part, MediaContext& con
 bool is_text(const Field& part) { return part["type"].view() == "text" || part["type"].view() == "refusal"; }
 std::string_view text_of(const Field& part) { return part[part["type"].text()].view(); }
 
+/// Some clients send them as an object, and not as its text.
+std::string arguments_of(const Field& call) {
+  const Field arguments = call["function"]["arguments"];
+  return arguments && arguments.json().is_object() ? to_text(arguments.json()) : arguments.text("");
+}
+
+Field reasoning_of(const Field& message) {
+  return message[message["reasoning_content"] ? "reasoning_content" : "reasoning"];
+}
+
 /// Counts what any template would show. Many leave out earlier reasoning, also where it is part of the content, so each
 /// piece of that only has to fit by itself.
 void count_message(const tfx::Model& model, const Field& message, PromptSize& size) {
@@ -152,11 +170,11 @@ void count_message(const tfx::Model& model, const Field& message, PromptSize& si
   for (const Field& part : content.is_text() ? std::vector<Field>{} : content.items()) {
     if (is_text(part)) add_content(text_of(part));
   }
-  PromptSize(model, message).add(text(message["reasoning_content"]));
+  PromptSize(model, message).add(text(reasoning_of(message)));
   for (const char* name : {"name", "refusal", "tool_call_id"}) size.add(text(message[name]));
   for (const Field& call : message["tool_calls"].items()) {
-    for (const Field& part : {call["id"], call["function"]["name"], call["function"]["arguments"]})
-      size.add(text(part));
+    for (const Field& part : {call["id"], call["function"]["name"]}) size.add(text(part));
+    size.add(arguments_of(call));
   }
 }
 
@@ -176,7 +194,7 @@ tfx::Message read_message(const Served& served, const Field& field, MediaContext
   const Field content = field["content"];
   tfx::Message message{.role = field["role"].text(),
                        .content = content.is_text() ? content.text() : "",
-                       .reasoning = field["reasoning_content"].text(""),
+                       .reasoning = reasoning_of(field).text(""),
                        .tool_call_id = field["tool_call_id"].text(""),
                        .name = field["name"].text("")};
   bool after_text = false;
@@ -195,8 +213,7 @@ tfx::Message read_message(const Served& served, const Field& field, MediaContext
   if (message.role != "assistant") field["content"].json();
   for (const Field& call : field["tool_calls"].items()) {
     call["type"].require(call["type"].text("function") == "function", "must be function");
-    message.tool_calls.push_back(
-        {call["id"].text(""), call["function"]["name"].text(), call["function"]["arguments"].text("")});
+    message.tool_calls.push_back({call["id"].text(""), call["function"]["name"].text(), arguments_of(call)});
   }
   return message;
 }
@@ -249,7 +266,7 @@ GenerationRequest read_chat_request(const Served& served, const Field& body, con
 
   const std::string schema = read_schema(body["response_format"]);
   if (!tools.forced.empty()) {
-    body["grammar"].require(!body["grammar"], "cannot be used with this 'tool_choice'");
+    body["grammar"].require(body["grammar"].text("").empty(), "cannot be used with this 'tool_choice'");
     request.options.constraint = tfx::Grammar::for_tool_call(tools.forced);
     return request;
   }
@@ -269,7 +286,7 @@ GenerationRequest read_completion_request(const Served& served, const Field& bod
   body["best_of"].require(body["best_of"].count(1) <= request.copies, "is not supported");
   if (body["logprobs"]) request.options.logprobs = body["logprobs"].count(0, 0, most_alternatives);
   const bool echo = body["echo"].flag();
-  body["echo"].require(!echo || !body["logprobs"], "is not supported together with 'logprobs'");
+  request.scores_prompt = echo && body["logprobs"];
   if (const std::string schema = read_schema(body["response_format"]); !schema.empty()) {
     request.options.constraint = tfx::Grammar::from_json_schema(schema);
   }

@@ -27,12 +27,13 @@ struct GenerationRequest {
     std::string echo{};
   };
 
-  bool chat = false, stream = false, stream_usage = false;
+  bool chat = false, stream = false, stream_usage = false, scores_prompt = false;
   size_t most_calls = SIZE_MAX;
   size_t copies = 1;  ///< Each input gets this many choices.
   std::vector<Input> inputs;
   std::string cache_salt{};
   tfx::GenerateOptions options;
+  Json repeated{};  ///< The answer repeats these fields of the request.
 };
 
 inline constexpr size_t most_inputs = 2048;

@@ -5,8 +5,12 @@
 #include "cli/commands.hpp"
 #include "cli/interrupt.hpp"
 #include "cli/server/answer.hpp"
+#include "cli/server/event_stream.hpp"
+#include "cli/server/page.hpp"
 #include "cli/server/quota.hpp"
+#include "cli/server/responses.hpp"
 #include "cli/server/retrieval.hpp"
+#include "cli/server/token_routes.hpp"
 #include "cli/server/transcription.hpp"
 #include "cli/server/transport.hpp"
 #include "cli/sound_file.hpp"
@@ -20,10 +24,18 @@ using httplib::Response;
 
 void send_json(Response& response, const Json& body) { response.set_content(to_text(body), "application/json"); }
 
-void send_error(Response& response, const HttpError& error) {
+void send_error(const Request& request, Response& response, const HttpError& error) {
   response.status = error.status();
   if (response.status == 429) response.set_header("Retry-After", "1");
-  send_json(response, error.body());
+  send_json(response, request.path.starts_with("/v1/messages") ? anthropic_error(error) : error.body());
+}
+
+/// The page holds no secret, so it needs no key. It may load nothing, and talk only to this server.
+void send_page(Response& response) {
+  response.set_header("Content-Security-Policy",
+                      "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:; "
+                      "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'");
+  response.set_content(page.data(), page.size(), "text/html; charset=utf-8");
 }
 
 /// Compares in a time that tells nothing of where they differ.
@@ -69,13 +81,22 @@ class Server {
     http_.Get("/health",
               [](const Request& /*request*/, Response& response) { send_json(response, {{"status", "ok"}}); });
     http_.Get("/v1/models(/.+)?", guarded(&Server::models));
-    http_.Post("/v1/chat/completions", guarded(&Server::generate<read_chat_request>));
-    http_.Post("/v1/completions", guarded(&Server::generate<read_completion_request>));
+    http_.Get("/", [](const Request& /*request*/, Response& response) { send_page(response); });
+    http_.Get("/metrics", guarded(&Server::metrics));
+    http_.Post("/v1/chat/completions", guarded(&Server::generate<read_chat_request, Answer>));
+    http_.Post("/v1/completions", guarded(&Server::generate<read_completion_request, Answer>));
+    http_.Post("/v1/responses", guarded(&Server::generate<read_responses_request, ResponseAnswer>));
+    http_.Post("/v1/messages", guarded(&Server::generate<read_messages_request, MessageAnswer>));
+    http_.Post("/v1/messages/count_tokens", guarded(&Server::show<count_tokens_route>));
+    http_.Post("/apply-template", guarded(&Server::show<apply_template_route>));
+    http_.Post("/tokenize", guarded(&Server::show<tokenize_route>));
+    http_.Post("/detokenize", guarded(&Server::show<detokenize_route>));
     http_.Post("/v1/embeddings", guarded(&Server::embed));
     http_.Post("(/v1)?/rerank", guarded(&Server::rerank));
     http_.Post("/v1/audio/(transcriptions|translations)", guarded(&Server::transcribe));
     http_.Options(".*", [this](const Request& request, Response& response) { preflight(request, response); });
     http_.set_post_routing_handler([this](const Request& request, Response& response) {
+      metrics_.count_response(response.status);
       response.set_header("Vary", "Origin");
       if (!admits_page(request)) return;
       response.set_header("Access-Control-Allow-Origin", request.get_header_value("Origin"));
@@ -83,11 +104,11 @@ class Server {
     });
     http_.set_error_handler([this](const Request& request, Response& response) {
       if (!response.body.empty()) return;
-      send_error(response, {response.status, response.status == 404
-                                                 ? fmt::format("there is no route {} {}", request.method, request.path)
-                                             : response.status == 413
-                                                 ? fmt::format("the body is larger than {} bytes", arguments_.max_body)
-                                                 : httplib::status_message(response.status)});
+      send_error(request, response,
+                 {response.status,
+                  response.status == 404   ? fmt::format("there is no route {} {}", request.method, request.path)
+                  : response.status == 413 ? fmt::format("the body is larger than {} bytes", arguments_.max_body)
+                                           : httplib::status_message(response.status)});
     });
   }
 
@@ -125,7 +146,7 @@ class Server {
   /// A browser sends this without the key.
   void preflight(const Request& request, Response& response) const {
     if (request.has_header("Origin") && !admits_page(request)) {
-      return send_error(response, {403, "without --api-key, the Origin must be localhost"});
+      return send_error(request, response, {403, "without --api-key, the Origin must be localhost"});
     }
     response.status = 204;
     response.set_header("Access-Control-Allow-Methods", "GET, POST");
@@ -137,6 +158,7 @@ class Server {
   void authorize(const Request& request) const {
     if (!arguments_.api_key.empty()) {
       if (same_secret(request.get_header_value("Authorization"), "Bearer " + arguments_.api_key)) return;
+      if (same_secret(request.get_header_value("x-api-key"), arguments_.api_key)) return;
       throw HttpError(401, "the API key is missing or wrong", "invalid_api_key");
     }
     // Otherwise any web page could use a server that is meant for this machine.
@@ -155,7 +177,7 @@ class Server {
         authorize(request);
         (this->*handle)(request, response, body...);
       } catch (const std::exception&) {
-        send_error(response, HttpError::current());
+        send_error(request, response, HttpError::current());
       }
     };
   }
@@ -214,33 +236,43 @@ class Server {
     return read(Field(&body));
   }
 
-  template <GenerationRequest (*read)(const Served&, const Field&, const Connected&)>
+  template <GenerationRequest (*read)(const Served&, const Field&, const Connected&), class Protocol>
   void generate(const Request& request, Response& response, const ContentReader& content) {
     const Connected connected = client_waits();
     const auto place = std::make_shared<Quota::Share>(generations_);
     GenerationRequest wanted = receive(request, content, tfx::ModelKind::language_model, *place,
                                        [&](const Field& body) { return read(served_, body, connected); });
-    const auto answer = std::make_shared<Answer>(served_, scheduler_.value(), arguments_.parallel, std::move(wanted));
-    if (!answer->streams()) return send_json(response, answer->whole(connected));
+    const auto running =
+        std::make_shared<Generations>(scheduler_.value(), arguments_.parallel, std::move(wanted), metrics_);
+    if (!running->request().stream) return send_json(response, Protocol(served_, *running).whole(connected));
 
     response.set_header("Cache-Control", "no-cache");
     response.set_chunked_content_provider(
-        "text/event-stream", [answer, place](size_t /*offset*/, httplib::DataSink& sink) {
-          bool open = true;
-          const auto write = [&](std::string_view event) { open = open && sink.write(event.data(), event.size()); };
-          const auto send = [&](std::string_view data) { write(fmt::format("data: {}\n\n", data)); };
-          const auto comment = [&] { write(":\n\n"); };
+        "text/event-stream", [this, running, place](size_t /*offset*/, httplib::DataSink& sink) {
+          EventStream events(sink);
+          const SendEvent send = [&](std::string_view name, const Json& data) { events.send(name, data); };
+          Protocol answer(served_, *running);
           try {
-            answer->stream([&] { return Connection::current().is_open(comment) && open; },
-                           [&](const Json& chunk) { send(to_text(chunk)); });
+            answer.stream([&] { return events.keep_alive(); }, send);
             place->give_back();  // The client may ask again as soon as it has seen the end.
-            send("[DONE]");
+            events.write(Protocol::closing);
           } catch (const std::exception&) {
-            send(to_text(HttpError::current().body()));
+            answer.fail(HttpError::current(), send);
           }
-          if (open) sink.done();
-          return open;
+          return events.finish();
         });
+  }
+
+  /// Answers a request that only reads its prompt, which a model of any kind can do.
+  template <Json (*route)(const Served&, const Field&, const Connected&)>
+  void show(const Request& request, Response& response, const ContentReader& content) {
+    Quota::Share place(encodings_);
+    send_json(response, receive(request, content, served_.model.info().kind, place,
+                                [&](const Field& body) { return route(served_, body, client_waits()); }));
+  }
+
+  void metrics(const Request& /*request*/, Response& response) {
+    response.set_content(metrics_.text(), "text/plain; version=0.0.4; charset=utf-8");
   }
 
   void embed(const Request& request, Response& response, const ContentReader& content) {
@@ -284,6 +316,7 @@ class Server {
   std::stop_source stopping_;
   Quota generations_, encodings_;  // These count the requests that are running or waiting.
   Quota bodies_;                   // This counts the bytes of the bodies that are being read.
+  Metrics metrics_;
   std::optional<tfx::Scheduler> scheduler_;
   Retrieval retrieval_;
   std::optional<tfx::Transcriber> transcriber_;

@@ -24,10 +24,11 @@ class SchedulerThread {
     for (const auto& job : jobs_) job->cancel();
   }
 
-  std::shared_ptr<JobState> submit(Prompt prompt, GenerateOptions options, std::string_view cache_salt) {
+  std::shared_ptr<JobState> submit(Prompt prompt, GenerateOptions options, std::string_view cache_salt,
+                                   bool scores_prompt) {
     if (auto* draft_model = options.drafter.target<DraftModel>())
       *draft_model = draft_model->with_cache_salt(cache_salt);
-    auto job = std::make_shared<JobState>(loop_, std::move(prompt), options, cache_salt);
+    auto job = std::make_shared<JobState>(loop_, std::move(prompt), options, cache_salt, scores_prompt);
     if (job->over()) return job;
     const std::scoped_lock lock(mutex_);
     jobs_.remove_if([](const auto& other) { return other->over(); });
@@ -150,7 +151,12 @@ TFX_INLINE Scheduler& Scheduler::operator=(Scheduler&&) noexcept = default;
 TFX_INLINE Scheduler::~Scheduler() = default;
 
 TFX_INLINE Job Scheduler::submit(Prompt prompt, const GenerateOptions& options, std::string_view cache_salt) try {
-  return Job(thread_->submit(std::move(prompt), options, cache_salt));
+  return Job(thread_->submit(std::move(prompt), options, cache_salt, /*scores_prompt=*/false));
+}
+TFX_CATCH_OUT_OF_MEMORY
+
+TFX_INLINE Job Scheduler::score(Prompt prompt, const GenerateOptions& options, std::string_view cache_salt) try {
+  return Job(thread_->submit(std::move(prompt), options, cache_salt, /*scores_prompt=*/true));
 }
 TFX_CATCH_OUT_OF_MEMORY
 

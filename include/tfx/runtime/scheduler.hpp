@@ -63,6 +63,9 @@ class Scheduler {
   /// may cancel their job, but not read or destroy it. A job reuses only what jobs with the same `cache_salt` have
   /// computed, so that neither its counts nor its speed tell how the prompts of others begin.
   Job submit(Prompt prompt, const GenerateOptions& options = {}, std::string_view cache_salt = {});
+  /// As `submit`, but the job's `logprobs` begin with those of the prompt's tokens, from its second on. All of the
+  /// prompt is computed anew for that. With a `max_tokens` of 0, nothing follows.
+  Job score(Prompt prompt, const GenerateOptions& options = {}, std::string_view cache_salt = {});
 
  private:
   std::unique_ptr<detail::SchedulerThread> thread_;

@@ -65,6 +65,39 @@ struct Template {
     return naming("the chat template", [&] { return Interpreter(variables, local_time()).render(root); });
   }
 
+  Prompt prompt(const Tokenizer& tokenizer, const Markers& markers, std::span<const Message> messages,
+                const PromptOptions& options, const Pairs& variables) const {
+    const bool continues = options.continue_final_message, opens_turn = options.add_generation_prompt && !continues;
+    // The word shows where the content ends, and keeps the template from trimming it.
+    constexpr std::string_view cut = "tfxcontinueshere";
+    History marked;
+    if (continues) {
+      if (messages.empty()) throw Error(ErrorCode::invalid_argument, "there is no message to continue");
+      marked.assign(messages.begin(), messages.end());
+      marked.back().content += cut;
+      messages = marked;
+    }
+    TemplateProbe probe(messages, options.tools, support);
+    probe.run([&](std::span<const Message> stand_ins, std::span<const Tool> tools, const ToolSupport& offered) {
+      Conversation conversation(tokenizer, markers, offered, parts);
+      return render(conversation, stand_ins, tools, opens_turn, variables);
+    });
+    Conversation conversation(tokenizer, markers, probe.support(), parts);
+    std::string text = render(conversation, probe.messages(), options.tools, opens_turn, variables);
+    if (continues) {
+      if (text.rfind(cut) == std::string::npos) {
+        throw Error(ErrorCode::bad_template, "the chat template drops the message that is to be continued");
+      }
+      text.resize(text.rfind(cut));
+    }
+    Prompt made = conversation.encode(text);
+    made.opens_reasoning = strip_right(text).ends_with("<think>");
+    // The start of a turn loses its leading space, which a continuation needs.
+    made.opens_turn = !continues || made.opens_reasoning || !options.tools.empty();
+    made.tools = options.tools;
+    return made;
+  }
+
   /// The markers are found at the first prompt. They do not depend on its tokenizer, which has nothing to escape in the
   /// samples.
   const TemplateMarkers& markers(const Tokenizer& tokenizer) const {
@@ -139,19 +172,25 @@ TFX_INLINE Prompt ChatTemplate::prompt(const Tokenizer& tokenizer, std::span<con
   std::ranges::copy(jinja::as_variables(jinja::Conversation(tokenizer, markers, {}).json(options.variables)),
                     std::back_inserter(variables));
 
-  jinja::TemplateProbe probe(messages, options.tools, chosen.support);
-  probe.run([&](std::span<const Message> stand_ins, std::span<const Tool> tools, const jinja::ToolSupport& support) {
-    jinja::Conversation conversation(tokenizer, markers, support, chosen.parts);
-    return chosen.render(conversation, stand_ins, tools, options.add_generation_prompt, variables);
-  });
-  jinja::Conversation conversation(tokenizer, markers, probe.support(), chosen.parts);
-  const std::string text =
-      chosen.render(conversation, probe.messages(), options.tools, options.add_generation_prompt, variables);
-  Prompt prompt = conversation.encode(text);
-  prompt.opens_turn = true;
-  prompt.opens_reasoning = detail::strip_right(text).ends_with("<think>");
-  prompt.tools = options.tools;
-  return prompt;
+  const auto prompt_of = [&](std::span<const Message> history) {
+    return chosen.prompt(tokenizer, markers, history, options, variables);
+  };
+  try {
+    return prompt_of(messages);
+  } catch (const Error& refusal) {
+    if (refusal.code() != ErrorCode::bad_template) throw;
+    std::optional<Prompt> prompt;
+    detail::try_repairs(messages, [&](const detail::History& history) {
+      try {
+        prompt = prompt_of(history);
+      } catch (const Error& error) {
+        if (error.code() != ErrorCode::bad_template) throw;
+      }
+      return prompt.has_value();
+    });
+    if (!prompt) throw;
+    return *std::move(prompt);
+  }
 }
 TFX_CATCH_OUT_OF_MEMORY
 

@@ -18,6 +18,8 @@ struct PromptOptions {
   std::string variables = "{}";
   /// If the template does not list them, the first message describes them.
   std::vector<Tool> tools{};
+  /// Ends inside the last message, whose content the model then continues. `add_generation_prompt` is ignored.
+  bool continue_final_message = false;
 };
 
 /// A Jinja chat template, run as transformers runs it. It is immutable, and cheap to copy.
@@ -32,7 +34,8 @@ class ChatTemplate {
 
   /// The tokens of a conversation, with one BOS if the model takes any. What the messages and variables say stays text:
   /// only the template itself can write turns and tool results. Tools, results and system messages that the template
-  /// drops are written into other messages, and if those are dropped too, it throws.
+  /// drops are written into other messages, and if those are dropped too, it throws. A history that it
+  /// refuses is given to it again in plainer shapes, such as with one system message or one call in a turn.
   Prompt prompt(const Tokenizer& tokenizer, std::span<const Message> messages, const PromptOptions& options = {}) const;
 
  private:

@@ -24,6 +24,7 @@ struct Completion {
   size_t prompt_tokens = 0, generated_tokens = 0;
   size_t reused_tokens = 0;                        ///< of the prompt, which were not computed again
   size_t drafted_tokens = 0, accepted_tokens = 0;  ///< the drafter's guesses, and those of them that were right
+  std::string stop_string{};                       ///< the one that ended it, if any did
 
   bool empty() const { return text.empty() && reasoning.empty() && tool_calls.empty() && logprobs.empty(); }
 };

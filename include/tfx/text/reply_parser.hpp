@@ -31,6 +31,8 @@ class ReplyParser : detail::NonCopyable {
   /// Whether the reply is inside its reasoning. If that holds from the start, a constraint waits until it no longer
   /// does.
   virtual bool in_reasoning() const { return false; }
+  /// The spelling of the token with which the model may begin to reason, although a constraint holds. Empty for none.
+  virtual std::string_view reasoning_opener() const { return {}; }
 
   /// Finds the heads of the calls that `piece` would complete, if it were pushed after `before`, so that strict tools
   /// can be constrained from there on. Only the standard parser does this; the calls of another are checked once whole.

@@ -30,6 +30,9 @@ class StandardReplyParser : public ReplyParser {
   void finish(Completion& out) override;
   bool reads(std::string_view spelling) const override;
   bool in_reasoning() const override { return part_ == Part::reasoning; }
+  std::string_view reasoning_opener() const override {
+    return part_ == Part::opening ? markers_.reasoning.open : std::string_view();
+  }
   std::vector<detail::CallHead> heads_in(std::string_view before, std::string_view piece) override;
 
  private:

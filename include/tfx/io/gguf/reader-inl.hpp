@@ -207,8 +207,10 @@ inline std::string split_stem(const std::filesystem::path& path, size_t index, s
     if (!lone) lone = std::move(stem);
   }
   if (lone) return *lone;
-  throw Error(ErrorCode::bad_file, "this is part {} of {}; to find the others its name must end in '{}'", index + 1,
-              count, ending);
+  throw Error(
+      ErrorCode::bad_file,
+      "this is part {} of {}; to find the others its name must end in '{}', and parts must not be joined with `cat`",
+      index + 1, count, ending);
 }
 
 TFX_INLINE Checkpoint open_gguf(std::span<const std::byte> bytes, const std::shared_ptr<const void>& owner) {

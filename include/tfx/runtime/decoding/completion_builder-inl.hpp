@@ -38,13 +38,24 @@ TFX_INLINE CompletionBuilder::CompletionBuilder(const Model& model, const Prompt
   check_insets(model.info(), prompt.tokens.size(), prompt.insets);
   completion.prompt_tokens = prompt.tokens.size();
   if (options.calls && !guide_) call_guide_.emplace(options.calls, tokenizer_);
-  if (guide_ && parser_->in_reasoning()) {
-    all_but_ends_.resize(ceil_div(tokenizer_.size(), 64));
-    for (size_t t = 0; t < tokenizer_.size(); ++t) {
-      if (!tokenizer_.is_end(static_cast<Token>(t))) all_but_ends_[t / 64] |= uint64_t{1} << t % 64;
-    }
-  }
+  if (guide_ && parser_->in_reasoning()) hold_guide_back();
   look_ahead();
+  if (!guide_ || ended()) return;
+  const std::vector<Token> opener = tokenizer_.encode(parser_->reasoning_opener(), {.control = ControlTokens::parse});
+  if (opener.size() == 1 && !allows(allowed_, opener[0])) opener_ = opener[0];
+}
+
+TFX_INLINE void CompletionBuilder::hold_guide_back() {
+  all_but_ends_.resize(ceil_div(tokenizer_.size(), 64));
+  for (size_t t = 0; t < tokenizer_.size(); ++t) {
+    if (!tokenizer_.is_end(static_cast<Token>(t))) all_but_ends_[t / 64] |= uint64_t{1} << t % 64;
+  }
+}
+
+/// Stop strings are meant for the answer, so they count neither in the reasoning nor in the blanks that follow it.
+TFX_INLINE std::string_view CompletionBuilder::through_stops(std::string_view text) {
+  reasoned_last_ = parser_->in_reasoning() || !all_but_ends_.empty() || (reasoned_last_ && strip_left(text).empty());
+  return reasoned_last_ ? stops_.pass(text) : stops_.push(text);
 }
 
 TFX_INLINE Token CompletionBuilder::add_token(std::span<const float> logits, std::span<const Token> history) {
@@ -58,13 +69,19 @@ TFX_INLINE Token CompletionBuilder::add_token(std::span<const float> logits, std
   if (guide_ && all_but_ends_.empty()) guide_->accept(token);
 
   const bool marker = !spelling(token).empty() && tokenizer_.is_control(token);
-  add_text(stops_.push(marker ? spelling(token) : stream_.push(token)), false);
+  add_text(through_stops(marker ? spelling(token) : stream_.push(token)), false);
   stops_.found() ? end(StopReason::stop_string) : look_ahead();
   return token;
 }
 
 /// No mask can foresee a token that both names a strict tool and begins its arguments, so a bad one is drawn again.
 TFX_INLINE Token CompletionBuilder::choose(std::span<const float> logits, std::span<const Token> history) {
+  // Only a model that would reason by itself gets to, and not one that merely likes the constraint's tokens less.
+  if (const std::optional<Token> opener = std::exchange(opener_, {});
+      opener && sampler_.sample(logits, history) == opener) {
+    hold_guide_back();
+    return *opener;
+  }
   Token token = sampler_.sample(logits, history, allowed_);
   if (!call_guide_) return token;
   if (call_guide_->in_call()) {
@@ -99,7 +116,8 @@ TFX_INLINE void CompletionBuilder::look_ahead() {
 TFX_INLINE void CompletionBuilder::end(StopReason reason) {
   if (ended()) return;
   completion.reason = reason;
-  if (!stops_.found()) add_text(stops_.push(stream_.flush()), false);
+  if (!stops_.found()) add_text(through_stops(stream_.flush()), false);
+  completion.stop_string = stops_.match();
   add_text(stops_.rest(), true);
 }
 

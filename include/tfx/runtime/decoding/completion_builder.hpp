@@ -27,6 +27,8 @@ class CompletionBuilder {
 
  private:
   Token choose(std::span<const float> logits, std::span<const Token> history);
+  void hold_guide_back();
+  std::string_view through_stops(std::string_view text);
   /// Returns what the parser gets to see of a token.
   std::string_view spelling(Token token) const;
   void add_text(std::string_view text, bool last);
@@ -46,6 +48,8 @@ class CompletionBuilder {
   std::optional<CallGuide> call_guide_;
   TokenMask allowed_;
   std::vector<uint64_t> all_but_ends_;  // This is the mask while the guide waits for the reasoning to end.
+  std::optional<Token> opener_;         // This token may come first, although the guide does not allow it.
+  bool reasoned_last_ = false;          // Only blanks have come since the reasoning.
 };
 
 }  // namespace tfx::detail

@@ -10,9 +10,9 @@ namespace tfx {
 struct GenerateOptions {
   size_t max_tokens = SIZE_MAX;
   Sampling sampling{};
-  /// The text ends before the first of these.
+  /// The text ends before the first of these. Reasoning does not.
   std::vector<std::string> stop_strings{};
-  /// A `Grammar` is one. If the prompt ends inside `<think>`, it holds from `</think>` on.
+  /// A `Grammar` is one. If the prompt or the model opens a `<think>`, it holds from `</think>` on.
   Constraint constraint{};
   /// Records each token's log-probability, and those of this many alternatives.
   std::optional<size_t> logprobs{};

@@ -11,15 +11,19 @@ namespace tfx::detail {
 /// The request behind a `Job`: a `TextRequest` that the scheduler's thread advances while another thread reads it.
 class JobState final : public TextRequest {
  public:
-  JobState(const DecodeLoop& loop, Prompt given, const GenerateOptions& options, std::string_view salt)
+  JobState(const DecodeLoop& loop, Prompt given, const GenerateOptions& options, std::string_view salt,
+           bool scores_prompt)
       : TextRequest(loop, given, options),
         prompt(std::move(given)),
         cache_salt(salt),
         control_{.progress = options.control.progress},
-        finished_(builder.ended()),
+        alternatives_(options.logprobs.value_or(0)),
+        unscored_(scores_prompt ? prompt.tokens.size() : 0),
+        finished_(is_finished()),
         link_(options.control.stop, [this] { cancel(); }) {
     stop = stop_source_.get_token();
     checkpoint_prompt = true;
+    if (scores_prompt) outputs = all_rows;
   }
 
   const Prompt prompt;
@@ -41,11 +45,21 @@ class JobState final : public TextRequest {
   void attempt(FunctionRef<void()> work) override {
     const std::scoped_lock lock(mutex_);
     TextRequest::attempt(work);
-    finished_ = TextRequest::over();
+    finished_ = is_finished();
     changed_.notify_all();
   }
 
   void report_progress(size_t done, size_t total) override { report(control_, done, total); }
+
+  /// While a prompt is scored, its rows come step by step. Each scores the next token, and the last starts the text.
+  void consume(Rows logits) override {
+    if (unscored_ == 0) return TextRequest::consume(logits);
+    for (size_t row = 0; row < logits.count && --unscored_ > 0; ++row) {
+      const Token next = prompt.tokens[prompt.tokens.size() - unscored_];
+      builder.completion.logprobs.push_back(Logprobs::of(logits[row], next, alternatives_));
+    }
+    if (unscored_ == 0 && !builder.ended()) TextRequest::consume(logits.slice(logits.count - 1, 1));
+  }
 
   /// Waits for news, or with `whole` for the end, and takes what has not been read.
   Completion take(bool whole, std::optional<std::chrono::milliseconds> timeout) {
@@ -59,19 +73,25 @@ class JobState final : public TextRequest {
             std::exchange(all.reasoning, {}),
             std::exchange(all.tool_calls, {}),
             std::exchange(all.logprobs, {}),
-            all.reason,
+            unscored_ == 0          ? all.reason
+            : stop.stop_requested() ? StopReason::cancelled
+                                    : StopReason::none,
             all.prompt_tokens,
             all.generated_tokens,
             reused_tokens,
             all.drafted_tokens,
-            all.accepted_tokens};
+            all.accepted_tokens,
+            all.stop_string};
   }
 
  private:
+  bool is_finished() const { return failure || (builder.ended() && unscored_ == 0); }
+
   std::mutex mutex_;
   std::condition_variable_any changed_;
   std::stop_source stop_source_;
   Control control_;
+  size_t alternatives_, unscored_;  // The second counts the rows of the prompt that are still to come.
   std::atomic<bool> finished_;
   std::stop_callback<std::function<void()>> link_;  // It passes the caller's stop on.
 };

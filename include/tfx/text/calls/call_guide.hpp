@@ -6,6 +6,11 @@
 
 namespace tfx::detail {
 
+inline bool allows(TokenMask mask, Token token) {
+  const auto bit = static_cast<size_t>(token);
+  return bit / 64 < mask.size() && (mask[bit / 64] >> bit % 64 & 1) != 0;
+}
+
 /// A guide that leaves a reply free, but for each stretch from the head of a strict tool's call to the end of that
 /// call.
 class CallGuide {
@@ -20,7 +25,7 @@ class CallGuide {
   void accept(Token token) {
     guide_->accept(token);
     const TokenMask mask = guide_->allowed();
-    if (mask.empty() || std::ranges::any_of(ends_, [&](Token end) { return holds(mask, end); })) guide_.reset();
+    if (mask.empty() || std::ranges::any_of(ends_, [&](Token end) { return allows(mask, end); })) guide_.reset();
   }
 
   /// Outside a call, a token with this `piece` was chosen, and it completes these heads. Returns false, and takes no
@@ -31,7 +36,7 @@ class CallGuide {
       if (guide_ && guide_->allowed().empty()) guide_.reset();  // No arguments fit the schema.
       for (size_t i = piece.size() - head.rest; guide_ && i < piece.size(); ++i) {
         const std::optional<Token> byte = bytes_[static_cast<uint8_t>(piece[i])];
-        if (byte && holds(guide_->allowed(), *byte)) {
+        if (byte && allows(guide_->allowed(), *byte)) {
           accept(*byte);
           continue;
         }
@@ -43,11 +48,6 @@ class CallGuide {
   }
 
  private:
-  static bool holds(TokenMask mask, Token token) {
-    const auto bit = static_cast<size_t>(token);
-    return bit / 64 < mask.size() && (mask[bit / 64] >> bit % 64 & 1) != 0;
-  }
-
   std::unique_ptr<Guide> guide_after(CallHead head) {
     if (ends_.empty()) survey_vocabulary();
     // A grammar can only spell a marker out, which is not how a model writes one that is a control token.

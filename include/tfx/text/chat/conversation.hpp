@@ -190,12 +190,15 @@ class Conversation {
            "</tool_call>\n\n";
   }
 
+  /// A model's call may have been cut off. Templates need an object, so such arguments become its one text.
   Value arguments(const ToolCall& call) const {
-    return naming(fmt::format("the arguments of a call of '{}'", call.name), [&] {
+    try {
       Value parsed = json(call.arguments.empty() ? std::string_view("{}") : call.arguments, Scope::call);
-      if (!parsed.is<Pairs>()) throw Error(ErrorCode::invalid_argument, "they must be a JSON object");
-      return parsed;
-    });
+      if (parsed.is<Pairs>()) return parsed;
+    } catch (const Error& error) {
+      if (error.code() == ErrorCode::out_of_memory) throw;
+    }
+    return object({{"invalid_arguments", escape(call.arguments, Scope::call)}});
   }
 
   std::string spell_calls(std::span<const ToolCall> calls) const {

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "tfx/text/chat/conversation.hpp"
+#include "tfx/text/chat/history_repairs.hpp"
 
 namespace tfx::detail::jinja {
 
@@ -38,7 +39,6 @@ class TemplateProbe {
 
   static constexpr std::string_view prefix = "tfxstandin";
 
-  static bool is_system(const Message& message) { return message.role == "system" || message.role == "developer"; }
   static bool is_plain(const Message& message) {
     return !is_system(message) && message.role != "tool" && message.tool_calls.empty();
   }
@@ -117,19 +117,12 @@ class TemplateProbe {
     if (!carriers_.empty()) throw Error(ErrorCode::bad_template, "the chat template drops a system message");
     std::vector<Message> kept;
     Message moved{"user", ""};
-    const auto append = [&](const Message& message) {
-      if (!moved.content.empty()) moved.content += "\n\n";
-      for (const auto& [media, offset] : message.attachments) {
-        moved.attachments.push_back({media, moved.content.size() + offset});
-      }
-      moved.content += message.content;
-    };
     const auto is_waiting = [&] { return !moved.content.empty() || !moved.attachments.empty(); };
     for (size_t i = 0; i < messages_.size(); ++i) {
       if (std::ranges::binary_search(indices, i)) {
-        append(messages_[i]);
+        append_paragraph(moved, messages_[i]);
       } else if (messages_[i].role == "user" && is_waiting()) {
-        append(messages_[i]);
+        append_paragraph(moved, messages_[i]);
         moved.name = messages_[i].name;
         carriers_.push_back(kept.size());
         kept.push_back(std::exchange(moved, {"user", ""}));

@@ -24,7 +24,9 @@ class StopStrings {
     }
   }
 
-  bool found() const { return found_; }
+  bool found() const { return found_ != nullptr; }
+  /// The string that was found, or else an empty one.
+  std::string_view match() const { return found() ? *found_ : std::string_view(); }
 
   /// Returns what can be shown now, which is valid until the next call.
   std::string_view push(std::string_view text) {
@@ -32,22 +34,28 @@ class StopStrings {
     held_.erase(0, shown_).append(text);
     size_t first = std::string::npos, doubtful = 0;
     for (const std::string& stop : strings_) {
-      first = std::min(first, held_.find(stop));
+      if (const size_t at = held_.find(stop); at < first) first = at, found_ = &stop;
       doubtful = std::max(doubtful, unfinished(held_, stop));
     }
-    found_ = first != std::string::npos;
-    shown_ = found_ ? first : held_.size() - doubtful;
+    shown_ = found() ? first : held_.size() - doubtful;
     return std::string_view(held_).substr(0, shown_);
   }
 
+  /// Returns all that was held back and `text`, in which no stop string counts.
+  std::string_view pass(std::string_view text) {
+    if (strings_.empty()) return text;
+    shown_ = held_.erase(0, shown_).append(text).size();
+    return held_;
+  }
+
   /// Returns what is left when the text ends.
-  std::string_view rest() const { return found_ ? std::string_view() : std::string_view(held_).substr(shown_); }
+  std::string_view rest() const { return found() ? std::string_view() : std::string_view(held_).substr(shown_); }
 
  private:
   std::vector<std::string> strings_;
   std::string held_;
   size_t shown_ = 0;
-  bool found_ = false;
+  const std::string* found_ = nullptr;
 };
 
 }  // namespace tfx::detail
