@@ -227,7 +227,7 @@ TEST_CASE("A history that a template refuses gets the mildest repair that it tak
                                " %}{{ raise_exception('refused') }}{% endif %}[{{ m.role }}:{{ m.content }}"
                                "{{ m.tool_call_id }}{% for c in m.tool_calls %}({{ c.id }}){{ c.function.name }}"
                                "{{ c.function.arguments | tojson }}{% endfor %}]{% endfor %}{{ tools if tools }}";
-    return Prompter{ChatTemplate(source), tokenizer_of("nfc")}.text(messages);
+    return replace_all(Prompter{ChatTemplate(source), tokenizer_of("nfc")}.text(messages), "<s>", "");
   };
   const Messages told{{"system", "a"},    {"system", "b"}, {"user", "c"},
                       {"assistant", "d"}, {"system", "e"}, {"user", "f"}};
@@ -254,6 +254,6 @@ TEST_CASE("A reply that was begun for the model is continued where it ends") {
                                        "{{ '[assistant:' if add_generation_prompt }}"),
                           tokenizer_of("nfc"),
                           {.continue_final_message = true}};
-  CHECK(prompter.text({{"user", "count"}, {"assistant", "1, 2, "}}) == "[user:count][assistant:1, 2, ");
+  CHECK(prompter.text({{"user", "count"}, {"assistant", "1, 2, "}}) == "<s>[user:count][assistant:1, 2, ");
   check_fails(tfx::ErrorCode::invalid_argument, {"no message"}, [&] { prompter.text({}); });
 }

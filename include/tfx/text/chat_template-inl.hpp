@@ -177,6 +177,8 @@ TFX_INLINE Prompt ChatTemplate::prompt(const Tokenizer& tokenizer, std::span<con
   };
   try {
     return prompt_of(messages);
+  } catch (const jinja::DroppedText&) {
+    throw;  // A repair would only hide the loss.
   } catch (const Error& refusal) {
     if (refusal.code() != ErrorCode::bad_template) throw;
     std::optional<Prompt> prompt;

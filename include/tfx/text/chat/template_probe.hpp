@@ -10,6 +10,11 @@
 
 namespace tfx::detail::jinja {
 
+/// The error for a template that takes a request, and leaves out a part of it that has no other way in.
+struct DroppedText : Error {
+  using Error::Error;
+};
+
 /// A trial rendering of one request, which finds what the template drops and moves that elsewhere.
 class TemplateProbe {
  public:
@@ -105,7 +110,8 @@ class TemplateProbe {
     } else if (!lost.system.empty()) {
       fold(lost.system);
     } else if (lost.tools || lost.results) {
-      throw Error(ErrorCode::bad_template, "the chat template drops {}", lost.tools ? "the tools" : "a tool's result");
+      throw DroppedText(ErrorCode::bad_template, "the chat template drops {}",
+                        lost.tools ? "the tools" : "a tool's result");
     } else {
       return false;
     }
@@ -114,7 +120,7 @@ class TemplateProbe {
 
   /// Moves system messages to the front of the next user's message, or to the end as a user's if there is none.
   void fold(const std::vector<size_t>& indices) {
-    if (!carriers_.empty()) throw Error(ErrorCode::bad_template, "the chat template drops a system message");
+    if (!carriers_.empty()) throw DroppedText(ErrorCode::bad_template, "the chat template drops a system message");
     std::vector<Message> kept;
     Message moved{"user", ""};
     const auto is_waiting = [&] { return !moved.content.empty() || !moved.attachments.empty(); };
