@@ -16,13 +16,19 @@ import openai
 CITY = {"type": "object", "properties": {"city": {"type": "string", "maxLength": 30}}, "required": ["city"]}
 CITY["additionalProperties"] = False
 TOOL = {"name": "weather", "description": "Gives the weather.", "strict": True}
-QUESTION, RESULT = {"role": "user", "content": "How warm is it in Oslo?"}, "It is 18 degrees in Oslo."
+QUESTION, RESULT = (
+    {"role": "user", "content": "How warm is it in Oslo? Answer in one sentence."},
+    "It is 18 degrees in Oslo.",
+)
 
 
 def chat_completions(address):
     client = openai.OpenAI(base_url=f"{address}/v1", api_key="none")
     common = dict(
-        model="any", temperature=0, max_tokens=60, tools=[{"type": "function", "function": TOOL | {"parameters": CITY}}]
+        model="any",
+        temperature=0,
+        max_tokens=150,
+        tools=[{"type": "function", "function": TOOL | {"parameters": CITY}}],
     )
     with client.chat.completions.stream(messages=[QUESTION], tool_choice="required", **common) as stream:
         message = stream.get_final_completion().choices[0].message
@@ -35,7 +41,7 @@ def chat_completions(address):
 def responses(address):
     client = openai.OpenAI(base_url=f"{address}/v1", api_key="none")
     common = dict(
-        model="any", temperature=0, max_output_tokens=60, tools=[TOOL | {"type": "function", "parameters": CITY}]
+        model="any", temperature=0, max_output_tokens=150, tools=[TOOL | {"type": "function", "parameters": CITY}]
     )
     with client.responses.stream(input=[QUESTION], tool_choice="required", **common) as stream:
         (call,) = stream.get_final_response().output
@@ -46,7 +52,7 @@ def responses(address):
 
 def messages(address):
     client = anthropic.Anthropic(base_url=address, api_key="none")
-    common = dict(model="any", extra_body={"temperature": 0}, max_tokens=60, tools=[TOOL | {"input_schema": CITY}])
+    common = dict(model="any", extra_body={"temperature": 0}, max_tokens=150, tools=[TOOL | {"input_schema": CITY}])
     with client.messages.stream(messages=[QUESTION], tool_choice={"type": "any"}, **common) as stream:
         (call,) = stream.get_final_message().content
     result = {"type": "tool_result", "tool_use_id": call.id, "content": RESULT}
