@@ -58,9 +58,10 @@ void answer(const tfx::Model& model, const tfx::SessionOptions& session, const s
             const std::vector<Passage>& sources) {
   std::string prompt;
   for (size_t i = 0; i < sources.size(); ++i) prompt += fmt::format("Source {}: {}\n\n", i + 1, sources[i].text);
+  prompt += "Question: " + question;
   tfx::Chat chat(model, {.system = "Answer the question briefly, from the sources alone.", .session = session});
   const tfx::GenerateOptions options{.max_tokens = 150, .sampling = tfx::Sampling::greedy()};
-  for (const std::string_view piece : chat.reply(prompt + "Question: " + question, options)) fmt::print("{}", piece);
+  for (const std::string_view piece : chat.reply(prompt, options)) fmt::print("{}", piece);
   fmt::print("\n\n");
   for (size_t i = 0; i < sources.size(); ++i)
     fmt::print("[{}] {}:{}\n", i + 1, sources[i].file.string(), sources[i].line);
