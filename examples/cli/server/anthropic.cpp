@@ -90,7 +90,7 @@ void add_reasoning(const Field& body, Json& chat) {
 }
 
 Json to_chat(const Field& body) {
-  body["container"].require(!body["container"], "is not supported");
+  body.refuse({"container"});
   body["mcp_servers"].require(body["mcp_servers"].items().empty(), "is not supported");
   Json messages = Json::array();
   if (const Field system = body["system"]) messages.push_back({{"role", "system"}, {"content", read_parts(system)}});

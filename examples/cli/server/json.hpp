@@ -85,6 +85,11 @@ class Field {
                  path_.empty() ? name : fmt::format("{}.{}", path_, name));
   }
 
+  /// Throws if this object has a member of one of these names.
+  void refuse(std::initializer_list<const char*> names) const {
+    for (const char* name : names) (*this)[name].require(!(*this)[name], "is not supported");
+  }
+
   std::vector<Field> items() const {
     require(value_ == nullptr || value_->is_array(), "must be an array");
     std::vector<Field> all;

@@ -13,10 +13,6 @@ namespace {
 
 constexpr size_t most_copies = 128, most_alternatives = 20;
 
-void refuse(const Field& object, std::initializer_list<const char*> names) {
-  for (const char* name : names) object[name].require(!object[name], "is not supported");
-}
-
 /// The clients of other local servers say "none" or "no limit" with it.
 bool is_minus_one(const Field& field) {
   return field && field.json().is_number_integer() && !field.json().is_number_unsigned() && field.json() == -1;
@@ -190,7 +186,7 @@ void count_prompt(const Served& served, const Field& body, const ToolOffer& tool
 }
 
 tfx::Message read_message(const Served& served, const Field& field, MediaContext& media) {
-  refuse(field, {"audio", "function_call"});
+  field.refuse({"audio", "function_call"});
   const Field content = field["content"];
   tfx::Message message{.role = field["role"].text(),
                        .content = content.is_text() ? content.text() : "",
@@ -241,7 +237,7 @@ std::vector<tfx::Token> read_tokens(const Field& list, const tfx::Model& model) 
 GenerationRequest read_chat_request(const Served& served, const Field& body, const Connected& connected) {
   GenerationRequest request = read_common(served, body, SIZE_MAX);
   request.chat = true;
-  refuse(body, {"audio", "function_call", "functions", "moderation", "web_search_options"});
+  body.refuse({"audio", "function_call", "functions", "moderation", "web_search_options"});
   for (const Field& modality : body["modalities"].items()) modality.require(modality.view() == "text", "must be text");
   body["top_logprobs"].require(body["logprobs"].flag() || body["top_logprobs"].count(0) == 0, "needs 'logprobs'");
   if (body["logprobs"].flag()) request.options.logprobs = body["top_logprobs"].count(0, 0, most_alternatives);

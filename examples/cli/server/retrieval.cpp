@@ -51,9 +51,7 @@ EmbeddingRequest EmbeddingRequest::read(const Served& served, const Field& body,
 }
 
 RerankRequest RerankRequest::read(const Served& served, const Field& body) {
-  for (const char* name : {"max_tokens_per_doc", "max_chunks_per_doc", "rank_fields"}) {
-    body[name].require(!body[name], "is not supported");
-  }
+  body.refuse({"max_tokens_per_doc", "max_chunks_per_doc", "rank_fields"});
   const Field list = body["documents"];
   list.require(list.json().is_array() && list.json().size() <= most_inputs,
                fmt::format("must be an array of up to {} texts", most_inputs));
