@@ -1,4 +1,4 @@
-foreach(name audio-decoder constraints policies scaling sparse-attention)
+foreach(name audio-decoder constraints policies scaling schemas sparse-attention)
   string(REPLACE - _ source ${name}.cpp)
   add_executable(tfx-bench-${name} ${source})
   target_link_libraries(tfx-bench-${name} PRIVATE tfx::compiled)

@@ -9,7 +9,7 @@ set(TFX_ARCHIVES "" CACHE PATH "A folder that holds the downloads as hwy.tar.gz 
 
 set(tfx_conda_packages
     libhwy=1.4 fmt=12 libboost-headers pcre2 nlohmann_json=3.12 libutf8proc catch2=3 benchmark cli11=2 libcurl
-    openssl cpp-httplib=0.43 libpng libjpeg-turbo libsndfile)
+    openssl cpp-httplib=0.43 libpng libjpeg-turbo libsndfile libedit)
 
 # Makes an environment of the packages that follow unless it is already there, and sets `ready`.
 function(tfx_make_conda_environment ready prefix)
@@ -68,7 +68,8 @@ set(tfx_utf8proc_url https://github.com/JuliaStrings/utf8proc/archive/refs/tags/
 set(tfx_utf8proc_sha256 abfed50b6d4da51345713661370290f4f4747263ee73dc90356299dfc7990c78)
 set(tfx_utf8proc_off UTF8PROC_INSTALL)
 if(TFX_BUILD_EXAMPLES)
-  list(APPEND tfx_dependencies cli11 crypto curl httplib)
+  list(APPEND tfx_dependencies cli11 crypto curl edit httplib)
+  set(tfx_edit_target tfx::libedit)
   set(tfx_crypto_target OpenSSL::Crypto)
   set(tfx_crypto_find OpenSSL COMPONENTS Crypto)
   set(tfx_cli11_target CLI11::CLI11)
@@ -151,10 +152,10 @@ if(PROJECT_IS_TOP_LEVEL AND TFX_FETCH_DEPENDENCIES)
 endif()
 tfx_find_dependencies()
 
-if(media IN_LIST tfx_missing OR crypto IN_LIST tfx_missing)  # These cannot be built as subprojects.
-  message(FATAL_ERROR "The tfx program and the tests need libpng, libjpeg-turbo, libsndfile and OpenSSL. Install them (on "
-          "Debian: libpng-dev, libturbojpeg0-dev, libsndfile1-dev, libssl-dev), or put micromamba on the PATH. The "
-          "library alone needs none: set TFX_BUILD_EXAMPLES and TFX_BUILD_TESTS to OFF.")
+if(tfx_missing MATCHES "media|crypto|edit")  # These cannot be built as subprojects.
+  message(FATAL_ERROR "The tfx program and the tests need libpng, libjpeg-turbo, libsndfile, libedit and OpenSSL. Install "
+          "them (on Debian: libpng-dev, libturbojpeg0-dev, libsndfile1-dev, libedit-dev, libssl-dev), or put micromamba on "
+          "the PATH. The library alone needs none: set TFX_BUILD_EXAMPLES and TFX_BUILD_TESTS to OFF.")
 endif()
 if(tfx_missing AND NOT TFX_FETCH_DEPENDENCIES)
   message(FATAL_ERROR "tfx needs ${tfx_missing}. Install them, or set TFX_FETCH_DEPENDENCIES=ON to download them.")

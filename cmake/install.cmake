@@ -47,6 +47,23 @@ function(tfx_install_program target)
           PRE_EXCLUDE_REGEXES "^lib(mpi|cublas|cuda)" POST_EXCLUDE_REGEXES ${left_in_place})
 endfunction()
 
+# Installs the scripts that a program's `completions` command prints, where bash, zsh and fish look for them.
+function(tfx_install_completions target)
+  if(CMAKE_CROSSCOMPILING)
+    return()
+  endif()
+  set(name $<TARGET_FILE_BASE_NAME:${target}>)
+  set(shells bash zsh fish)
+  set(folders bash-completion/completions zsh/site-functions fish/vendor_completions.d)
+  set(files ${name} _${name} ${name}.fish)
+  foreach(shell folder file IN ZIP_LISTS shells folders files)
+    set(script ${CMAKE_CURRENT_BINARY_DIR}/${target}.${shell})
+    install(CODE "execute_process(COMMAND \"$<TARGET_FILE:${target}>\" completions ${shell} OUTPUT_FILE \"${script}\"
+                                  COMMAND_ERROR_IS_FATAL ANY)" COMPONENT command)
+    install(FILES ${script} DESTINATION ${CMAKE_INSTALL_DATADIR}/${folder} RENAME ${file} COMPONENT command)
+  endforeach()
+endfunction()
+
 if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_GENERATOR TGZ)
   set(CPACK_PACKAGE_FILE_NAME tfx-${PROJECT_VERSION}-${CMAKE_SYSTEM_NAME}-${CMAKE_SYSTEM_PROCESSOR})

@@ -7,8 +7,8 @@ endfunction()
 # The commands, as a library, so that a program with families of its own can offer them too.
 add_library(tfx_cli STATIC cli/arguments.cpp)
 tfx_add_unified_sources(tfx_cli commands
-  cli/bench.cpp cli/convert.cpp cli/encoders.cpp cli/generate.cpp cli/http.cpp cli/hub.cpp cli/inspect.cpp
-  cli/outputs.cpp cli/perplexity.cpp cli/setup.cpp cli/speak.cpp)
+  cli/bench.cpp cli/chat.cpp cli/chat_file.cpp cli/convert.cpp cli/encoders.cpp cli/generate.cpp cli/http.cpp cli/hub.cpp
+  cli/inspect.cpp cli/message_reader.cpp cli/models.cpp cli/outputs.cpp cli/perplexity.cpp cli/setup.cpp cli/speak.cpp)
 tfx_add_unified_sources(tfx_cli server
   cli/retrieval.cpp cli/server/answer.cpp cli/server/anthropic.cpp cli/server/generations.cpp cli/server/requests.cpp
   cli/server/responses.cpp cli/server/retrieval.cpp cli/server/serve.cpp cli/transcribe.cpp)
@@ -29,7 +29,7 @@ target_compile_options(tfx_cli PRIVATE $<$<CONFIG:Release>:-O1>)  # Their time g
 target_include_directories(tfx_cli PUBLIC .)
 target_link_libraries(tfx_cli PUBLIC tfx::compiled
                       PRIVATE CLI11::CLI11 CURL::libcurl OpenSSL::Crypto httplib::httplib nlohmann_json::nlohmann_json)
-target_link_libraries(tfx_cli PRIVATE tfx_media_files)
+target_link_libraries(tfx_cli PRIVATE tfx::libedit tfx_media_files)
 tfx_add_warnings(tfx_cli)
 
 # A part of the command that is built apart, so that the flags of `libraries` reach no other file.
@@ -86,6 +86,7 @@ target_link_libraries(tfx-search PRIVATE tfx::compiled)
 
 if(TFX_INSTALL)
   tfx_install_program(tfx_command)
+  tfx_install_completions(tfx_command)
 endif()
 
 set(TFX_DEMO_MODEL hf:HuggingFaceTB/SmolLM2-135M-Instruct CACHE STRING "The model that the demo runs")

@@ -49,9 +49,10 @@ tfx_add_unified_sources(tfx-tests models
 tfx_add_unified_sources(tfx-tests runtime
   attention_test.cpp control_test.cpp fast_mode_test.cpp format_test.cpp kernel_test.cpp long_rope_test.cpp
   many_cores_test.cpp predictor_test.cpp runtime_test.cpp scheduler_test.cpp session_file_test.cpp sparse_test.cpp
-  speculation_test.cpp thread_test.cpp tool_test.cpp topology_test.cpp)
+  speculation_test.cpp thread_test.cpp topology_test.cpp)
 tfx_add_unified_sources(tfx-tests text
-  conversation_test.cpp grammar_test.cpp retrieval_test.cpp sampler_test.cpp template_test.cpp tokenizer_test.cpp)
+  conversation_test.cpp grammar_test.cpp reply_format_test.cpp retrieval_test.cpp sampler_test.cpp template_test.cpp
+  tokenizer_test.cpp tool_test.cpp)
 tfx_add_unified_sources(tfx-tests robustness failure_test.cpp property_test.cpp)
 set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/UnifiedSource-robustness.cpp PROPERTIES COMPILE_OPTIONS -O0)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
@@ -87,7 +88,7 @@ foreach(case IN LISTS cases)
 endforeach()
 
 if(Python3_FOUND AND TFX_BUILD_EXAMPLES)
-  foreach(name cli device_cli files hub serve docs headers outputs protocols retrieval text_files transcribe)
+  foreach(name chat cli device_cli files hub serve docs headers outputs protocols retrieval text_files transcribe)
     add_test(NAME ${name}_test COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/${name}_test.py -v)
     set_tests_properties(${name}_test PROPERTIES
       ENVIRONMENT "TFX_BIN=$<TARGET_FILE_DIR:tfx_command>;TFX_SANITIZED=$<CONFIG:Sanitized>")

@@ -122,7 +122,7 @@ class CommandLine(CommandTest):
         self.assertEqual(self.output(*run, "-j", '{"const": [1]}'), "[1]\n")
         (token,) = self.output("tokenize", "-m", QWEN, "-p", "#").split()
         self.assertEqual(self.output(*run, "-n", 3, "-l", f"{token}+99", "-l", "6-inf"), "###\n")
-        self.check_fails(1, "multipleOf", *run, "-j", '{"multipleOf": 2}')
+        self.check_fails(1, "'uniqueItems' at #", *run, "-j", '{"uniqueItems": true}')
         self.check_fails(1, "no token 999", *run, "-l", "999+1")
         self.check_fails(2, "logit-bias", *run, "-l", "7")
         self.check_fails(2, "at most 1", *run, "-j", "true", "--grammar", "x")

@@ -1,7 +1,7 @@
 #include <nlohmann/json.hpp>
 #include <tfx/text/grammar.hpp>
-#include <tfx/text/grammar/gbnf.hpp>
-#include <tfx/text/grammar/matcher.hpp>
+#include <tfx/text/grammar/grammar_guide.hpp>
+#include <tfx/text/grammar/json_schema.hpp>
 
 #include "support/common.hpp"
 
@@ -115,27 +115,22 @@ TEST_CASE("What a schema cannot enforce is refused by name") {
   const auto refuses = [](tfx::ErrorCode code, std::string_view words, std::string_view schema) {
     check_fails(code, {words}, [&] { Grammar::from_json_schema(schema); });
   };
-  for (const char* keyword :
-       {"not", "if", "multipleOf", "uniqueItems", "patternProperties", "minProperties", "contains", "propertyNames",
-        "dependentRequired", "dependencies", "unevaluatedItems", "$dynamicRef"}) {
-    refuses(unsupported, keyword, fmt::format(R"({{"properties": {{"a": {{"{}": 1}}}}}})", keyword));
+  for (const char* keyword : {"unevaluatedItems", "unevaluatedProperties", "$dynamicRef", "uniqueItems"}) {
+    refuses(unsupported, fmt::format("'{}' at #/properties/a~1b", keyword),
+            fmt::format(R"({{"properties": {{"a/b": {{"{}": {{"type": "null"}}}}}}}})", keyword));
   }
-  refuses(unsupported, "oneOf", R"({"oneOf": [{"type": "integer"}, {"type": "number"}]})");
-  refuses(unsupported, "maxLength", R"({"pattern": "a+", "maxLength": 3})");
-  refuses(unsupported, "minimum", R"({"enum": [1, 2], "minimum": 2})");
-  refuses(unsupported, "allOf", R"({"allOf": [{"properties": {"a": true}}, {"additionalProperties": false}]})");
-  refuses(unsupported, "additionalProperties",
-          R"({"allOf": [{"additionalProperties": false}], "additionalProperties": false, "properties": {"a": {}}})");
-  refuses(unsupported, "items", R"({"anyOf": [{"items": false, "prefixItems": [{}]}], "items": false})");
-  refuses(unsupported, "const", R"({"allOf": [{"const": [1]}, {"const": [true]}]})");
+  refuses(unsupported, "'oneOf' at #/items", R"({"items": {"oneOf": [{"type": "integer"}, {"multipleOf": 3}]}})");
+  refuses(unsupported, "'minProperties' at #", R"({"type": "object", "minProperties": 2})");
+  refuses(unsupported, "'multipleOf' at #", R"({"type": "integer", "multipleOf": 1000003})");
   refuses(unsupported, "const", R"({"const": 18446744073709551615})");
-  refuses(unsupported, "$id", R"({"items": {"$id": "inner", "items": {"$ref": "#"}}})");
   refuses(invalid_argument, "no text", R"({"enum": [1, 2], "const": 3})");
   refuses(invalid_argument, "no text", R"({"type": "number", "exclusiveMinimum": 1.7976931348623157e308})");
   refuses(invalid_argument, "repetition", R"({"pattern": "a{,2}"})");
   refuses(unsupported, "$ref", R"({"$ref": "other.json"})");
   refuses(unsupported, "deep", R"({"$ref": "#", "type": "object"})");
-  refuses(invalid_argument, "pattern", R"x({"pattern": "(?=a)"})x");
+  refuses(invalid_argument, "pattern", R"x({"pattern": "(?<=a)"})x");
+  refuses(invalid_argument, "'pattern' at #/anyOf/1", R"x({"anyOf": [{}, {"pattern": "(a)\\1"}]})x");
+  refuses(unsupported, "'pattern' at #", R"({"pattern": "a.{40}$"})");
   refuses(invalid_argument, "nowhere", R"({"$ref": "#/$defs/x"})");
   refuses(invalid_argument, "minItems", R"({"minItems": -1})");
   refuses(invalid_argument, "'text'", R"({"type": "text"})");
@@ -167,5 +162,28 @@ TEST_CASE("A guide allows exactly the tokens that go on, and a random model then
     CHECK(answer.reason() == tfx::StopReason::end_token);
     CHECK((json.at("n") >= -5 && json.at("n") <= 17));
     CHECK(std::ranges::count(json.at("s").get<std::string>(), false, tfx::detail::is_continuation) == 3);
+  }
+}
+
+TEST_CASE("Inside a string, the tokens that are allowed by their length are those that trying each one finds") {
+  const tfx::Tokenizer tokenizer(tfx::open_checkpoint(shared_data("tokenizers/ggml-vocab-deepseek-llm.gguf")).metadata);
+  for (const std::string_view keywords :
+       {R"("maxLength": 7)", R"("minLength": 2)", R"("maxLength": 40, "pattern": "^[^\\n]*$")"}) {
+    const std::string schema = fmt::format(R"({{"type": "string", {}}})", keywords);
+    tfx::detail::grammar::Rules rules;
+    const auto root = tfx::detail::grammar::compile_schema(rules, schema);
+    tfx::detail::grammar::Matcher matcher({rules, root});
+    auto state = matcher.start();
+    const auto guide = Grammar::from_json_schema(schema)(tokenizer);
+    for (const tfx::Token next : tokenizer.encode("\"a 潮 b.c")) {
+      guide->accept(next);
+      state = matcher.after(state, tokenizer.piece(next));
+      const tfx::TokenMask mask = guide->allowed();
+      for (tfx::Token token = 0; std::cmp_less(token, tokenizer.size()); ++token) {
+        const bool fits = !tokenizer.is_control(token) && !tokenizer.is_end(token) &&
+                          matcher.after(state, tokenizer.piece(token)) != 0;
+        if (tfx::detail::allows(mask, token) != fits) FAIL(schema << ' ' << tokenizer.piece(token));
+      }
+    }
   }
 }

@@ -426,6 +426,30 @@ class Caches(HubTest):
         process.communicate()
         self.assertEqual((process.returncode, self.hub.headers("resolve", "Host")), (0, []))
 
+    def test_models_are_listed_and_removed(self):
+        def models(*arguments):
+            return self.output("models", *arguments, env=self.variables)
+
+        self.assertEqual(models(), "")
+        self.hub.push({"m-Q8_0.gguf": GGUF, "m-Q4_0.gguf": retrained(GGUF), "copy-F16.gguf": GGUF})
+        for quant in ("Q8_0", "Q4_0", "F16"):
+            self.info(0, f"{NAME}:{quant}")
+        self.write(self.folder / ".cache/tfx/old/model", {"a.gguf": GGUF, ".tfx/manifest-.json": b"{}"})
+        self.write(self.cache / "datasets--owner--repo", {"kept": b"1"})
+        names = ["hf:owner/repo", ":copy-F16.gguf", ":m-Q4_0.gguf", ":m-Q8_0.gguf", "hf:old/model", ":a.gguf"]
+        self.assertEqual([line.split()[-1] for line in models().splitlines()], names)
+
+        models("rm", f"{NAME}:Q8_0", "owner/repo:Q4_0")
+        self.assertEqual(list(files_of(self.repo / "blobs").values()), [GGUF])
+        self.check_no_request(0, f"{NAME}:F16")
+        for name, words in ((f"{NAME}:Q4_0", "not among"), (f"{NAME}@other", "not among"), ("../hub", "form")):
+            self.check_fails(1, words, "models", "rm", name, env=self.variables)
+        models("rm", f"{NAME}@main")
+        self.assertEqual(files_of(self.repo), {})
+        models("rm", NAME, "old/model")
+        self.assertEqual((models("ls"), files_of(self.cache / "datasets--owner--repo")), ("", {"kept": b"1"}))
+        self.info(0, f"{NAME}:Q4_0")
+
     def test_what_release_0_1_stored_still_opens(self):
         for folder, variables in ((".cache/tfx", {}), ("own", {"TFX_CACHE": str(self.folder / "own")})):
             for selector, manifest, files in (("", "", FOLDER), (":s/a b.gguf", "s+a%20b.gguf", {"s/a b.gguf": GGUF})):

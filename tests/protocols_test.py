@@ -3,10 +3,14 @@
 import base64
 import json
 import math
+import os
+import random
 import re
+import resource
 import unittest
+from concurrent.futures import ThreadPoolExecutor
 
-from commands import DATA, QWEN, rows
+from commands import DATA, QWEN, SANITIZED, rows
 from server import ServerTest
 
 CHAT, MESSAGES, RESPONSES = "/v1/chat/completions", "/v1/messages", "/v1/responses"
@@ -118,6 +122,143 @@ class Protocols(ServerTest):
         ]
         self.assertEqual(joined, ["hm", "One moment.", '{"city": "Oslo"}'])
         self.assertEqual(events[-2]["delta"]["stop_reason"], "tool_use")
+
+    def test_long_arguments_are_streamed_in_each_protocol(self):
+        self.start()
+        schema = {"properties": {"body": {"type": "string", "pattern": "^a{3000}$"}}, "required": ["body"]}
+        tool, asked = {"name": "save"}, {"messages": HELLO["messages"], "max_tokens": 4000}
+        chat = asked | {"tools": [{"function": tool | {"parameters": schema}}], "tool_choice": "required"}
+
+        def chat_calls(body):
+            text = self.send(CHAT, body | {"stream": True}).getresponse().read().decode()
+            choices = [json.loads(data)["choices"][0] for data in re.findall(r"data: (\{.*)", text)]
+            return [call for c in choices for call in c["delta"].get("tool_calls", [])], choices[-1]["finish_reason"]
+
+        calls, reason = chat_calls(chat)
+        self.assertEqual(([call["index"] for call in calls], reason), ([0] * len(calls), "tool_calls"))
+        self.assertEqual([call["function"].get("name") for call in calls], ["save"] + [None] * (len(calls) - 1))
+        message = self.named_events(
+            MESSAGES, asked | {"tools": [tool | {"input_schema": schema}], "tool_choice": {"type": "any"}}
+        )
+        functions = [tool | {"type": "function", "parameters": schema}]
+        response = self.named_events(RESPONSES, {"input": "hello", "tools": functions, "tool_choice": "required"})
+        for pieces in (
+            [call["function"]["arguments"] for call in calls],
+            [event["delta"]["partial_json"] for event in message if event["type"] == "content_block_delta"],
+            [event["delta"] for event in response if event["type"].endswith("arguments.delta")],
+        ):
+            self.assertGreater(len(pieces), 1)
+            self.assertEqual(json.loads("".join(pieces)), {"body": "a" * 3000})
+        calls, reason = chat_calls(chat | {"max_tokens": 2000})
+        self.assertEqual(reason, "length")
+        self.assertRaises(ValueError, json.loads, "".join(call["function"]["arguments"] for call in calls))
+
+    def test_one_odd_tool_fails_a_request_only_if_it_is_strict(self):
+        self.start()
+        odd = {
+            "name": "odd",
+            "parameters": {"properties": {"a": {"enum": [1], "$dynamicRef": "#x"}}, "required": ["b"]},
+        }
+        odd["parameters"]["properties"]["b"] = {"const": 2}
+        body = HELLO | {"max_tokens": 300, "tools": [{"function": FUNCTION}, {"function": odd}]}
+        self.ask(CHAT, body | {"tool_choice": "required", "max_tokens": 1})
+        answer = self.ask(CHAT, body | {"tool_choice": {"function": {"name": "weather"}}})
+        call = answer["choices"][0]["message"]["tool_calls"][0]["function"]
+        self.assertEqual(json.loads(call["arguments"]), {"city": "Oslo"})
+        body["tools"][1]["function"] = odd | {"strict": True}
+        self.assertIn("'$dynamicRef' at #/properties/a", self.ask(CHAT, body, 400)["message"])
+
+    def test_a_budget_ends_the_reasoning(self):
+        (template := self.folder / "template").write_text("{{ messages[0].content }}<think>")
+        self.start("--chat-template-file", template)
+        body = HELLO | {
+            "max_tokens": 99,
+            "grammar": 'root ::= "yes"',
+            "thinking": {"type": "enabled", "budget_tokens": 5},
+        }
+        message = self.ask(MESSAGES, body)
+        self.assertEqual((message["content"][-1]["text"], message["stop_reason"]), ("yes", "end_turn"))
+        usage = self.ask(RESPONSES, {"input": "hello", "max_output_tokens": 4, "grammar": 'root ::= "yes"'})["usage"]
+        self.assertEqual(usage["output_tokens_details"], {"reasoning_tokens": 4})
+
+    def test_a_tool_loop_and_other_clients_reuse_a_long_system_prompt(self):
+        system = {"role": "system", "content": " ".join(map(str, range(1500)))}
+        for name in ("qwen3", "qwen3next"):
+            self.start(model=DATA / f"models/{name}.gguf", context=16000)
+
+            def ask(messages, **more):
+                answer = self.ask(CHAT, HELLO | {"messages": messages, "tools": AS_CHAT["tools"]} | more)
+                usage = answer["usage"]
+                return (
+                    answer["choices"][0]["message"],
+                    usage["prompt_tokens"],
+                    usage["prompt_tokens_details"]["cached_tokens"],
+                )
+
+            history, before = [system, {"role": "user", "content": "Rain?"}], 0
+            for turn in range(20):
+                message, size, cached = ask(history, tool_choice="required", max_tokens=300)
+                self.assertGreater(size, 6000)
+                self.assertGreaterEqual(cached, before)
+                history += [
+                    message,
+                    {"role": "tool", "tool_call_id": message["tool_calls"][0]["id"], "content": str(turn)},
+                ]
+                before = size
+
+            def as_client(number, salt):
+                _, size, cached = ask([system, {"role": "user", "content": f"{number}?"}], cache_salt=salt)
+                return size - cached
+
+            self.assertLess(as_client(0, None), 50)
+            with ThreadPoolExecutor(8) as clients:
+                *others, first = sorted(clients.map(as_client, range(8), ["team"] * 8))
+            self.assertTrue(first > 6000 and max(others) < 50, (first, others))
+
+    def test_mutated_requests_get_an_answer_or_a_refusal(self):
+        self.start_with_template()
+        if not SANITIZED:
+            resource.prlimit(self.process.pid, resource.RLIMIT_DATA, (2 << 30, 2 << 30))
+        odd = [
+            None,
+            True,
+            -1,
+            2**64,
+            1e308,
+            "",
+            "x" * 9999,
+            "text",
+            [],
+            [[]],
+            [None],
+            {},
+            {"type": "text"},
+            {"type": 1},
+        ]
+        chance = random.Random(os.environ.get("TFX_TEST_SEED", "0"))
+
+        def places(value):
+            for key in range(len(value)) if isinstance(value, list) else value if isinstance(value, dict) else ():
+                yield value, key
+                yield from places(value[key])
+
+        extras = {"tool_choice": "auto", "stream": False, "metadata": {}, "thinking": {"type": "enabled"}}
+        extras |= {
+            "text": {"format": {"type": "json_schema", "schema": CITY}},
+            "reasoning": {},
+            "content": "a",
+            "tokens": [1],
+        }
+        requests = [(CHAT, AS_CHAT), (MESSAGES, AS_MESSAGES), (RESPONSES, AS_RESPONSES), ("/apply-template", AS_CHAT)]
+        for route, seed in (requests + [("/tokenize", {}), ("/detokenize", {})]) * 100:
+            body = json.loads(json.dumps(seed | dict(chance.sample(sorted(extras.items()), 3))))
+            for _ in range(chance.randint(1, 3)):
+                (owner, key), (donor, given) = chance.choices(list(places(body)), k=2)
+                owner[key] = json.loads(json.dumps(chance.choice([donor[given], *odd])))
+            connection = self.send(route, body | {"max_tokens": 2, "max_output_tokens": 2})
+            response = connection.getresponse()
+            self.assertIn(response.status, (200, 400), (route, body, response.read()))
+            connection.close()
 
     def test_the_options_of_a_message(self):
         self.start()

@@ -241,3 +241,53 @@ TEST_CASE("A scored prompt gets the log-probabilities of transformers' logits, a
     CHECK(scored.text == scheduler.submit({reference.tokens}, options).result().text);
   }
 }
+
+TEST_CASE("Jobs that share a long prompt compute it once, whether they come together or one after another") {
+  const std::string name = GENERATE("qwen3", "lfm2", "qwen3next", "gemma2");
+  const bool together = GENERATE(true, false);
+  CAPTURE(name, together);
+  const tfx::Model model = tfx::load(data_path("models/" + name + ".gguf"), {.context = 4000});
+  const auto prompt_of = [](Token client) {
+    tfx::Prompt prompt{std::vector<Token>(3000), /*opens_turn=*/true};
+    for (size_t i = 0; i < prompt.tokens.size(); ++i) prompt.tokens[i] = static_cast<Token>(i * i % 251);
+    prompt.tokens.resize(3100, client);
+    return prompt;
+  };
+  Gate gate;
+  tfx::Scheduler scheduler(model, {.session = {.threads = 1, .observer = &gate.observer}});
+  if (!together) gate.opened.count_down();
+  std::vector<tfx::Job> jobs;
+  std::vector<tfx::Completion> results;
+  for (Token client = 0; client < 8; ++client) {
+    tfx::Prompt prompt = prompt_of(client);
+    prompt.preamble = together ? 0 : 3000;
+    jobs.push_back(scheduler.submit(prompt, exactly(model, 4)));
+    if (!together) results.push_back(jobs.back().result());
+  }
+  if (together) {
+    gate.opened.count_down();
+    for (tfx::Job& job : jobs) results.push_back(job.result());
+  }
+  for (Token client = 0; const tfx::Completion& result : results) {
+    CHECK(result.reused_tokens == (client == 0 ? 0 : 3000));
+    if (client++ % 4 != 3) continue;
+    tfx::Session alone(model, {.threads = 1});
+    CHECK(result.text == tfx::Generation(alone, prompt_of(client - 1), exactly(model, 4)).text());
+  }
+}
+
+TEST_CASE("A hybrid model goes on from near the end of a prompt whose last tokens the next one changes") {
+  const tfx::Model model = tfx::load(data_path("models/qwen3next.gguf"), {.context = 4000});
+  tfx::Session session(model, {.threads = 1});
+  tfx::Scheduler scheduler(model, {.session = {.threads = 1}});
+  tfx::Prompt prompt{std::vector<Token>(1500, 7), /*opens_turn=*/true};
+  for (size_t turn = 0; turn < 20; ++turn) {
+    const size_t reused = turn == 0 ? 0 : prompt.tokens.size() - 24;
+    prompt.tokens.back() = 8;
+    prompt.tokens.resize(prompt.tokens.size() + 40 + turn * 7 % 50, 9);
+    CHECK(scheduler.submit(prompt, exactly(model, 3)).result().reused_tokens == reused);
+    tfx::Generation reply(session, prompt, exactly(model, 3));
+    reply.text();
+    CHECK(reply.reused_tokens() == reused);
+  }
+}

@@ -336,7 +336,7 @@ class Generation(ServerTest):
             "'web_search_options'": {"web_search_options": {}},
             "'top_logprobs'": {"top_logprobs": 2},
             "'messages[0].function_call'": {"messages": [{"role": "assistant", "function_call": {"name": "time"}}]},
-            "multipleOf": {"response_format": {"type": "json_schema", "json_schema": {"schema": {"multipleOf": 2}}}},
+            "uniqueItems": {"response_format": {"type": "json_object", "schema": {"uniqueItems": True}}},
         }.items():
             self.assertIn(words, self.ask(CHAT, HELLO | changes, 400)["message"])
         for body in (b"", b"{", b"[]", b'{"prompt": "\xff"}', b"[" * 9999, b'{"prompt": []}', b'{"prompt": [-1]}'):

@@ -4,6 +4,7 @@
 #include <tfx/text/strict_calls.hpp>
 
 #include "support/edited_model.hpp"
+#include "support/replies.hpp"
 
 using namespace test;
 using tfx::Message;
@@ -13,20 +14,8 @@ namespace {
 const tfx::Tool weather{"weather", "Gives the weather.", R"({"type": "object", "required": ["city"], "properties": {
     "city": {"type": "string", "maxLength": 9}, "days": {"type": "integer"}}})"};
 
-/// "reasoning|text|name arguments;...", which must not depend on how the reply is cut into pieces.
 std::string parsed(std::string_view reply, const tfx::Prompt& prompt = {{1}, true, false, {weather}}) {
-  std::set<std::string> results;
-  for (const size_t step : {size_t{1}, size_t{3}, reply.size()}) {
-    tfx::StandardReplyParser parser({prompt});
-    tfx::Completion out;
-    for (size_t i = 0; i < reply.size(); i += step) parser.push(reply.substr(i, step), out);
-    parser.finish(out);
-    std::string all = out.reasoning + '|' + out.text + '|';
-    for (const tfx::ToolCall& call : out.tool_calls) all += call.name + ' ' + call.arguments + ';';
-    results.insert(all);
-  }
-  CHECK(results.size() == 1);
-  return *results.begin();
+  return summary_of(read_reply(reply, prompt));
 }
 
 /// A constraint that makes any model write this.
@@ -38,28 +27,11 @@ const tfx::Tool trip{"trip", "", R"({"type": "object", "required": ["to", "days"
     "$id": "urn:trip", "$defs": {"city": {"enum": ["Oslo", "Lima"]}}, "properties": {"to": {"$ref": "#/$defs/city"},
     "days": {"anyOf": [{"type": "integer", "minimum": 1, "maximum": 9}, {"type": "null"}]}}})"};
 
-/// The reply of a model that writes `wish` in the longest tokens for as long as it may, and then ends as soon as it
-/// may. Of its tools, only `weather` is lenient.
+/// Of the tools, only `weather` is lenient.
 Message wishing(const tfx::Model& model, const std::string& wish, const tfx::Tool& strict = trip) {
-  const tfx::Tokenizer& tokenizer = model.tokenizer();
-  const tfx::SamplingStage stubborn = [&](tfx::Candidates& candidates) {
-    const std::string written = tokenizer.decode(candidates.history().subspan(1));
-    const std::string rest = wish.starts_with(written) ? wish.substr(written.size()) : "";
-    for (auto& [token, logit] : candidates.all()) {
-      if (logit == -HUGE_VALF) continue;
-      const std::string_view piece = tokenizer.piece(token);
-      logit = rest.starts_with(piece) ? 1 + static_cast<float>(piece.size()) : tokenizer.is_end(token) ? 1 : 0;
-    }
-  };
-  tfx::Session session(model, {.threads = 1});
-  Message reply;
-  tfx::Generation(session, {{5}, true, false, {strict, weather}},
-                  {.max_tokens = 400,
-                   .sampling = {.stages = {stubborn}, .temperature = 0},
-                   .calls = tfx::strict_calls({&strict, 1}, {&weather, 1})},
-                  &reply)
-      .text();
-  return reply;
+  return wish_for(model, wish, {{5}, true, false, {strict, weather}},
+                  {.calls = tfx::strict_calls({&strict, 1}, {&weather, 1})})
+      .message;
 }
 
 /// With a token of this spelling in the place of <|im_start|>.
@@ -85,9 +57,15 @@ void check_is_a_trip(const Message& reply) {
   CHECK((arguments.at("days").is_null() || (arguments.at("days") >= 1 && arguments.at("days") <= 9)));
 }
 
-struct BracketReplies : tfx::StandardReplyParser {
-  explicit BracketReplies(const tfx::ReplyContext& context)
-      : StandardReplyParser(context, {.reasoning = {"[THINK]", "[/THINK]"}, .calls = {{"[CALL]", "[/CALL]"}}}) {}
+struct BracketReplies {
+  static tfx::ReplyFormat reply_format() {
+    using enum tfx::CallNotation::Field;
+    return {.reasoning = {{"[PLAN]", "[/PLAN]"}},
+            .calls = {{.open = {"[CALL "},
+                       .call = {name, "]\n", parameters},
+                       .close = {"[/CALL]"},
+                       .parameter = {"[ARG ", key, "]", text, "[/ARG]\n"}}}};
+  }
 };
 
 /// Text up to an at sign, and from there on one call: @name {arguments}
@@ -125,20 +103,37 @@ Message reply_through(const std::string& reply, const tfx::CallRules& rules = {}
 
 }  // namespace
 
-TEST_CASE("A family brings its own markers") {
-  const Message reply =
-      reply_through<BracketReplies>(R"([THINK]Hm[/THINK]<think>So.[CALL]weather(city="Oslo")[/CALL])");
+TEST_CASE("A family brings its own format, in which calls are read, forced and written") {
+  const std::string call = "[CALL weather]\n[ARG city]Oslo[/ARG]\n[/CALL]";
+  const Message reply = reply_through<BracketReplies>("[PLAN]Hm[/PLAN]<think>So." + call);
   CHECK((reply.reasoning == "Hm" && reply.content == "<think>So."));
   REQUIRE(reply.tool_calls.size() == 1);
   CHECK(reply.tool_calls[0].arguments == R"({"city": "Oslo"})");
 
   const tfx::Model model =
       tfx::load<tfx::Extend<tfx::Qwen3, tfx::Replies<BracketReplies>>>(data_path("models/qwen3.gguf"));
-  CHECK(model.reply_parser({model.tokenizer().encode("Go.[THINK]\n"), true})->in_reasoning());
-  CHECK(!model.reply_parser({model.tokenizer().encode("Go.[THINK]\n"), false})->in_reasoning());
-  CHECK(!model.reply_parser({model.tokenizer().encode("Go."), true})->in_reasoning());
-  check_fails(tfx::ErrorCode::invalid_argument, {"marker", "empty"},
-              [] { const tfx::StandardReplyParser parser({tfx::Prompt{}}, {.reasoning = {"", "end"}}); });
+  const tfx::Tokenizer& tokenizer = model.tokenizer();
+  CHECK(model.reply_parser({tokenizer.encode("Go.[PLAN]\n"), true})->in_reasoning());
+  CHECK(!model.reply_parser({tokenizer.encode("Go.[PLAN]\n"), false})->in_reasoning());
+  CHECK(!model.reply_parser({tokenizer.encode("Go."), true})->in_reasoning());
+  CHECK(wish_for(model, call, {{5}, true, false, {weather}}, {.constraint = tfx::Grammar::for_tool_call({&weather, 1})})
+            .written == call);
+  const tfx::Prompt later =
+      model.chat_template().prompt(tokenizer, std::array{Message{"user", "Go."}, reply}, {.tools = {weather}});
+  CHECK(tokenizer.decode(later.tokens).find(call) != std::string::npos);
+
+  tfx::ReplyFormat format = BracketReplies::reply_format();
+  const auto check_refused = [&](std::string_view rule) {
+    check_fails(tfx::ErrorCode::invalid_argument, {rule}, [&] {
+      const tfx::StandardReplyParser parser({tfx::Prompt{}}, std::make_shared<const tfx::ReplyFormat>(format));
+    });
+  };
+  format.calls[0].parameter.pop_back();
+  check_refused("a marker after it");
+  format.calls[0].call.pop_back();
+  check_refused("exactly one of the fields");
+  format.reasoning[0].open.clear();
+  check_refused("a marker of reasoning is empty");
 }
 
 TEST_CASE("A family brings its own notation, whose calls get ids and keep the rules") {
@@ -296,6 +291,16 @@ TEST_CASE("A stop string ends the answer, and not the reasoning or the blanks be
   CHECK(reply.text() == "Blue. ");
   CHECK(reply.reasoning() == "Next\nso");
   CHECK(reply.reason() == tfx::StopReason::stop_string);
+}
+
+TEST_CASE("Reasoning that reaches its limit is closed, and the answer follows") {
+  const tfx::Model model = with_token("</think>", true);
+  const tfx::Prompt open{{5}, true, true};
+  const Wished free = wish_for(model, "1234", open, {.max_reasoning_tokens = 3});
+  CHECK((free.written == "123</think>" && free.message.reasoning == "123"));
+  CHECK(wish_for(model, "1234", open, {.constraint = saying("yes"), .max_reasoning_tokens = 3}).message.content ==
+        "yes");
+  CHECK(wish_for(model, "12</think>34", open, {.max_reasoning_tokens = 3}).message.content == "34");
 }
 
 TEST_CASE("A model that begins to reason by itself is constrained only after that") {

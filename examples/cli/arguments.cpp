@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "cli/commands.hpp"
+#include "cli/completions.hpp"
 #include "cli/files.hpp"
 #include "cli/placement_flags.hpp"
 
@@ -467,6 +468,17 @@ int parse_and_run(int argc, char** argv, const Families& families, Ranks& ranks)
     if (scoring.text_file.empty() && !scoring.compare) throw CLI::RequiredError("--file");
     perplexity(model, scoring);
   });
+
+  std::vector<std::string> unwanted;
+  CLI::App& models_command =
+      *app.add_subcommand("models", "List or remove downloaded models")->require_subcommand(0, 1);
+  models_command.add_subcommand("list", "List them, which is the default")->alias("ls");
+  models_command.add_subcommand("remove", "Remove them from the cache, which other programs share")
+      ->alias("rm")
+      ->add_option("model", unwanted, "[hf:]OWNER/REPO[@REVISION][:FILE or QUANT]")
+      ->required();
+  models_command.callback([&] { unwanted.empty() ? list_models() : remove_models(unwanted); });
+  add_completions(app);
 
   // Between the parsing and the command: only rank 0 goes on to that.
   RankArguments rank_arguments;

@@ -118,6 +118,8 @@ void embed(const ModelArguments& model, const TextList& given, tfx::EmbedOptions
 void rerank(const ModelArguments& model, const std::string& query, const TextList& given, tfx::RerankOptions options);
 void transcribe(const ModelArguments& model, const TranscribeArguments& arguments);
 void render_template(const std::string& template_file, const std::string& context_file, const std::string& now);
+void list_models();
+void remove_models(const std::vector<std::string>& names);
 void info(const ModelArguments& model);
 void tokenize(const ModelArguments& model, const std::string& text);
 void logits(const ModelArguments& model, const std::string& tokens_file, const std::string& output_file);

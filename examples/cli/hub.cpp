@@ -48,7 +48,7 @@ class Search {
   std::optional<fs::path> find(const std::string& commit, bool trusting) const {
     if (commit.empty()) return std::nullopt;
     std::optional<Entries> tree = cache_.tree(commit);
-    if (!tree && trusting) tree = cache_.held(commit);
+    if (!tree && trusting) tree = files_in(cache_.snapshot(commit));
     return tree ? model_in(cache_.snapshot(commit), select_files(*tree, name_->selector)) : std::nullopt;
   }
 

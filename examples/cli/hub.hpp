@@ -15,4 +15,7 @@ using KeyCheck = std::function<void(const tfx::Metadata&)>;
 /// `check` throws.
 std::filesystem::path locate(const std::string& name, const KeyCheck& check = {});
 
+/// Returns the `hf:` names of the repositories in the cache.
+std::vector<std::string> downloaded_models();
+
 }  // namespace cli

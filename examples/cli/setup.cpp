@@ -5,6 +5,7 @@
 #include "cli/commands.hpp"
 #include "cli/files.hpp"
 #include "cli/outputs.hpp"
+#include "cli/progress.hpp"
 
 namespace cli {
 namespace {
@@ -71,8 +72,11 @@ std::filesystem::path ModelArguments::path() const {
 }
 
 tfx::Model ModelArguments::load() const {
-  const auto [file, placed] = resolve(*this);
+  auto [file, placed] = resolve(*this);
+  ProgressBar bar([](size_t total) { return "loading " + format_bytes(total); });
+  if (!placed.log) placed.control.progress = bar.callback();
   tfx::Model model = families.load(file, placed);
+  bar.clear();
   report_placement(placed.placement, model.info().plan);
   for (size_t rank = 0; ranks != nullptr && ranks->leads() && rank < model.info().ranks.size(); ++rank) {
     fmt::print(stderr, "[rank {}: {}]\n", rank, describe_rank(model.info().ranks[rank]));

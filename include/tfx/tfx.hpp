@@ -17,4 +17,5 @@
 #include "tfx/runtime/load.hpp"
 #include "tfx/runtime/model_kind.hpp"
 #include "tfx/runtime/reranker.hpp"
+#include "tfx/text/call_notations.hpp"
 #include "tfx/text/standard_reply_parser.hpp"

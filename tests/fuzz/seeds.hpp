@@ -7,6 +7,7 @@
 #include <set>
 
 #include "fuzz/targets.hpp"
+#include "support/dialects.hpp"
 #include "support/gguf_bytes.hpp"
 
 namespace test::fuzz {
@@ -95,6 +96,18 @@ inline Seeds grammar_seeds() {
               joined({"# sums\nroot ::= term (\"+\" term)*\nterm ::= [0-9]+ | \"(\" root \")\"\n", "(1+(23))+4"})};
   for (const nlohmann::json& example : nlohmann::json::parse(read_file(data_path("text/schemas.json")))) {
     seeds.push_back(joined({example["schema"].get<std::string>(), example["valid"].back().get<std::string>()}));
+  }
+  return seeds;
+}
+
+inline Seeds reply_seeds() {
+  Seeds seeds;
+  for (const auto& [signs, call] : dialects) {
+    const std::string reply = "<think>Hm</think>" + tfx::detail::replace_all(call, "tide", "weather");
+    seeds.push_back(joined({signs, reply}));
+    seeds.push_back(joined(
+        {signs, reply + reply,
+         R"({"required": ["port"], "properties": {"port": {"maxLength": 3, "type": ["string", "null"]}, "days": {"enum": [2, "x"]}}})"}));
   }
   return seeds;
 }

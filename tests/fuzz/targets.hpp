@@ -6,7 +6,9 @@
 #include <random>
 #include <tfx/core/checksum.hpp>
 #include <tfx/io/open.hpp>
+#include <tfx/text/calls/known_formats.hpp>
 #include <tfx/text/grammar.hpp>
+#include <tfx/text/grammar/schema_validator.hpp>
 #include <tfx/text/standard_reply_parser.hpp>
 #include <tfx/tfx.hpp>
 
@@ -128,12 +130,23 @@ inline void run_tokenizer(std::string_view input) {
   use_tokenizer(tfx::Tokenizer(tfx::open_checkpoint(folder).metadata), parts[0]);
 }
 
-inline tfx::Completion parse_reply(std::string_view reply, size_t chunk) {
-  tfx::StandardReplyParser parser({tfx::Prompt{.tokens = {}, .opens_turn = true, .tools = usual_tools()}});
-  tfx::Completion completion;
-  for (size_t at = 0; at < reply.size(); at += chunk) parser.push(reply.substr(at, chunk), completion);
-  parser.finish(completion);
-  return completion;
+inline tfx::Completion parse_reply(std::string_view reply, const tfx::Prompt& prompt) {
+  const auto in_pieces_of = [&](size_t size) {
+    tfx::StandardReplyParser parser({prompt});
+    tfx::Completion completion;
+    for (size_t at = 0; at < reply.size(); at += size) parser.push(reply.substr(at, size), completion);
+    parser.finish(completion);
+    return completion;
+  };
+  tfx::Completion whole = in_pieces_of(reply.size());
+  const tfx::Completion streamed = in_pieces_of(1);
+  expect(
+      whole.text == streamed.text && whole.reasoning == streamed.reasoning && whole.tool_calls == streamed.tool_calls,
+      "a reply reads the same in pieces of any size");
+  for (const tfx::ToolCall& call : whole.tool_calls) {
+    expect(nlohmann::json::parse(call.arguments, nullptr, false).is_object(), "a call's arguments are a JSON object");
+  }
+  return whole;
 }
 
 /// A template may write 64 MiB, and under the sanitizers tokenising that takes minutes.
@@ -147,38 +160,58 @@ inline bool writes_megabytes(const tfx::ChatTemplate& source) try {
 inline void run_template(std::string_view input) {
   const Parts parts(input);
   if (parts.size() < 3) return static_cast<void>(tfx::ChatTemplate(parts[0]).render(parts[1], std::tm{}));
-  const tfx::Completion whole = parse_reply(parts[2], parts[2].size()), streamed = parse_reply(parts[2], 1);
-  expect(
-      whole.text == streamed.text && whole.reasoning == streamed.reasoning && whole.tool_calls == streamed.tool_calls,
-      "a reply reads the same in pieces of any size");
+  const tfx::Completion whole = parse_reply(parts[2], {.tokens = {}, .opens_turn = true, .tools = usual_tools()});
   const std::vector<tfx::Message> messages{
       {"user", std::string(parts[1])}, {"assistant", whole.text, whole.reasoning, whole.tool_calls}, {"tool", "7"}};
   const tfx::ChatTemplate source(parts[0]);
   if (!writes_megabytes(source)) source.prompt(usual_tokenizer(), messages, {.tools = usual_tools()});
 }
 
-/// Parts: GBNF, or a JSON schema; a text to match. Then a random walk through the allowed tokens must match too.
-inline void run_grammar(std::string_view input) {
-  const Parts parts(input);
-  const tfx::Grammar grammar = parts[0].find("::=") != std::string_view::npos
-                                   ? tfx::Grammar::from_gbnf(parts[0])
-                                   : tfx::Grammar::from_json_schema(parts[0]);
-  grammar.matches(parts[1]);
+/// Returns a text of random tokens that the guide allows, if it ends soon.
+inline std::optional<std::string> random_walk(tfx::Guide& guide, size_t seed, size_t steps) {
   const tfx::Tokenizer& tokenizer = usual_tokenizer();
-  const std::unique_ptr<tfx::Guide> guide = grammar(tokenizer);
-  std::minstd_rand random(input.size());
+  std::minstd_rand random(seed);
   std::string text;
-  for (size_t step = 0; step < 8; ++step) {
-    const tfx::TokenMask mask = guide->allowed();
+  for (size_t step = 0; step < steps; ++step) {
+    const tfx::TokenMask mask = guide.allowed();
     std::vector<tfx::Token> allowed;
     for (size_t token = 0; token < 64 * mask.size(); ++token) {
       if ((mask[token / 64] >> token % 64 & 1) != 0) allowed.push_back(static_cast<tfx::Token>(token));
     }
     const tfx::Token token = allowed.empty() ? *tokenizer.eos() : allowed[random() % allowed.size()];
-    if (tokenizer.is_end(token)) return expect(grammar.matches(text), "a guide ends only on a text of its language");
-    guide->accept(token);
+    if (tokenizer.is_end(token)) return text;
+    guide.accept(token);
     text += tokenizer.piece(token);
   }
+  return std::nullopt;
+}
+
+/// Parts: GBNF, or a JSON schema; a text to match. Then a random walk through the allowed tokens must match too.
+inline void run_grammar(std::string_view input) {
+  const Parts parts(input);
+  const bool is_gbnf = parts[0].find("::=") != std::string_view::npos;
+  const tfx::Grammar grammar = is_gbnf ? tfx::Grammar::from_gbnf(parts[0]) : tfx::Grammar::from_json_schema(parts[0]);
+  grammar.matches(parts[1]);
+  const std::optional<std::string> text = random_walk(*grammar(usual_tokenizer()), input.size(), is_gbnf ? 8 : 24);
+  expect(!text || grammar.matches(*text), "a guide ends only on a text of its language");
+  if (is_gbnf || !text) return;
+  tfx::detail::WorkBudget work(tfx::ErrorCode::unsupported, "it");
+  tfx::detail::grammar::SchemaReader reader(parts[0], work);
+  expect(tfx::detail::grammar::SchemaValidator(reader).fits(tfx::detail::jinja::parse_json(*text), reader.root()),
+         "what a schema's grammar allows is valid");
+}
+
+/// Parts: the signs by which a template shows its format; a reply; a tool's schema. Then a forced call is read too.
+inline void run_reply(std::string_view input) {
+  const Parts parts(input);
+  const tfx::Tool tool{"weather", "", parts.size() > 2 ? std::string(parts[2]) : usual_tools()[0].parameters};
+  const tfx::Prompt prompt{
+      .tokens = {}, .opens_turn = true, .tools = {tool}, .format = tfx::detail::format_of_template(parts[0])};
+  parse_reply(parts[1], prompt);
+  if (parts.size() <= 2) return;
+  const std::unique_ptr<tfx::Guide> guide = tfx::Grammar::for_tool_call({}, prompt.tools, "")(usual_tokenizer());
+  if (prompt.format) guide->adopt(*prompt.format);
+  if (const std::optional<std::string> call = random_walk(*guide, input.size(), 300)) parse_reply(*call, prompt);
 }
 
 /// One model for each kind of state: a cache, a ring, a quantised cache, a latent cache, a convolution, a delta rule.

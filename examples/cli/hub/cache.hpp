@@ -19,6 +19,17 @@
 
 namespace cli::hub {
 
+/// Returns the files below a folder in the order of their paths, without their hashes.
+inline Entries files_in(const fs::path& folder) {
+  Entries files;
+  std::error_code ignored;
+  for (const auto& item : fs::recursive_directory_iterator(folder, ignored)) {
+    if (item.is_regular_file(ignored)) files.push_back({item.path().lexically_relative(folder), item.file_size()});
+  }
+  std::ranges::sort(files, {}, &Entry::path);
+  return files;
+}
+
 class Cache {
  public:
   explicit Cache(std::string repository)
@@ -70,15 +81,13 @@ class Cache {
     write(tree_file(commit), nlohmann::json{{"format_version", tree_format}, {"files", items}}.dump(1));
   }
 
-  /// The files that a snapshot holds, without their hashes.
-  Entries held(const std::string& commit) const {
-    const fs::path folder = snapshot(commit);
-    Entries files;
-    std::error_code ignored;
-    for (const auto& item : fs::recursive_directory_iterator(folder, ignored)) {
-      if (item.is_regular_file(ignored)) files.push_back({item.path().lexically_relative(folder), item.file_size()});
+  /// Removes what is left of a commit once its files are gone, and the revisions that point to it.
+  void forget(const std::string& commit) const {
+    fs::remove_all(snapshot(commit));
+    fs::remove(tree_file(commit));
+    for (const Entry& ref : files_in(folder_ / "refs")) {
+      if (commit_of(ref.path) == commit) fs::remove(folder_ / "refs" / ref.path);
     }
-    return files;
   }
 
   /// Until the result is closed, no other program fetches this blob. Where locks do not work, the hash still guards it.

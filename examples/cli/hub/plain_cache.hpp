@@ -1,6 +1,6 @@
 #pragma once
 
-// The cache of tfx 0.1, which is read and never written. It holds OWNER/REPO/FILE, and in OWNER/REPO/.tfx one manifest
+// The cache of tfx 0.1, to which nothing is added. It holds OWNER/REPO/FILE, and in OWNER/REPO/.tfx one manifest
 // for each selector whose download was finished.
 
 #include <nlohmann/json.hpp>
@@ -10,10 +10,14 @@
 
 namespace cli::hub {
 
+inline std::optional<fs::path> plain_cache_folder() {
+  return environment("TFX_CACHE") ? path_from("TFX_CACHE") : user_cache("tfx");
+}
+
 inline std::optional<fs::path> find_in_plain_cache(const Name& name) {
   std::string selector = escape_path(name.selector);
   std::ranges::replace(selector, '/', '+');
-  const std::optional<fs::path> cache = environment("TFX_CACHE") ? path_from("TFX_CACHE") : user_cache("tfx");
+  const std::optional<fs::path> cache = plain_cache_folder();
   if (!cache) return std::nullopt;
   const fs::path folder = *cache / name.repository;
   const fs::path manifest = folder / ".tfx" / fmt::format("manifest-{}.json", selector);

@@ -29,7 +29,7 @@ Json Answer::whole(const Connected& connected) {
   });
   Json listed = Json::array();
   for (const tfx::Completion& all : completions) {
-    Progress progress;
+    Progress progress = no_progress();
     listed.push_back(choice(listed.size(), all, progress));
   }
   Json answer = envelope(std::move(listed));
@@ -39,7 +39,7 @@ Json Answer::whole(const Connected& connected) {
 
 void Answer::stream(const Connected& connected, const SendEvent& send) {
   const auto send_choice = [&](const Json& one) { send({}, envelope(Json::array({one}))); };
-  std::vector<Progress> progress(generations_->choices());
+  std::vector<Progress> progress(generations_->choices(), no_progress());
   for (size_t index = 0; request_->chat && index < generations_->choices(); ++index) {
     Json opening = choice(index, {}, progress[index]);
     opening["delta"] = {{"role", "assistant"}, {"content", ""}};
@@ -68,7 +68,7 @@ Json Answer::choice(size_t index, const tfx::Completion& news, Progress& progres
   one["logprobs"] = !request_->options.logprobs ? Json()
                     : request_->chat            ? chat_logprobs(news.logprobs)
                                                 : text_logprobs(index, news.logprobs, progress);
-  one["finish_reason"] = finish_reason(news.reason, progress.calls);
+  one["finish_reason"] = finish_reason(news.reason, progress.calls.whole_calls());
   return one;
 }
 
@@ -78,13 +78,13 @@ Json Answer::message(const tfx::Completion& news, Progress& progress) const {
                     : Json{{"role", "assistant"}, {"content", news.tool_calls.empty() ? Json("") : Json()}};
   if (!news.text.empty()) fields["content"] = news.text;
   if (!news.reasoning.empty()) fields["reasoning_content"] = news.reasoning;
-  for (const tfx::ToolCall& call : news.tool_calls) {
-    if (progress.calls == request_->most_calls) break;
-    Json entry{
-        {"id", call.id}, {"type", "function"}, {"function", {{"name", call.name}, {"arguments", call.arguments}}}};
-    if (request_->stream) entry["index"] = progress.calls;
+  for (const CallStream::Piece& piece : progress.calls.pieces(news)) {
+    Json entry = piece.is_first
+                     ? Json{{"id", piece.call->id}, {"type", "function"}, {"function", {{"name", piece.call->name}}}}
+                     : Json::object();
+    entry["function"]["arguments"] = piece.arguments;
+    if (request_->stream) entry["index"] = piece.index;
     fields["tool_calls"].push_back(std::move(entry));
-    ++progress.calls;
   }
   return fields;
 }
@@ -143,7 +143,7 @@ Json Answer::envelope(Json listed) const {
 }
 
 Json Answer::usage() const {
-  const auto& [prompt, reused, generated, drafted, accepted] = generations_->usage();
+  const auto& [prompt, reused, generated, drafted, accepted, reasoning] = generations_->usage();
   Json counts{{"prompt_tokens", prompt},
               {"completion_tokens", generated},
               {"total_tokens", prompt + generated},
@@ -152,6 +152,7 @@ Json Answer::usage() const {
     counts["completion_tokens_details"] = {{"accepted_prediction_tokens", accepted},
                                            {"rejected_prediction_tokens", drafted - accepted}};
   }
+  if (reasoning > 0) counts["completion_tokens_details"]["reasoning_tokens"] = reasoning;
   return counts;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cli/server/call_stream.hpp"
 #include "cli/server/generations.hpp"
 
 namespace cli {
@@ -21,9 +22,11 @@ class Answer {
  private:
   /// What one choice has had so far.
   struct Progress {
-    size_t calls = 0, text_bytes = 0, tokens = 0;
+    CallStream calls;
+    size_t text_bytes = 0, tokens = 0;
   };
 
+  Progress no_progress() const { return {{request_->most_calls, request_->stream}}; }
   Json choice(size_t index, const tfx::Completion& news, Progress& progress) const;
   Json message(const tfx::Completion& news, Progress& progress) const;
   Json chat_logprobs(const std::vector<tfx::Logprobs>& all) const;

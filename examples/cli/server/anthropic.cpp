@@ -135,7 +135,9 @@ Json usage_of(const Usage& usage) {
 
 GenerationRequest read_messages_request(const Served& served, const Field& body, const Connected& connected) {
   const Json chat = anthropic::to_chat(body);
-  return read_chat_request(served, Field(&chat), connected);
+  GenerationRequest request = read_chat_request(served, Field(&chat), connected);
+  request.options.max_reasoning_tokens = body["thinking"]["budget_tokens"].count(SIZE_MAX);
+  return request;
 }
 
 Json anthropic_error(const HttpError& error) {

@@ -2,6 +2,7 @@
 
 // Anthropic's messages and OpenAI's responses both tell an answer as a list of blocks, each of one kind.
 
+#include "cli/server/call_stream.hpp"
 #include "cli/server/generations.hpp"
 
 namespace cli {
@@ -12,6 +13,7 @@ struct Block {
   Kind kind;
   std::string text{};  ///< of a call, its arguments
   std::string call_id{}, name{};
+  bool is_whole = true;  ///< A streamed call is not, if it has been cut off or has turned out to be broken.
 };
 
 /// How a generation has ended.
@@ -33,20 +35,27 @@ Ending follow_blocks(Generations& generations, const Connected& connected, Write
   };
   const auto add = [&](Block block, std::string_view piece) {
     if (piece.empty()) return;
-    if (open && open->kind != block.kind) close();
+    if (open && (open->kind != block.kind || open->call_id != block.call_id)) close();
     if (!open) writer.open(open.emplace(std::move(block)));
     open->text += piece;
     writer.extend(*open, piece);
   };
+  const auto add_call = [&](const CallStream::Piece& piece) {
+    add({Block::Kind::call, {}, piece.call->id, piece.call->name, false}, piece.arguments);
+    if (!piece.is_last || !open) return;
+    open->is_whole = true;
+    close();
+  };
+  CallStream calls(generations.request().most_calls, generations.request().stream);
   generations.follow(connected, [&](size_t /*choice*/, const tfx::Completion& news) {
+    // The rest of a call that has been begun comes before all else.
+    const std::vector<CallStream::Piece> pieces = calls.pieces(news);
+    const auto begun = std::ranges::find_if(pieces, &CallStream::Piece::is_first);
+    std::for_each(pieces.begin(), begun, add_call);
     add({Block::Kind::reasoning}, news.reasoning);
     add({Block::Kind::text}, news.text);
-    for (const tfx::ToolCall& call : news.tool_calls) {
-      if (ending.calls == generations.request().most_calls) break;
-      ++ending.calls;
-      add({Block::Kind::call, {}, call.id, call.name}, call.arguments);
-      close();
-    }
+    std::for_each(begun, pieces.end(), add_call);
+    ending.calls = calls.whole_calls();
     ending.is_cut = news.reason == tfx::StopReason::length || news.reason == tfx::StopReason::context_full;
     ending.stop_string = news.stop_string;
   });

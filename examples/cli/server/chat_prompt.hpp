@@ -36,10 +36,26 @@ class ChatPrompt {
     if (verbosity && verbosity.view() != "medium") {
       verbosity.require(heeds({{"verbosity", "medium"}}), "is not supported by this model's chat template");
     }
+    prompt.preamble = preamble_of(prompt, variables);
     return prompt;
   }
 
  private:
+  /// Returns how many tokens the prompt shares with one in which the first user says something else.
+  size_t preamble_of(const tfx::Prompt& prompt, const Json& variables) const try {
+    constexpr size_t least_worth_keeping = 128;
+    std::vector<tfx::Message> other(messages_.begin(), std::ranges::find(messages_, "user", &tfx::Message::role));
+    if (prompt.tokens.size() < least_worth_keeping || (other.empty() && tools_.empty())) return 0;
+    other.push_back({"user", "\u00a7"});
+    const std::vector<tfx::Token> tokens = prompt_of(other, variables).tokens;
+    // What the user says may share a token with the text before it.
+    const auto shared = static_cast<size_t>(std::ranges::mismatch(prompt.tokens, tokens).in1 - prompt.tokens.begin());
+    return shared < least_worth_keeping ? 0 : shared - 1;
+  } catch (const tfx::Error& error) {
+    if (error.code() != tfx::ErrorCode::bad_template) throw;
+    return 0;
+  }
+
   /// Most templates know no levels, but only a switch, under one of two names.
   static Json for_effort(const std::string& effort) {
     return {{"reasoning_effort", effort}, {"enable_thinking", effort != "none"}, {"thinking", effort != "none"}};

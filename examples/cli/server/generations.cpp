@@ -34,6 +34,7 @@ void Generations::submit_more() {
 void Generations::retire(const Running& one) {
   metrics_->count_tokens(one.usage);
   usage_.generated += one.usage.generated;
+  usage_.reasoning += one.usage.reasoning;
   usage_.drafted += one.usage.drafted;
   usage_.accepted += one.usage.accepted;
   if (one.index % request_.copies != 0) return;
@@ -50,8 +51,8 @@ void Generations::follow(const Connected& connected, const std::function<void(si
       tfx::Completion news = one->job.next(std::exchange(patience, {}));
       if (news.reason == tfx::StopReason::cancelled) throw tfx::Error(tfx::ErrorCode::cancelled, "cancelled");
       const bool ended = news.reason != tfx::StopReason::none;
-      one->usage = {news.prompt_tokens, news.reused_tokens, news.generated_tokens, news.drafted_tokens,
-                    news.accepted_tokens};
+      one->usage = {news.prompt_tokens,  news.reused_tokens,   news.generated_tokens,
+                    news.drafted_tokens, news.accepted_tokens, news.reasoning_tokens};
       if (waiting_since_ && (ended || news.generated_tokens > 0)) {
         metrics_->count_first_token(std::chrono::steady_clock::now() - *waiting_since_);
         waiting_since_.reset();

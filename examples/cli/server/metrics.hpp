@@ -12,7 +12,7 @@ namespace cli {
 
 /// The tokens of some generations.
 struct Usage {
-  size_t prompt = 0, reused = 0, generated = 0, drafted = 0, accepted = 0;
+  size_t prompt = 0, reused = 0, generated = 0, drafted = 0, accepted = 0, reasoning = 0;
 };
 
 /// Any thread may count, and print.

@@ -263,13 +263,13 @@ GenerationRequest read_chat_request(const Served& served, const Field& body, con
   const std::string schema = read_schema(body["response_format"]);
   if (!tools.forced.empty()) {
     body["grammar"].require(body["grammar"].text("").empty(), "cannot be used with this 'tool_choice'");
-    request.options.constraint = tfx::Grammar::for_tool_call(tools.forced);
+    request.options.constraint = tools.grammar(tools.forced);
     return request;
   }
   request.options.calls = tools.rules();
   if (!schema.empty()) {
-    request.options.constraint = tools.listed.empty() ? tfx::Grammar::from_json_schema(schema)
-                                                      : tfx::Grammar::for_tool_call(tools.listed, schema);
+    request.options.constraint =
+        tools.listed.empty() ? tfx::Grammar::from_json_schema(schema) : tools.grammar(tools.listed, schema);
   }
   return request;
 }

@@ -109,7 +109,7 @@ Json part_of(const Block& block) {
 }
 
 Json item_of(const Block& block, const std::string& id, bool is_done) {
-  Json item{{"id", id}, {"status", is_done ? "completed" : "in_progress"}};
+  Json item{{"id", id}, {"status", !is_done ? "in_progress" : block.is_whole ? "completed" : "incomplete"}};
   const Json content = is_done ? Json::array({part_of(block)}) : Json::array();
   item.update(block.kind == Block::Kind::text ? Json{{"type", "message"}, {"role", "assistant"}, {"content", content}}
               : block.kind == Block::Kind::reasoning
@@ -163,11 +163,10 @@ void ResponseAnswer::stream(const Connected& connected, const SendEvent& send) {
   const char* status = ending.is_cut ? "incomplete" : "completed";
   response_["status"] = status;
   if (ending.is_cut) response_["incomplete_details"] = {{"reason", "max_output_tokens"}};
-  // Clients require the count of reasoning tokens. They are among the output's, and are not counted apart.
   response_["usage"] = {{"input_tokens", usage.prompt},
                         {"input_tokens_details", {{"cached_tokens", usage.reused}, {"cache_write_tokens", 0}}},
                         {"output_tokens", usage.generated},
-                        {"output_tokens_details", {{"reasoning_tokens", 0}}},
+                        {"output_tokens_details", {{"reasoning_tokens", usage.reasoning}}},
                         {"total_tokens", usage.prompt + usage.generated}};
   emit(status, {{"response", response_}});
 }

@@ -3,6 +3,7 @@
 // A chat request's `tools` and `tool_choice`.
 
 #include <set>
+#include <tfx/text/grammar.hpp>
 #include <tfx/text/strict_calls.hpp>
 
 #include "cli/server/json.hpp"
@@ -26,12 +27,23 @@ class ToolOffer {
 
   /// The result is empty if any call will do.
   tfx::CallRules rules() const {
-    std::vector<tfx::Tool> strict, lenient;
-    for (const tfx::Tool& tool : listed) (strict_.contains(tool.name) ? strict : lenient).push_back(tool);
+    const auto [strict, lenient] = by_strictness(listed);
     return strict.empty() && !narrowed_ ? tfx::CallRules() : tfx::strict_calls(strict, lenient);
   }
 
+  /// Returns the grammar of a call of one of `tools`, or else of JSON that fits `or_schema`.
+  tfx::Grammar grammar(std::span<const tfx::Tool> tools, std::string_view or_schema = {}) const {
+    const auto [strict, lenient] = by_strictness(tools);
+    return tfx::Grammar::for_tool_call(strict, lenient, or_schema);
+  }
+
  private:
+  std::array<std::vector<tfx::Tool>, 2> by_strictness(std::span<const tfx::Tool> tools) const {
+    std::array<std::vector<tfx::Tool>, 2> parted;
+    for (const tfx::Tool& tool : tools) parted[strict_.contains(tool.name) ? 0 : 1].push_back(tool);
+    return parted;
+  }
+
   static Field function_of(const Field& entry) {
     entry["type"].require(entry["type"].text("function") == "function", "must be function");
     return entry["function"];

@@ -6,6 +6,7 @@
 
 #include "tfx/model/stages.hpp"
 #include "tfx/policy/attention.hpp"
+#include "tfx/text/reply_format.hpp"
 
 namespace tfx::detail {
 
@@ -99,8 +100,10 @@ struct VariantOf<Family<name, Composition, Options...>> {
     network.width = global.width();
     network.first_layer = context.first_layer;
     for_each_option([&]<class Option>(std::type_identity<Option>) {
-      if constexpr (requires { typename Option::OwnReplyParser; }) {
-        network.make_reply_parser = make_reply_parser<typename Option::OwnReplyParser>;
+      if constexpr (requires { Option::OwnReplies::reply_format(); }) {
+        network.reply_format = std::make_shared<const ReplyFormat>(Option::OwnReplies::reply_format());
+      } else if constexpr (requires { typename Option::OwnReplies; }) {
+        network.make_reply_parser = make_reply_parser<typename Option::OwnReplies>;
       }
     });
 

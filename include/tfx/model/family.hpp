@@ -50,10 +50,11 @@ struct Head {};
 template <class... Options>
 struct Predictor {};
 
-/// Option: the `ReplyParser` that tells reasoning and tool calls from the text. The default is `StandardReplyParser`.
-template <class Parser>
+/// Option: how reasoning and tool calls are told from the text. `Policy` has `static ReplyFormat reply_format()`, or is
+/// a `ReplyParser`. The default is the format that the chat template shows.
+template <class Policy>
 struct Replies {
-  using OwnReplyParser = Parser;
+  using OwnReplies = Policy;
 };
 
 /// Option: another spelling of the architecture.

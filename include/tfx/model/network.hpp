@@ -9,6 +9,7 @@
 namespace tfx {
 class ReplyParser;
 struct ReplyContext;
+struct ReplyFormat;
 }  // namespace tfx
 
 namespace tfx::detail {
@@ -81,7 +82,8 @@ struct Network {
   std::unique_ptr<const Entrance> entrance;
   std::vector<std::unique_ptr<const Layer>> layers;
   std::unique_ptr<const Exit> exit;
-  /// This is null unless the family has the option `Replies`.
+  /// These are null unless the family has the option `Replies`, which sets one of them.
+  std::shared_ptr<const ReplyFormat> reply_format;
   std::unique_ptr<ReplyParser> (*make_reply_parser)(const ReplyContext&) = nullptr;
 
   size_t state_bytes(size_t tokens) const {

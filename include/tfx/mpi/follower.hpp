@@ -85,7 +85,7 @@ class Follower {
       case Order::Kind::step: return step(order);
       case Order::Kind::save: return save(order);
       case Order::Kind::fork: sequences_.try_emplace(subject, sequence(value)); break;
-      case Order::Kind::checkpoint: checkpoint(sequence(subject)); break;
+      case Order::Kind::checkpoint: checkpoint(state_of(sequence(subject)), value != 0); break;
       case Order::Kind::rewind: value = sequence(subject).rewind(value); break;
       case Order::Kind::restore: restore(order); break;
       case Order::Kind::open: open(order); break;
@@ -103,8 +103,8 @@ class Follower {
     return found;
   }
 
-  static void checkpoint(Sequence& sequence) {
-    if (!state_of(sequence).damaged()) sequence.checkpoint();
+  static void checkpoint(SequenceState& state, bool lasting) {
+    if (!state.damaged()) state.checkpoint(lasting);
   }
 
   void step(Order& order) {

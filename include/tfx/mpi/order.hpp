@@ -10,7 +10,7 @@ struct Order {
   enum class Kind : uint32_t {
     // The subject is a sequence. One that a rank has not heard of is empty.
     fork,        ///< value: the original
-    checkpoint,  //
+    checkpoint,  ///< value: whether it is a lasting one
     rewind,      ///< value: the position, which each rank lowers to the one that it reaches
     save,        ///< payload: the fields so far; value: 0 once a layer cannot be saved
     restore,     ///< value: the position; payload: the fields that are left

@@ -37,9 +37,9 @@ class PipelineSequence final : public SequenceState {
     }
   }
 
-  void checkpoint() override {
-    if (remote_.is_known()) remote_.post(Order::Kind::checkpoint);
-    SequenceState::checkpoint();
+  void checkpoint(bool lasting) override {
+    if (remote_.is_known()) remote_.post(Order::Kind::checkpoint, lasting ? 1 : 0);
+    SequenceState::checkpoint(lasting);
   }
 
   std::optional<Bytes> save_remote_layers() override {

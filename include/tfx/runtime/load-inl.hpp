@@ -209,7 +209,8 @@ inline void read_text(ModelData& model, const Metadata& metadata, const std::str
     if (!model.has_chat_template) throw Error(ErrorCode::bad_model, "{}: the model has no chat template", path);
     return naming(path, [&] {
       return ChatTemplate(metadata.get<std::string>("tokenizer.chat_template"),
-                          metadata.find<std::string>("tokenizer.chat_template.tool_use").value_or(""));
+                          metadata.find<std::string>("tokenizer.chat_template.tool_use").value_or(""),
+                          model.network.reply_format);
     });
   });
 }

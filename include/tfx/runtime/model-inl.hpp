@@ -12,15 +12,16 @@ TFX_INLINE bool Model::has_chat_template() const { return data_->has_chat_templa
 TFX_INLINE const ChatTemplate& Model::chat_template() const { return data_->chat_template.get(); }
 
 TFX_INLINE std::unique_ptr<ReplyParser> Model::reply_parser(const Prompt& prompt, const CallRules& calls) const try {
-  const auto make_own = data_->network.make_reply_parser;
-  if (make_own == nullptr || !prompt.opens_turn)
-    return std::make_unique<StandardReplyParser>(ReplyContext{prompt, {}, calls});
+  if (!prompt.opens_turn) return std::make_unique<StandardReplyParser>(ReplyContext{prompt, {}, calls});
   constexpr size_t ending_tokens = 64;  // This is enough for a marker that is spelt out byte by byte.
   std::string ending;
   for (const Token token : std::span(prompt.tokens).last(std::min(ending_tokens, prompt.tokens.size()))) {
     if (token >= 0 && std::cmp_less(token, tokenizer().size())) ending += tokenizer().piece(token);
   }
-  return make_own({prompt, ending, calls});
+  const ReplyContext context{prompt, ending, calls};
+  const detail::Network& network = data_->network;
+  if (network.make_reply_parser != nullptr) return network.make_reply_parser(context);
+  return std::make_unique<StandardReplyParser>(context, network.reply_format);
 }
 TFX_CATCH_OUT_OF_MEMORY
 

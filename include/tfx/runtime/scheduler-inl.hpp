@@ -60,7 +60,7 @@ class SchedulerThread {
   void serve(const std::stop_token& stop) {
     while (!stop.stop_requested()) {
       free_slots();
-      while (const std::shared_ptr<JobState> job = next_job(stop)) job->attempt([&] { admit(job); });
+      admit_jobs(stop);
       loop_.turn(requests_, stop);
     }
   }
@@ -75,39 +75,73 @@ class SchedulerThread {
     }
   }
 
-  /// Returns the oldest waiting job, if there is a slot for it. It waits for one only if nothing runs.
-  std::shared_ptr<JobState> next_job(const std::stop_token& stop) {
+  /// Each free slot is for one of the oldest waiting jobs, also if that has to wait for a prompt that it shares.
+  void admit_jobs(const std::stop_token& stop) {
+    size_t deferred = 0;
+    while (const std::shared_ptr<JobState> job = waiting_job(deferred, stop)) {
+      bool waits = false;
+      job->attempt([&] { waits = !admit(job); });
+      deferred += waits ? 1 : 0;
+    }
+  }
+
+  /// Returns the oldest waiting job after the first `skipped`, if there is a slot for it. It waits for one only if
+  /// nothing runs.
+  std::shared_ptr<JobState> waiting_job(size_t skipped, const std::stop_token& stop) {
     std::unique_lock lock(mutex_);
     jobs_.remove_if([](const auto& job) { return job->over(); });
     if (running_.empty()) arrived_.wait(lock, stop, [&] { return !jobs_.empty(); });
-    const auto waiting = std::ranges::find_if(jobs_, [](const auto& job) { return job->history == nullptr; });
-    return waiting != jobs_.end() && running_.size() < options_.slots ? *waiting : nullptr;
+    if (running_.size() + skipped >= options_.slots) return nullptr;
+    const auto waiting = std::ranges::find_if(jobs_, [&](const auto& job) { return !job->history && skipped-- == 0; });
+    return waiting != jobs_.end() ? *waiting : nullptr;
   }
 
-  void admit(const std::shared_ptr<JobState>& job) {
-    const auto slot = choose_slot(*job);
-    if (slot->cache_salt != job->cache_salt) slot->history.rewind(0);
-    slot->cache_salt = job->cache_salt;
-    slot->history.reserve_context();
-    slot->history.assign(job->prompt);
-    job->attach(slot->history);
-    requests_.push_back(job.get());
-    slot->job = job;
+  /// Returns false if the job had better wait until a running one has computed what the two share.
+  bool admit(const std::shared_ptr<JobState>& job) {
+    const auto shared = [&](const Slot& slot) { return shared_tokens(slot, *job); };
+    const auto ready = [&](const Slot& slot) { return std::min(shared(slot), slot.history.computed); };
+    const auto best_idle = std::ranges::max_element(idle_, {}, ready);
+    const Slot* source = best_idle != idle_.end() ? &*best_idle : nullptr;
+    if (const auto leader = std::ranges::max_element(running_, {}, shared);
+        leader != running_.end() && shared(*leader) >= (source != nullptr ? ready(*source) : 0) + options_.chunk) {
+      if (ready(*leader) < shared(*leader)) leader->history.pauses.insert(shared(*leader));
+      if (ready(*leader) < shared(*leader) || leader->job->in_step()) return false;
+      source = &*leader;
+    }
+
+    // A job takes over the idle slot that shares the most, unless that would waste most of what the slot holds. Then it
+    // takes a new slot or the one that has been idle the longest, and copies the shared part if that pays.
+    auto slot = best_idle;
+    if (source == nullptr || source->job || 2 * shared(*source) < source->history.tokens.size()) {
+      const bool has_room = idle_.size() + running_.size() < options_.slots;
+      slot = has_room ? idle_.insert(idle_.end(), Slot{TokenHistory(loop_.model())}) : idle_.begin();
+      if (source != nullptr && ready(*source) >= ready(*slot) + options_.chunk)
+        *slot = {source->history, source->cache_salt};
+    }
+    start(job, *slot);
     running_.splice(running_.end(), idle_, slot);
+    return true;
   }
 
-  /// Returns the idle slot that shares the most with the prompt, unless that would waste most of what the slot holds.
-  /// Then it takes a new slot or the one that has been idle the longest, and copies the shared part if that pays.
-  std::list<Slot>::iterator choose_slot(const JobState& job) {
-    const auto shared = [&](const Slot& slot) {
-      return slot.cache_salt == job.cache_salt ? slot.history.shared_with(job.prompt.tokens, job.prompt.insets) : 0;
-    };
-    const auto best = std::ranges::max_element(idle_, {}, shared);
-    if (best != idle_.end() && 2 * shared(*best) >= best->history.tokens.size()) return best;
-    const bool has_room = idle_.size() + running_.size() < options_.slots;
-    const auto slot = has_room ? idle_.insert(idle_.end(), Slot{TokenHistory(loop_.model())}) : idle_.begin();
-    if (best != idle_.end() && shared(*best) >= shared(*slot) + options_.chunk) *slot = Slot(*best);
-    return slot;
+  /// The last token of a prompt is always computed anew, and a scored prompt all of it.
+  static size_t shared_tokens(const Slot& slot, const JobState& job) {
+    if (slot.cache_salt != job.cache_salt || job.outputs == all_rows) return 0;
+    return std::min(slot.history.shared_with(job.prompt.tokens, job.prompt.insets), job.prompt.tokens.size() - 1);
+  }
+
+  void start(const std::shared_ptr<JobState>& job, Slot& slot) {
+    TokenHistory& history = slot.history;
+    const size_t shared = shared_tokens(slot, *job);
+    if (slot.cache_salt != job->cache_salt) history.rewind(0);
+    slot.cache_salt = job->cache_salt;
+    history.reserve_context();
+    history.assign(job->prompt);
+    history.plan_checkpoints(job->prompt);
+    // Where two prompts have parted, a third is likely to.
+    if (shared >= options_.chunk && !state_of(history.sequence).can_rewind()) history.pauses.insert(shared);
+    job->attach(history);
+    requests_.push_back(job.get());
+    slot.job = job;
   }
 
   const SchedulerOptions options_;

@@ -15,6 +15,7 @@ class SchedulerThread;
 
 struct SchedulerOptions {
   /// This many generations run together. Each slot keeps its state afterwards, for a later prompt that begins alike.
+  /// Prompts that share at least a `chunk` of tokens compute those once, also if they arrive together.
   size_t slots = 8;
   /// More generations waiting for a slot than this are refused with `ErrorCode::queue_full`.
   size_t max_waiting = SIZE_MAX;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "tfx/text/calls/known_formats.hpp"
 #include "tfx/text/chat/template_markers.hpp"
 #include "tfx/text/chat/template_probe.hpp"
 #include "tfx/text/chat_template.hpp"
@@ -22,11 +23,15 @@ inline std::tm local_time() {
 
 /// A parsed template, with what has been learnt about it.
 struct Template {
-  explicit Template(std::string_view text) : root(Parser(text).run()), source(text) {
+  Template(std::string_view text, const std::shared_ptr<const ReplyFormat>& given)
+      : root(Parser(text).run()), source(text), format(given ? given : format_of_template(text)) {
     const auto mentions = [&](std::string_view word) { return text.find(word) != std::string_view::npos; };
-    if (!mentions("tools")) support = {.tools = ToolPlace::text, .writes_calls = false, .writes_results = false};
+    // One that lists no tools may still write calls and results, and is trusted with that if its notation is known.
+    if (!mentions("tools")) support = {ToolPlace::text, format != nullptr, format != nullptr};
     support.writes_calls &= mentions("tool_calls");
-    support.python_calls = mentions("List of tools: ");
+    if (!format) format = standard_format();
+    check_format(*format);
+    support.notation = format->calls.data();
     if (mentions("image")) parts = probe_parts();
   }
 
@@ -77,6 +82,7 @@ struct Template {
       marked.back().content += cut;
       messages = marked;
     }
+    if (source.find("<|tool_calls_section_begin|>") != std::string::npos) messages = marked = with_kimi_ids(messages);
     TemplateProbe probe(messages, options.tools, support);
     probe.run([&](std::span<const Message> stand_ins, std::span<const Tool> tools, const ToolSupport& offered) {
       Conversation conversation(tokenizer, markers, offered, parts);
@@ -91,10 +97,11 @@ struct Template {
       text.resize(text.rfind(cut));
     }
     Prompt made = conversation.encode(text);
-    made.opens_reasoning = strip_right(text).ends_with("<think>");
+    made.opens_reasoning = reasoning_opened_by(text, *format) != nullptr;
     // The start of a turn loses its leading space, which a continuation needs.
     made.opens_turn = !continues || made.opens_reasoning || !options.tools.empty();
     made.tools = options.tools;
+    made.format = format;
     return made;
   }
 
@@ -139,6 +146,7 @@ struct Template {
 
   Node root;
   std::string source;
+  std::shared_ptr<const ReplyFormat> format;
   ToolSupport support;
   PartSupport parts;
   mutable std::mutex mutex;
@@ -147,10 +155,12 @@ struct Template {
 
 }  // namespace detail::jinja
 
-TFX_INLINE ChatTemplate::ChatTemplate(std::string_view source, std::string_view source_for_tools) {
+TFX_INLINE ChatTemplate::ChatTemplate(std::string_view source, std::string_view source_for_tools,
+                                      const std::shared_ptr<const ReplyFormat>& format) {
   detail::naming("the chat template", [&] {
-    plain_ = std::make_shared<detail::jinja::Template>(source);
-    for_tools_ = source_for_tools.empty() ? plain_ : std::make_shared<detail::jinja::Template>(source_for_tools);
+    plain_ = std::make_shared<detail::jinja::Template>(source, format);
+    for_tools_ =
+        source_for_tools.empty() ? plain_ : std::make_shared<detail::jinja::Template>(source_for_tools, format);
   });
 }
 

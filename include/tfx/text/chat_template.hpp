@@ -25,8 +25,10 @@ struct PromptOptions {
 /// A Jinja chat template, run as transformers runs it. It is immutable, and cheap to copy.
 class ChatTemplate {
  public:
-  /// Some models have a second template, for prompts with tools.
-  explicit ChatTemplate(std::string_view source, std::string_view source_for_tools = {});
+  /// Some models have a second template, for prompts with tools. Without a `format`, that of the replies is found from
+  /// the markers in the source.
+  explicit ChatTemplate(std::string_view source, std::string_view source_for_tools = {},
+                        const std::shared_ptr<const ReplyFormat>& format = {});
 
   /// Renders with the members of a JSON object as variables. `now` is the local time that `strftime_now` reports.
   /// If the template calls `raise_exception`, the error's message is exactly the template's.

@@ -25,8 +25,14 @@ struct Completion {
   size_t reused_tokens = 0;                        ///< of the prompt, which were not computed again
   size_t drafted_tokens = 0, accepted_tokens = 0;  ///< the drafter's guesses, and those of them that were right
   std::string stop_string{};                       ///< the one that ended it, if any did
+  /// A long call that is being written, with the part of its arguments that has not been read yet. If it comes to a
+  /// good end, the whole of it follows in `tool_calls` with the same id. Otherwise it follows as text.
+  ToolCall open_call{};
+  size_t reasoning_tokens = 0;  ///< of the generated ones, with the marker that closes the reasoning
 
-  bool empty() const { return text.empty() && reasoning.empty() && tool_calls.empty() && logprobs.empty(); }
+  bool empty() const {
+    return text.empty() && reasoning.empty() && tool_calls.empty() && logprobs.empty() && open_call.arguments.empty();
+  }
 };
 
 }  // namespace tfx

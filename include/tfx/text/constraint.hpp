@@ -1,6 +1,7 @@
 #pragma once
 
 #include "tfx/core/non_copyable.hpp"
+#include "tfx/text/reply_format.hpp"
 #include "tfx/text/sampling/candidates.hpp"
 #include "tfx/text/tokenizer.hpp"
 
@@ -15,6 +16,9 @@ class Guide : detail::NonCopyable {
   virtual TokenMask allowed() = 0;
   /// Takes note of the chosen token, which is an allowed one and not an end token.
   virtual void accept(Token token) = 0;
+  /// Learns the format of an assistant's reply, before anything else is called. Returns true if the guide then also
+  /// covers the markers before a call or an answer. Otherwise all that it allows is an answer's text.
+  virtual bool adopt(const ReplyFormat& /*format*/) { return false; }
 };
 
 /// Makes the guide for each generation. A `Grammar` is one.

@@ -1,59 +1,56 @@
 #pragma once
 
+#include "tfx/text/call_notations.hpp"
+#include "tfx/text/calls/call_grammar.hpp"
 #include "tfx/text/grammar.hpp"
-#include "tfx/text/grammar/json_schema.hpp"
-#include "tfx/text/grammar/matcher.hpp"
-#include "tfx/text/tokenizer/piece_trie.hpp"
+#include "tfx/text/grammar/grammar_guide.hpp"
 
 namespace tfx {
 namespace detail::grammar {
 
-/// A state's tokens take one walk through the vocabulary, and most text returns to a few states again and again.
-class GrammarGuide final : public Guide {
- public:
-  GrammarGuide(std::shared_ptr<const Program> program, Tokenizer tokenizer)
-      : program_(std::move(program)), tokenizer_(std::move(tokenizer)), matcher_(*program_), state_(matcher_.start()) {}
+/// What `Grammar::for_tool_call` was asked for. It is compiled again once the reply's format is known.
+struct ForcedCall {
+  std::vector<Tool> strict, lenient;
+  std::string or_schema;
 
-  TokenMask allowed() override {
-    constexpr size_t most_masks = 256;
-    if (!matcher_.can_continue(state_)) return {};
-    if (matcher_.renew(state_) || masks_.size() >= most_masks) masks_.clear();
-    if (!masks_.contains(state_)) masks_[state_] = find_tokens();
-    return masks_[state_];
+  Program compile(const CallNotation& notation, std::string_view before_answer = {}) const {
+    Rules rules;
+    CallGrammar calls(rules, notation);
+    std::vector<Sequence> options;
+    for (const Tool& tool : strict) options.push_back({calls.blanks(), calls.whole(tool, false)});
+    if (!or_schema.empty()) {
+      const Symbol answer = naming("the JSON schema", [&] { return compile_schema(rules, or_schema); });
+      options.push_back({rules.literal(before_answer), answer});
+    }
+    for (const Tool& tool : lenient) options.push_back({calls.blanks(), calls.whole(tool, true)});
+    const Symbol root = rules.choice(std::move(options));
+    return {rules, root};
+  }
+};
+
+/// The guide of a forced call, which changes to the model's own notation when it learns that.
+class ForcedCallGuide final : public Guide {
+ public:
+  ForcedCallGuide(std::shared_ptr<const ForcedCall> wanted, const Program& usual, const Tokenizer& tokenizer)
+      : wanted_(std::move(wanted)), tokenizer_(tokenizer), guide_(std::in_place, usual, tokenizer) {}
+
+  bool adopt(const ReplyFormat& format) override {
+    const CallNotation& own = format.calls.at(0);
+    if (own != notation::hermes() || !format.answer.empty())
+      guide_.emplace(wanted_->compile(own, format.answer), tokenizer_);
+    guide_->allow_markers([&](std::string_view spelling) {
+      return mentions(own, spelling) || (!spelling.empty() && format.answer.find(spelling) != std::string::npos);
+    });
+    return true;
   }
 
-  void accept(Token token) override { state_ = matcher_.after(state_, tokenizer_.piece(token)); }
+  TokenMask allowed() override { return guide_->allowed(); }
+  void accept(Token token) override { guide_->accept(token); }
 
  private:
-  std::vector<uint64_t> find_tokens() {
-    const PieceTrie& trie = tokenizer_.trie();
-    std::vector<uint64_t> mask(ceil_div(tokenizer_.size(), 64) + 1);  // The spare word takes the nodes without a token.
-    const auto allow = [&](Token token) {
-      const size_t bit = std::min(static_cast<size_t>(token), 64 * mask.size() - 1);
-      mask[bit / 64] |= uint64_t{1} << bit % 64;
-    };
-    std::array<Matcher::State, PieceTrie::max_depth + 1> path{state_};
-    for (size_t i = 0; i < trie.nodes.size();) {
-      const PieceTrie::Node& node = trie.nodes[i];
-      const Matcher::State next = matcher_.after(path[node.depth], node.byte);
-      if (next == Matcher::dead) {
-        i = node.after;
-        continue;
-      }
-      path[node.depth + 1U] = next;
-      allow(node.token);
-      ++i;
-    }
-    if (matcher_.can_end(state_)) std::ranges::for_each(trie.ends, allow);
-    mask.pop_back();
-    return mask;
-  }
-
-  std::shared_ptr<const Program> program_;
+  std::shared_ptr<const ForcedCall> wanted_;
   Tokenizer tokenizer_;
-  Matcher matcher_;
-  Matcher::State state_;
-  std::map<Matcher::State, std::vector<uint64_t>> masks_;
+  std::optional<GrammarGuide> guide_;
 };
 
 }  // namespace detail::grammar
@@ -71,28 +68,24 @@ TFX_INLINE Grammar Grammar::from_json_schema(std::string_view schema) {
   using namespace detail::grammar;
   return detail::naming("the JSON schema", [&] {
     Rules rules;
-    const Symbol root = JsonSchema(rules).compile(schema);
+    const Symbol root = compile_schema(rules, schema);
     return Grammar(std::make_shared<Program>(rules, root));
   });
 }
 
-TFX_INLINE Grammar Grammar::for_tool_call(std::span<const Tool> tools, std::string_view or_schema) try {
+TFX_INLINE Grammar Grammar::for_tool_call(std::span<const Tool> tools, std::string_view or_schema) {
+  return for_tool_call(tools, {}, or_schema);
+}
+
+TFX_INLINE Grammar Grammar::for_tool_call(std::span<const Tool> strict, std::span<const Tool> lenient,
+                                          std::string_view or_schema) try {
   using namespace detail::grammar;
-  if (tools.empty()) throw Error(ErrorCode::invalid_argument, "there is no tool to call");
-  Rules rules;
-  JsonSchema json(rules);
-  std::vector<detail::grammar::Sequence> options;
-  for (const Tool& tool : tools) {
-    const Symbol arguments = detail::naming(fmt::format("the parameters of the tool '{}'", tool.name),
-                                            [&] { return json.compile(tool.parameters, "object"); });
-    const std::string name = detail::jinja::json_text(tool.name);
-    options.push_back({rules.literal(fmt::format("<tool_call>\n{{\"name\": {}, \"arguments\": ", name)), arguments,
-                       rules.literal("}\n</tool_call>")});
-  }
-  if (!or_schema.empty())
-    options.push_back({detail::naming("the JSON schema", [&] { return json.compile(or_schema); })});
-  const Symbol root = rules.choice(std::move(options));
-  return Grammar(std::make_shared<Program>(rules, root));
+  if (strict.empty() && lenient.empty()) throw Error(ErrorCode::invalid_argument, "there is no tool to call");
+  auto wanted = std::make_shared<const ForcedCall>(
+      ForcedCall{{strict.begin(), strict.end()}, {lenient.begin(), lenient.end()}, std::string(or_schema)});
+  Grammar made(std::make_shared<Program>(wanted->compile(notation::hermes())));
+  made.forced_call_ = std::move(wanted);
+  return made;
 }
 TFX_CATCH_OUT_OF_MEMORY
 
@@ -108,7 +101,8 @@ TFX_INLINE bool Grammar::matches(std::string_view text) const try {
 TFX_CATCH_OUT_OF_MEMORY
 
 TFX_INLINE std::unique_ptr<Guide> Grammar::operator()(const Tokenizer& tokenizer) const try {
-  return std::make_unique<detail::grammar::GrammarGuide>(program_, tokenizer);
+  if (forced_call_) return std::make_unique<detail::grammar::ForcedCallGuide>(forced_call_, *program_, tokenizer);
+  return std::make_unique<detail::grammar::GrammarGuide>(*program_, tokenizer);
 }
 TFX_CATCH_OUT_OF_MEMORY
 

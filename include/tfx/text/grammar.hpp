@@ -7,8 +7,9 @@
 
 namespace tfx {
 namespace detail::grammar {
+struct ForcedCall;
 struct Program;
-}
+}  // namespace detail::grammar
 
 /// A language that generated text must be in: a `Constraint`. It is immutable, and cheap to copy.
 /// docs/output.md has the syntax, the keywords and the limits. Whatever is outside them throws.
@@ -17,8 +18,10 @@ class Grammar {
   static Grammar from_gbnf(std::string_view source);
   static Grammar from_json_schema(std::string_view schema);
   /// Matches one call of one of the tools, with arguments that fit its schema; or else, if there is one, JSON that fits
-  /// `or_schema`.
+  /// `or_schema`. In a reply, the call is in the model's own notation. Anywhere else, it is in that of Hermes.
   static Grammar for_tool_call(std::span<const Tool> tools, std::string_view or_schema = {});
+  /// As above, but the schemas of the `lenient` tools hold only as far as they can be enforced, and are never refused.
+  static Grammar for_tool_call(std::span<const Tool> strict, std::span<const Tool> lenient, std::string_view or_schema);
 
   /// Whether the whole of `text` is in the language.
   bool matches(std::string_view text) const;
@@ -29,6 +32,7 @@ class Grammar {
   explicit Grammar(std::shared_ptr<const detail::grammar::Program> program) : program_(std::move(program)) {}
 
   std::shared_ptr<const detail::grammar::Program> program_;
+  std::shared_ptr<const detail::grammar::ForcedCall> forced_call_;
 };
 
 }  // namespace tfx

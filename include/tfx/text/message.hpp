@@ -2,10 +2,12 @@
 
 // The parts of a conversation.
 
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "tfx/text/media.hpp"
+#include "tfx/text/reply_format.hpp"
 
 namespace tfx {
 
@@ -53,9 +55,14 @@ struct Prompt {
   std::vector<Token> tokens;
   /// What follows is an assistant's turn, in which reasoning and calls of `tools` are told apart from the text.
   bool opens_turn = false;
-  bool opens_reasoning = false;  ///< the tokens end inside `<think>`
+  bool opens_reasoning = false;  ///< the tokens end inside the reasoning, as after `<think>`
   std::vector<Tool> tools{};
   std::vector<Inset> insets{};  ///< in order
+  /// The reply's format, which a `ChatTemplate` fills in. Without one, the common notations are read.
+  std::shared_ptr<const ReplyFormat> format{};
+  /// A hint that other prompts will begin with this many of the tokens, such as a system message and tools. A model
+  /// whose layers cannot rewind keeps a checkpoint there.
+  size_t preamble = 0;
 
   void append(const Media& media) {
     for (const Inset& inset : media.insets) insets.push_back(inset.moved_by(tokens.size()));

@@ -14,8 +14,8 @@ struct ReplyContext {
   CallRules calls{};
 };
 
-/// A parser that sorts one assistant's turn, as it arrives, into reasoning, text and tool calls. A family names its own
-/// with the option `Replies<Parser>`, and any other has `StandardReplyParser`.
+/// A parser that sorts one assistant's turn, as it arrives, into reasoning, text and tool calls. A family whose replies
+/// no `ReplyFormat` describes names its own with the option `Replies<Parser>`. Any other has `StandardReplyParser`.
 class ReplyParser : detail::NonCopyable {
  public:
   ~ReplyParser() override = default;
@@ -31,8 +31,11 @@ class ReplyParser : detail::NonCopyable {
   /// Whether the reply is inside its reasoning. If that holds from the start, a constraint waits until it no longer
   /// does.
   virtual bool in_reasoning() const { return false; }
-  /// The spelling of the token with which the model may begin to reason, although a constraint holds. Empty for none.
-  virtual std::string_view reasoning_opener() const { return {}; }
+  /// The marker that would end the reasoning now. Without one, `max_reasoning_tokens` is refused.
+  virtual std::string_view reasoning_closer() const { return {}; }
+  /// The description of the reply, if there is one. With it, a constrained model may still begin to reason, and a
+  /// forced call is in the model's own notation.
+  virtual const ReplyFormat* format() const { return nullptr; }
 
   /// Finds the heads of the calls that `piece` would complete, if it were pushed after `before`, so that strict tools
   /// can be constrained from there on. Only the standard parser does this; the calls of another are checked once whole.

@@ -1,6 +1,8 @@
 #pragma once
 
-#include "tfx/text/calls/call_grammar.hpp"
+#include <set>
+
+#include "tfx/text/grammar-inl.hpp"
 #include "tfx/text/strict_calls.hpp"
 
 namespace tfx {
@@ -10,30 +12,39 @@ namespace detail {
 class StrictCalls final : public CallChecker {
  public:
   StrictCalls(std::span<const Tool> strict, std::span<const Tool> lenient) {
-    for (const Tool& tool : strict) strict_.emplace(tool.name, Strict{tool, Grammar::for_tool_call({&tool, 1})});
+    if (!strict.empty()) Grammar::for_tool_call(strict);  // This refuses now what could not be enforced later.
+    for (const Tool& tool : strict) strict_.emplace(tool.name, tool);
     for (const Tool& tool : lenient) lenient_.insert(tool.name);
   }
 
-  /// A constraint does not see all: a name may come after its arguments, and a bare text may miss its pattern.
+  /// A constraint does not see all: a name may come after its arguments, and a family may have a parser of its own.
   bool admits(const ToolCall& call) const override {
     const auto found = strict_.find(call.name);
     if (found == strict_.end()) return lenient_.contains(call.name);
-    return found->second.calls.matches(fmt::format("<tool_call>\n{{\"name\": {}, \"arguments\": {}}}\n</tool_call>",
-                                                   jinja::json_text(call.name), call.arguments));
+    try {
+      WorkBudget work(ErrorCode::unsupported, "it");
+      grammar::SchemaReader reader(found->second.parameters, work);
+      const jinja::Value arguments = jinja::parse_json(call.arguments);
+      return arguments.is<jinja::Pairs>() && grammar::SchemaValidator(reader).fits(arguments, reader.root());
+    } catch (const Error& error) {
+      if (error.code() == ErrorCode::out_of_memory) throw;
+      return false;
+    }
   }
 
-  Constraint constraint_after(const CallHead& head) const override {
+  std::unique_ptr<TextGuide> guide_after(const CallHead& head, const Tokenizer& tokenizer) const override {
     const auto found = strict_.find(head.name);
-    return found != strict_.end() ? grammar::CallGrammar(found->second.tool).after(head) : Constraint();
+    if (found == strict_.end()) return nullptr;
+    grammar::Rules rules;
+    const grammar::Symbol root = grammar::CallGrammar(rules, *head.notation).after_head(found->second);
+    if (!grammar::Program::derivable(rules, true)[root.index]) return nullptr;  // No arguments fit the schema.
+    auto guide = std::make_unique<grammar::GrammarGuide>(grammar::Program(rules, root), tokenizer);
+    guide->allow_markers([&](std::string_view spelling) { return mentions(*head.notation, spelling); });
+    return guide;
   }
 
  private:
-  struct Strict {
-    Tool tool;
-    Grammar calls;
-  };
-
-  std::map<std::string, Strict> strict_;
+  std::map<std::string, Tool> strict_;
   std::set<std::string> lenient_;
 };
 

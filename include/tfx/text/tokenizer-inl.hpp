@@ -55,19 +55,23 @@ TFX_INLINE void Tokenizer::check(Token token) const {
   }
 }
 
-TFX_INLINE const detail::PieceTrie& Tokenizer::trie() const {
-  const std::scoped_lock lock(impl_->trie_mutex);
-  if (impl_->trie) return *impl_->trie;
-  detail::PieceTrie::Pieces pieces;
-  std::vector<Token> ends;
-  for (Token token = 0; impl_->vocabulary.contains(token); ++token) {
-    if (is_end(token)) {
-      ends.push_back(token);
-    } else if (!is_control(token)) {
-      pieces.emplace_back(piece(token), token);
+TFX_INLINE const detail::TokenIndex& detail::token_index(const Tokenizer& tokenizer) {
+  const Tokenizer::Impl& impl = *tokenizer.impl_;
+  const std::scoped_lock lock(impl.index_mutex);
+  if (impl.index) return *impl.index;
+  PieceTrie::Pieces pieces;
+  std::vector<Token> ends, controls;
+  for (Token token = 0; impl.vocabulary.contains(token); ++token) {
+    if (tokenizer.is_end(token) || tokenizer.is_control(token)) {
+      (tokenizer.is_end(token) ? ends : controls).push_back(token);
+    } else {
+      pieces.emplace_back(tokenizer.piece(token), token);
     }
   }
-  return impl_->trie.emplace(std::move(pieces), std::move(ends));
+  TokenIndex& index = impl.index.emplace(std::move(pieces), tokenizer.size());
+  index.ends = std::move(ends);
+  index.controls = std::move(controls);
+  return index;
 }
 
 TFX_INLINE size_t Tokenizer::size() const { return impl_->vocabulary.size(); }

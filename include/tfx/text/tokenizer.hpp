@@ -7,12 +7,13 @@
 #include "tfx/text/utf8.hpp"
 
 namespace tfx {
+class Tokenizer;
+
 namespace detail {
-struct PieceTrie;
+struct TokenIndex;
 struct TokenizerAccess;
-namespace grammar {
-class GrammarGuide;
-}
+/// The index is made when it is first needed.
+const TokenIndex& token_index(const Tokenizer& tokenizer);
 }  // namespace detail
 
 /// The way in which `Tokenizer::encode` treats spellings such as `<|im_end|>`.
@@ -65,12 +66,10 @@ class Tokenizer {
   bool hides_first_space() const;
 
  private:
-  friend class detail::grammar::GrammarGuide;
+  friend const detail::TokenIndex& detail::token_index(const Tokenizer&);
   friend struct detail::TokenizerAccess;
 
   struct Impl;
-  /// The trie is made when it is first needed.
-  const detail::PieceTrie& trie() const;
   void check(Token token) const;
 
   std::shared_ptr<const Impl> impl_;

@@ -23,6 +23,7 @@ TFX_INLINE CompletionBuilder::CompletionBuilder(const Model& model, const Prompt
                                                 const GenerateOptions& options, bool text_only)
     : tokenizer_(model.tokenizer()),
       max_tokens_(options.max_tokens),
+      max_reasoning_tokens_(options.max_reasoning_tokens),
       context_(model.info().context),
       logprobs_(options.logprobs),
       on_reasoning_(options.on_reasoning),
@@ -31,30 +32,24 @@ TFX_INLINE CompletionBuilder::CompletionBuilder(const Model& model, const Prompt
       stops_(options.stop_strings),
       parser_(text_only ? model.reply_parser({}) : model.reply_parser(prompt, options.calls)),
       call_rules_(options.calls),
-      guide_(options.constraint ? options.constraint(tokenizer_) : nullptr) {
+      closer_(tokenizer_) {
   require_kind(model.info(), ModelKind::language_model);
   if (prompt.tokens.empty()) throw Error(ErrorCode::invalid_argument, "the prompt is empty");
   check_tokens(model.info(), 0, prompt.tokens);
   check_insets(model.info(), prompt.tokens.size(), prompt.insets);
   completion.prompt_tokens = prompt.tokens.size();
-  if (options.calls && !guide_) call_guide_.emplace(options.calls, tokenizer_);
-  if (guide_ && parser_->in_reasoning()) hold_guide_back();
-  look_ahead();
-  if (!guide_ || ended()) return;
-  const std::vector<Token> opener = tokenizer_.encode(parser_->reasoning_opener(), {.control = ControlTokens::parse});
-  if (opener.size() == 1 && !allows(allowed_, opener[0])) opener_ = opener[0];
-}
-
-TFX_INLINE void CompletionBuilder::hold_guide_back() {
-  all_but_ends_.resize(ceil_div(tokenizer_.size(), 64));
-  for (size_t t = 0; t < tokenizer_.size(); ++t) {
-    if (!tokenizer_.is_end(static_cast<Token>(t))) all_but_ends_[t / 64] |= uint64_t{1} << t % 64;
+  if (std::unique_ptr<Guide> guide = options.constraint ? options.constraint(tokenizer_) : nullptr) {
+    guide_.emplace(std::move(guide), tokenizer_, *parser_);
+  } else if (options.calls) {
+    call_guide_.emplace(options.calls, tokenizer_);
   }
+  look_ahead();
 }
 
 /// Stop strings are meant for the answer, so they count neither in the reasoning nor in the blanks that follow it.
 TFX_INLINE std::string_view CompletionBuilder::through_stops(std::string_view text) {
-  reasoned_last_ = parser_->in_reasoning() || !all_but_ends_.empty() || (reasoned_last_ && strip_left(text).empty());
+  reasoned_last_ =
+      parser_->in_reasoning() || (guide_ && guide_->waits()) || (reasoned_last_ && strip_left(text).empty());
   return reasoned_last_ ? stops_.pass(text) : stops_.push(text);
 }
 
@@ -65,11 +60,13 @@ TFX_INLINE Token CompletionBuilder::add_token(std::span<const float> logits, std
     return token;
   }
   ++completion.generated_tokens;
+  if (parser_->in_reasoning()) ++completion.reasoning_tokens;
+  closer_.accept(token);
   if (logprobs_) completion.logprobs.push_back(Logprobs::of(logits, token, *logprobs_));
-  if (guide_ && all_but_ends_.empty()) guide_->accept(token);
 
   const bool marker = !spelling(token).empty() && tokenizer_.is_control(token);
   add_text(through_stops(marker ? spelling(token) : stream_.push(token)), false);
+  if (guide_) guide_->accept(token);
   stops_.found() ? end(StopReason::stop_string) : look_ahead();
   return token;
 }
@@ -77,10 +74,8 @@ TFX_INLINE Token CompletionBuilder::add_token(std::span<const float> logits, std
 /// No mask can foresee a token that both names a strict tool and begins its arguments, so a bad one is drawn again.
 TFX_INLINE Token CompletionBuilder::choose(std::span<const float> logits, std::span<const Token> history) {
   // Only a model that would reason by itself gets to, and not one that merely likes the constraint's tokens less.
-  if (const std::optional<Token> opener = std::exchange(opener_, {});
-      opener && sampler_.sample(logits, history) == opener) {
-    hold_guide_back();
-    return *opener;
+  if (guide_ && guide_->may_reason()) {
+    if (const Token wish = sampler_.sample(logits, history); guide_->opens_reasoning(wish)) return wish;
   }
   Token token = sampler_.sample(logits, history, allowed_);
   if (!call_guide_) return token;
@@ -105,9 +100,16 @@ TFX_INLINE std::string_view CompletionBuilder::spelling(Token token) const {
 
 /// Finds the tokens that may come next. It ends at a limit without waiting for logits that nobody needs.
 TFX_INLINE void CompletionBuilder::look_ahead() {
-  if (!parser_->in_reasoning()) all_but_ends_.clear();
-  if (guide_) allowed_ = all_but_ends_.empty() ? guide_->allowed() : all_but_ends_;
-  if (call_guide_) allowed_ = call_guide_->allowed();
+  allowed_ = guide_ ? guide_->allowed() : call_guide_ ? call_guide_->allowed() : TokenMask();
+  if (parser_->in_reasoning() && completion.reasoning_tokens >= max_reasoning_tokens_) {
+    if (parser_->reasoning_closer().empty()) {
+      throw Error(ErrorCode::unsupported, "this family's parser has no marker with which to end the reasoning");
+    }
+    if (closer_.is_done()) closer_.require(parser_->reasoning_closer());
+    allowed_ = closer_.allowed();
+  } else {
+    closer_.require({});  // The model may have begun the marker itself.
+  }
   if (guide_ && allowed_.empty()) return end(StopReason::end_token);
   if (completion.generated_tokens == max_tokens_) return end(StopReason::length);
   if (completion.prompt_tokens + completion.generated_tokens >= context_) end(StopReason::context_full);
@@ -134,10 +136,13 @@ TFX_INLINE void CompletionBuilder::add_text(std::string_view text, bool last) {
 /// Gives the new calls their ids. A family's parser need not know the rules, so a call that breaks them becomes text
 /// here.
 TFX_INLINE void CompletionBuilder::accept_calls(size_t first) {
+  ToolCall& open = completion.open_call;
+  if (!open.name.empty() && open.id.empty()) open.id = new_call_id();
   std::vector<ToolCall>& calls = completion.tool_calls;
   for (auto call = calls.begin() + static_cast<ptrdiff_t>(first); call != calls.end();) {
     if (!call_rules_ || call_rules_->admits(*call)) {
-      (call++)->id = new_call_id();
+      if (call->id.empty()) call->id = new_call_id();
+      ++call;
     } else {
       completion.text += fmt::format("{}({})", call->name, call->arguments);
       call = calls.erase(call);

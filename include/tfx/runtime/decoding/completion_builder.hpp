@@ -1,6 +1,7 @@
 #pragma once
 
 #include "tfx/runtime/decoding/generate_options.hpp"
+#include "tfx/text/calls/answer_guide.hpp"
 #include "tfx/text/calls/call_guide.hpp"
 #include "tfx/text/reply_parser.hpp"
 #include "tfx/text/sampling/stop_strings.hpp"
@@ -27,7 +28,6 @@ class CompletionBuilder {
 
  private:
   Token choose(std::span<const float> logits, std::span<const Token> history);
-  void hold_guide_back();
   std::string_view through_stops(std::string_view text);
   /// Returns what the parser gets to see of a token.
   std::string_view spelling(Token token) const;
@@ -36,7 +36,7 @@ class CompletionBuilder {
   void look_ahead();
 
   Tokenizer tokenizer_;
-  size_t max_tokens_, context_;
+  size_t max_tokens_, max_reasoning_tokens_, context_;
   std::optional<size_t> logprobs_;
   std::function<void(std::string_view)> on_reasoning_;
   Sampler sampler_;
@@ -44,12 +44,11 @@ class CompletionBuilder {
   StopStrings stops_;
   std::unique_ptr<ReplyParser> parser_;
   CallRules call_rules_;
-  std::unique_ptr<Guide> guide_;
+  std::optional<AnswerGuide> guide_;
   std::optional<CallGuide> call_guide_;
+  MarkerGuide closer_;  // This ends reasoning that has reached its limit.
   TokenMask allowed_;
-  std::vector<uint64_t> all_but_ends_;  // This is the mask while the guide waits for the reasoning to end.
-  std::optional<Token> opener_;         // This token may come first, although the guide does not allow it.
-  bool reasoned_last_ = false;          // Only blanks have come since the reasoning.
+  bool reasoned_last_ = false;  // Only blanks have come since the reasoning.
 };
 
 }  // namespace tfx::detail

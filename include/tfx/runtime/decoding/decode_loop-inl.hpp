@@ -133,6 +133,10 @@ TFX_INLINE bool DecodeLoop::start_step(std::span<Request* const> requests, const
 
 TFX_INLINE void DecodeLoop::after_chunk(Request& request) {
   TokenHistory& history = *request.history;
+  if (history.pauses.contains(history.computed)) {
+    state_of(history.sequence).checkpoint(history.computed == history.lasting_pause);
+  }
+  if (history.pending() == 0) history.pauses.clear();
   // A step that is stopped midway spoils the state of recurrent layers, so they get a place to go back to.
   if (history.pending() > 0 ? request.stop.stop_possible() : request.checkpoint_prompt) history.sequence.checkpoint();
   if (request.decoding) return;

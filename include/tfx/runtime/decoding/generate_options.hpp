@@ -31,6 +31,8 @@ struct GenerateOptions {
   bool fixed_draft = false;
   /// `strict_calls` makes these. Under a `constraint`, calls are only checked against them.
   CallRules calls{};
+  /// After this many tokens of reasoning, the model is made to close it, and goes on to its answer.
+  size_t max_reasoning_tokens = SIZE_MAX;
 };
 
 }  // namespace tfx

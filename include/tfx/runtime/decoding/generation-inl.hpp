@@ -49,6 +49,7 @@ TFX_INLINE Generation::Generation(Session& session, const Prompt& prompt, const 
                                   Message* transcript) try
     : state_(std::make_unique<State>(*session.state_, prompt, options, transcript)) {
   state_->end_on_failure([&] {
+    session.state_->history.plan_checkpoints(prompt);
     state_->prompt_logits = session.assign(prompt, 1, options.control);
     state_->request.builder.completion.reused_tokens = session.reused_tokens();
     if (prompt.opens_turn) session.checkpoint();  // The next prompt may render or tokenise this turn differently.

@@ -56,11 +56,14 @@ class Generation {
   const std::vector<Logprobs>& logprobs() const { return completion().logprobs; }
 
   StopReason reason() const { return completion().reason; }
+  /// The stop string that has ended the text, if one has.
+  const std::string& stop_string() const { return completion().stop_string; }
   size_t prompt_tokens() const { return completion().prompt_tokens; }
   /// How many tokens of the prompt were not computed again.
   size_t reused_tokens() const { return completion().reused_tokens; }
   /// The end token does not count.
   size_t generated_tokens() const { return completion().generated_tokens; }
+  size_t reasoning_tokens() const { return completion().reasoning_tokens; }
   size_t drafted_tokens() const { return completion().drafted_tokens; }
   size_t accepted_tokens() const { return completion().accepted_tokens; }
 

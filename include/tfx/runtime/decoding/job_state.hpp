@@ -81,7 +81,9 @@ class JobState final : public TextRequest {
             reused_tokens,
             all.drafted_tokens,
             all.accepted_tokens,
-            all.stop_string};
+            all.stop_string,
+            {all.open_call.id, all.open_call.name, std::exchange(all.open_call.arguments, {})},
+            all.reasoning_tokens};
   }
 
  private:

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <set>
+
 #include "tfx/runtime/decoding/predictor_state.hpp"
+#include "tfx/runtime/engine/sequence_state.hpp"
 
 namespace tfx::detail {
 
@@ -36,6 +39,18 @@ struct TokenHistory : Media {
     insets = prompt.insets;
   }
 
+  /// If a layer cannot rewind, plans checkpoints where later prompts are likely to part from this one.
+  void plan_checkpoints(const Prompt& prompt) {
+    // The markers that open a reply are often not those that the next prompt has in their place.
+    constexpr size_t opening_tokens = 24;
+    pauses.clear();
+    lasting_pause = prompt.preamble;
+    if (state_of(sequence).can_rewind()) return;
+    if (prompt.preamble > 0) pauses.insert(prompt.preamble);
+    if (prompt.opens_turn && prompt.tokens.size() > 4 * opening_tokens)
+      pauses.insert(prompt.tokens.size() - opening_tokens);
+  }
+
   /// Takes the state back far enough that the last `outputs` tokens will be computed. It has to go further if a layer
   /// cannot rewind to that place, or if the state depends on the length. Returns how many tokens further it went.
   size_t resume(size_t outputs) {
@@ -49,6 +64,8 @@ struct TokenHistory : Media {
   /// together, and that a bidirectional model gets them all. Add their number to `computed` once the step has started.
   Work next_chunk(size_t limit, size_t outputs) {
     const size_t together = !info().causal ? pending() : outputs == all_rows ? 0 : outputs;
+    if (const auto pause = pauses.upper_bound(computed); pause != pauses.end())
+      limit = std::min(limit, *pause - computed);
     const bool last = pending() <= std::max(limit, together);
     const size_t rows = last ? pending() : std::min(limit, pending() - together);
     const size_t last_outputs = last ? outputs : 0;
@@ -75,8 +92,10 @@ struct TokenHistory : Media {
 
   Sequence sequence;
   std::optional<PredictorState> predictor;
-  size_t computed = 0;  ///< The sequence's state is right for this many of the tokens.
-  size_t omitted = 0;   ///< This many more tokens follow, and count only towards `Work::length`.
+  size_t computed = 0;       ///< The sequence's state is right for this many of the tokens.
+  size_t omitted = 0;        ///< This many more tokens follow, and count only towards `Work::length`.
+  std::set<size_t> pauses;   ///< A step ends at each of these positions in a prompt, and a checkpoint is kept there.
+  size_t lasting_pause = 0;  ///< This one's checkpoint outlasts newer ones.
 
  private:
   size_t length() const { return tokens.size() + omitted; }

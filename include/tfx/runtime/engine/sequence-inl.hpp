@@ -33,7 +33,7 @@ TFX_INLINE size_t Sequence::rewind(size_t position) {
   return state_->rewind(model().info().causal || position >= size() ? position : 0);
 }
 
-TFX_INLINE void Sequence::checkpoint() { state_->checkpoint(); }
+TFX_INLINE void Sequence::checkpoint() { state_->checkpoint(/*lasting=*/false); }
 
 TFX_INLINE void Sequence::clear() {
   state_->snapshots.clear();

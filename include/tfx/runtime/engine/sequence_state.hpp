@@ -26,6 +26,7 @@ class SequenceState {
   struct Snapshot {
     size_t position;
     std::vector<std::shared_ptr<const LayerState>> states;
+    bool is_lasting = false;  ///< It does not make room for newer ones. At most one is like this.
   };
 
   explicit SequenceState(Model owner) : model(std::move(owner)), slots(layers().size()) {
@@ -76,20 +77,24 @@ class SequenceState {
     return true;
   }
 
-  virtual void checkpoint() {
-    if (std::ranges::all_of(layers(), &Layer::can_rewind)) return;
-    if (!snapshots.empty() && snapshots.back().position == size()) return;
-    Snapshot fresh{size(), std::vector<std::shared_ptr<const LayerState>>(slots.size())};
+  bool can_rewind() const { return std::ranges::all_of(layers(), &Layer::can_rewind); }
+
+  virtual void checkpoint(bool lasting) {
+    if (can_rewind()) return;
+    lasting = lasting && std::ranges::none_of(snapshots, &Snapshot::is_lasting);
+    if (!snapshots.empty() && snapshots.back().position == size()) return void(snapshots.back().is_lasting |= lasting);
+    Snapshot fresh{size(), std::vector<std::shared_ptr<const LayerState>>(slots.size()), lasting};
     for (size_t i = 0; i < slots.size(); ++i) {
       if (!layers()[i]->can_rewind() && slots[i].size == fresh.position) fresh.states[i] = slots[i].state->clone();
     }
     snapshots.push_back(std::move(fresh));
     if (snapshots.size() <= max_snapshots) return;
-    // Of the older ones, it drops the one whose loss adds the least replay.
+    // The two newest stay, as a prompt has one at its end and one shortly before. Of the others, it drops the one whose
+    // loss adds the least replay.
     const auto gap = [&](const Snapshot& kept) {
-      return kept.position - (&kept == snapshots.data() ? 0 : (&kept - 1)->position);
+      return kept.is_lasting ? SIZE_MAX : kept.position - (&kept == snapshots.data() ? 0 : (&kept - 1)->position);
     };
-    snapshots.erase(std::ranges::min_element(snapshots.begin(), snapshots.end() - 1, {}, gap));
+    snapshots.erase(std::ranges::min_element(snapshots.begin(), snapshots.end() - 2, {}, gap));
   }
 
   bool can_archive() const { return std::ranges::all_of(layers(), &Layer::can_archive); }

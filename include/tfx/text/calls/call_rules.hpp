@@ -6,20 +6,18 @@
 namespace tfx {
 namespace detail {
 
-/// The way in which a call's arguments follow its name.
-enum class CallNotation : uint8_t {
-  object,  ///< {"name": "f", "arguments": {"x": 1}}
-  json,    ///< f[ARGS]{"x": 1}
-  python,  ///< f(x=1)
-  tagged,  ///< <function=f><parameter=x>1</parameter></function>
-};
-
-/// A call as far as its name, and the mark that ends the name.
+/// A call as far as its arguments, or in an `object` as far as its name.
 struct CallHead {
   std::string name;
-  CallNotation notation;
-  size_t rest;               ///< the bytes that have been written after it
-  std::string_view close{};  ///< the marker that has to follow this call, if any
+  const CallNotation* notation;
+  std::string rest;  ///< what has been written after it
+};
+
+/// A guide that can also follow text that is no whole token.
+class TextGuide : public Guide {
+ public:
+  virtual bool can_follow(std::string_view text) = 0;
+  virtual void follow(std::string_view text) = 0;
 };
 
 /// A checker of tool calls. It is an interface so that a generation needs no grammar's code unless it is given one.
@@ -28,9 +26,9 @@ class CallChecker : NonCopyable {
   ~CallChecker() override = default;
 
   virtual bool admits(const ToolCall& call) const = 0;
-  /// Constrains all that follows the head, and allows an end token once the call is whole. It is empty if the call is
+  /// Constrains all that follows the head, and allows an end token once the call is whole. It is null if the call is
   /// free.
-  virtual Constraint constraint_after(const CallHead& head) const = 0;
+  virtual std::unique_ptr<TextGuide> guide_after(const CallHead& head, const Tokenizer& tokenizer) const = 0;
 };
 
 }  // namespace detail

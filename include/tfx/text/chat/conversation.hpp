@@ -4,7 +4,7 @@
 
 #include <charconv>
 
-#include "tfx/text/jinja/json_value.hpp"
+#include "tfx/text/calls/call_writer.hpp"
 #include "tfx/text/message.hpp"
 #include "tfx/text/tokenizer/tokenizer_impl.hpp"
 
@@ -17,12 +17,11 @@ enum class ToolPlace : uint8_t {
   text,            ///< nowhere, so the first message describes them
 };
 
-/// The parts of tool use that a template writes itself. The rest is written into the messages' text, in the Hermes
-/// convention.
+/// The parts of tool use that a template writes itself. The rest is written into the messages' text.
 struct ToolSupport {
   ToolPlace tools = ToolPlace::variable;
   bool writes_calls = true, writes_results = true;
-  bool python_calls = false;  ///< LFM2's, which leave the calls to the messages
+  const CallNotation* notation = nullptr;  ///< It is needed for the tools and calls that the template does not write.
 };
 
 /// How a template takes a message's content as a list of parts, as those of models that see images do.
@@ -182,12 +181,12 @@ class Conversation {
     return parts;
   }
 
-  static std::string instructions(const Value& tools) {
+  std::string instructions(const Value& tools) const {
     std::string text = "You can call these functions:\n<tools>\n";
     for (const Value& tool : *tools.as<List>()) text += json_text(*member_of(tool, "function")) + '\n';
-    return text +
-           "</tools>\nTo call one, write:\n<tool_call>\n{\"name\": <its name>, \"arguments\": <a JSON object>}\n"
-           "</tool_call>\n\n";
+    const WrittenCall example{"function_name", "0", object({{"parameter_name", std::string("value")}})};
+    return fmt::format("{}</tools>\nTo call one, write:\n{}\n\n", text,
+                       CallWriter(*support_.notation).write({&example, 1}));
   }
 
   /// A model's call may have been cut off. Templates need an object, so such arguments become its one text.
@@ -201,24 +200,12 @@ class Conversation {
     return object({{"invalid_arguments", escape(call.arguments, Scope::call)}});
   }
 
-  std::string spell_calls(std::span<const ToolCall> calls) const {
-    std::string text;
+  std::string spell_calls(std::span<const ToolCall> calls) {
+    std::vector<WrittenCall> written;
     for (const ToolCall& call : calls) {
-      const Value given = arguments(call);
-      if (!text.empty()) text += support_.python_calls ? ", " : "\n";
-      if (!support_.python_calls) {
-        text += fmt::format("<tool_call>\n{}\n</tool_call>",
-                            json_text(object({{"name", escape(call.name, Scope::call)}, {"arguments", given}})));
-        continue;
-      }
-      text += escape(call.name, Scope::call) + '(';
-      for (const auto& [name, value] : *given.as<Pairs>()) {
-        text += fmt::format("{}{}={}", text.ends_with('(') ? "" : ", ", name.text(),
-                            value.is<std::string>() ? json_text(value) : to_text(value));
-      }
-      text += ')';
+      written.push_back({escape(call.name, Scope::call), std::to_string(calls_++), *arguments(call).as<Pairs>()});
     }
-    return support_.python_calls ? fmt::format("<|tool_call_start|>[{}]<|tool_call_end|>", text) : text;
+    return CallWriter(*support_.notation).write(written);
   }
 
   Pairs turn(const Message& message, std::string content) {
@@ -247,6 +234,7 @@ class Conversation {
   ToolSupport support_;
   PartSupport parts_;
   std::vector<const Media*> media_;
+  size_t calls_ = 0;  // This many have been spelt out.
 };
 
 }  // namespace tfx::detail::jinja

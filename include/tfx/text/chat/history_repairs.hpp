@@ -25,18 +25,32 @@ inline void append_paragraph(Message& to, const Message& message) {
   to.content += message.content;
 }
 
-/// Mistral's templates take only ids of nine letters and digits. The numbers stay the same as a history grows.
-inline History with_numbered_calls(History history) {
+/// Gives each call and its result the id that `make_id` makes of the tool's name and a number. The numbers stay the
+/// same as a history grows.
+template <class MakeId>
+History with_ids(History history, const MakeId& make_id) {
   std::map<std::string, std::string> latest;  // Some clients use an id again in a later turn.
   size_t count = 0;
-  const auto next_id = [&] { return fmt::format("call{:05}", count++ % 100'000); };
   for (Message& message : history) {
-    for (ToolCall& call : message.tool_calls) call.id = latest.insert_or_assign(call.id, next_id()).first->second;
+    for (ToolCall& call : message.tool_calls) {
+      call.id = latest.insert_or_assign(call.id, make_id(call.name, count++)).first->second;
+    }
     if (message.role != "tool") continue;
     const auto known = latest.find(message.tool_call_id);
-    message.tool_call_id = known != latest.end() ? known->second : next_id();
+    message.tool_call_id = known != latest.end() ? known->second : make_id(message.name, count++);
   }
   return history;
+}
+
+/// Mistral's templates take only ids of nine letters and digits.
+inline History with_numbered_calls(History history) {
+  return with_ids(std::move(history), [](std::string_view, size_t n) { return fmt::format("call{:05}", n % 100'000); });
+}
+
+/// Kimi matches results to calls by ids of this form, though its templates take any.
+inline History with_kimi_ids(std::span<const Message> history) {
+  return with_ids({history.begin(), history.end()},
+                  [](std::string_view name, size_t n) { return fmt::format("functions.{}:{}", name, n); });
 }
 
 /// Llama 3's template takes one call in a turn, so each call gets its own, and its result behind it.

@@ -93,7 +93,10 @@ class TemplateProbe {
     } catch (const Error& error) {
       if (error.code() == ErrorCode::out_of_memory) throw;
       // The system message that carries the tools is tfx's own idea, so it must not be what fails the request.
-      return support_.tools == ToolPlace::system_message ? std::optional(Losses{.tools = true}) : std::nullopt;
+      if (support_.tools == ToolPlace::system_message) return Losses{.tools = true};
+      // Nor must a template that lists no tools fail it by trying to write their calls or results.
+      const bool tries = support_.tools == ToolPlace::text && (support_.writes_calls || support_.writes_results);
+      return tries ? std::optional(Losses{.calls = true, .results = !support_.writes_calls}) : std::nullopt;
     }
   }
 
@@ -102,7 +105,7 @@ class TemplateProbe {
     if (lost.tools && support_.tools == ToolPlace::variable) {
       support_.tools = ToolPlace::system_message;
     } else if (lost.tools && support_.tools == ToolPlace::system_message) {
-      support_ = {.tools = ToolPlace::text, .writes_calls = false, .writes_results = false};
+      support_ = {ToolPlace::text, false, false, support_.notation};
     } else if (lost.results && support_.writes_results) {
       support_.writes_results = false;
     } else if (lost.calls && support_.writes_calls) {

@@ -7,7 +7,7 @@ namespace tfx::detail::grammar {
 /// A parser of llama.cpp's grammar notation. A rule lasts until the next one begins, however its lines are broken.
 class Gbnf : Scanner {
  public:
-  Gbnf(Rules& rules, std::string_view source) : Scanner(rules, without_byte_order_mark(source)) {
+  Gbnf(Rules& rules, std::string_view source) : Scanner(without_byte_order_mark(source)), rules_(&rules) {
     for (skip_blanks(); !rest_.empty();) {
       if (!at_definition()) fail("a rule must begin with 'name ::='");
       const std::string_view defined = name();
@@ -66,8 +66,8 @@ class Gbnf : Scanner {
       Sequence& parts = all.back();
       if (accept("|")) {
         all.emplace_back();
-      } else if (const auto repeated = parts.empty() ? std::nullopt : repetition(parts.back())) {
-        parts.back() = *repeated;
+      } else if (const auto times = parts.empty() ? std::nullopt : repetition()) {
+        parts.back() = rules_->repeat(parts.back(), times->least, times->most);
       } else {
         parts.push_back(item(depth));
       }
@@ -95,6 +95,7 @@ class Gbnf : Scanner {
     return named(used).symbol;
   }
 
+  Rules* rules_;
   std::map<std::string_view, Named> names_;
 };
 

@@ -3,319 +3,337 @@
 // Turns a JSON Schema into rules. All that they match is valid, but not all that is valid is matched: members come in
 // the order of `properties`, and blanks and digits are limited, so that a model cannot run on without end.
 
-#include "tfx/text/grammar/gbnf.hpp"
-#include "tfx/text/grammar/json_rules.hpp"
+#include "tfx/text/grammar/lists.hpp"
 #include "tfx/text/grammar/number_range.hpp"
-#include "tfx/text/grammar/regex.hpp"
-#include "tfx/text/grammar/schema_node.hpp"
+#include "tfx/text/grammar/object_shape.hpp"
+#include "tfx/text/grammar/value_syntax.hpp"
 
 namespace tfx::detail::grammar {
 
 /// A compiler from a JSON Schema to `Rules`.
 class JsonSchema {
  public:
-  explicit JsonSchema(Rules& rules) : rules_(&rules), json_(rules, json_gbnf) {}
+  /// How the members of an object are written, where that is not as in JSON. Their names have no quotes.
+  struct MemberSyntax {
+    FunctionRef<Symbol(Symbol name, const List& schemas)> member;
+    Symbol separator;
+  };
 
-  /// `default_type` stands in for a `type` that the schema does not state.
-  Symbol compile(std::string_view text, std::string_view default_type = {}) {
-    document_ = jinja::parse_json(text);
-    references_.clear();
-    SchemaNode root = read(document_);
-    if (!default_type.empty() && root.find("type") == nullptr) {
-      root = root.joined(read(jinja::Pairs{{std::string("type"), default_type}}), "type", work_);
+  /// With `leniently`, what cannot be enforced is left out, and not refused.
+  JsonSchema(Rules& rules, SchemaReader& reader, const Dialect& dialect = {}, bool leniently = false)
+      : rules_(&rules), reader_(&reader), syntax_(rules, reader, dialect), leniently_(leniently) {}
+
+  /// Matches the values of these types that fit all the schemas.
+  Symbol values(const List& schemas, Types types = all_types) {
+    const Symbol symbol = later(schemas, types);
+    define_all();
+    return symbol;
+  }
+
+  /// Matches the members, without any brackets, of the objects that fit the whole schema.
+  Symbol members(const MemberSyntax& own) {
+    const SchemaSplitter all(*reader_, {reader_->root()}, object_type, leniently_);
+    std::vector<Sequence> options;
+    for (const Value& value : all.values) {
+      Sequence& parts = options.emplace_back();
+      for (const auto& [name, member] : *value.as<Pairs>()) {
+        if (!parts.empty()) parts.push_back(own.separator);
+        parts.push_back(own.member(rules_->literal(name.text()), {schema_of({{"const", member}})}));
+      }
     }
-    return rule(root, 0);
+    for (const SchemaCase& object : all.cases) {
+      check(object);
+      const auto [some, may_be_empty] = member_list(object, &own);
+      options.push_back({may_be_empty ? rules_->optional({some}) : some});
+    }
+    define_all();
+    return rules_->choice(std::move(options));
+  }
+
+  /// Matches the strings that fit all the schemas, without quotes. `spell` gets each rule, and whether it is for any
+  /// text that lacks the marker `end`.
+  Symbol raw_texts(const List& schemas, std::string_view end, FunctionRef<Sequence(Symbol, bool)> spell) {
+    std::vector<Sequence> options;
+    const auto add = [&](const List& given) {
+      options.clear();
+      const SchemaSplitter all(*reader_, given, string_type, leniently_);
+      for (const Value& value : all.values) options.push_back(spell(rules_->literal(value.text()), false));
+      for (const SchemaCase& texts : all.cases) {
+        const auto [language, lengths] = string_shape(texts);
+        const bool is_any = language == Language::anything && lengths.least == 0 && lengths.most == unbounded;
+        options.push_back(spell(syntax_.raw_text(language, lengths, end), is_any));
+      }
+    };
+    if (!attempt([&] { add(schemas); })) add(only_types(schemas));
+    return rules_->choice(std::move(options));
   }
 
  private:
-  using Value = jinja::Value;
-  using List = jinja::List;
+  /// A value's schemas, each by its address and by whether it is to fail, and its types.
+  using Key = std::pair<std::set<std::pair<const Pairs*, bool>>, Types>;
 
-  /// This limits the characters or items beyond the least that a value must have.
-  static constexpr size_t most_counted = 16384;
+  struct Undefined {
+    Symbol symbol;
+    List schemas;
+    Types types;
+  };
 
-  SchemaNode read(const Value& schema) {
-    check_base(schema);
-    return {schema, work_};
-  }
-
-  /// An inner `$id` changes what the references below it mean.
-  void check_base(const Value& schema) {
-    const Value* id = jinja::member_of(schema, "$id");
-    if (id == nullptr || !id->is<std::string>() || id->text().starts_with('#')) return;
-    if (schema.as<jinja::Pairs>() == document_.as<jinja::Pairs>()) return;
-    work_.spend(schema.bytes());
-    if (find_text(jinja::json_text(schema), R"("$ref": ")") != std::string::npos) {
-      throw Error(ErrorCode::unsupported, "the keyword '$ref' is not supported below an inner '$id'");
+  /// Returns whether the work has succeeded. Only a lenient compiler survives a failure.
+  bool attempt(FunctionRef<void()> work) const {
+    try {
+      work();
+      return true;
+    } catch (const Error& error) {
+      if (!leniently_ || error.code() == ErrorCode::out_of_memory) throw;
+      return false;
     }
   }
 
-  Symbol rule(const Value& schema, size_t depth) { return rule(read(schema), depth); }
-
-  Symbol rule(const SchemaNode& node, size_t depth) {
-    if (depth > max_nesting) throw Error(ErrorCode::unsupported, "schemas nest more than {} deep", max_nesting);
-    work_.spend(node.bytes());  // A reference beside other keywords is read again at each use.
-    if (node.empty()) return json_.rule("value");
-    if (const auto* pointer = node.get<std::string>("$ref", "a string")) {
-      const SchemaNode rest = node.without("$ref");
-      return rest.empty() ? reference(*pointer, depth)
-                          : rule(rest.joined(read(resolve(*pointer)), "$ref", work_), depth + 1);
+  /// Returns schemas that say no more than the `type` of these does.
+  List only_types(const List& schemas) const {
+    List kept;
+    for (const Value& schema : schemas) {
+      attempt([&] {
+        if (reader_->types(schema) != all_types) kept.push_back(schema_of({{"type", *reader_->find(schema, "type")}}));
+      });
     }
-    if (const auto* parts = node.get<List>("allOf", "a list")) {
-      SchemaNode all = node.without("allOf");
-      for (const Value& part : *parts) all = all.joined(read(part), "allOf", work_);
-      return rule(all, depth + 1);
-    }
-    std::vector<Sequence> options;
-    for (const std::string_view keyword : {"anyOf", "oneOf"}) {
-      const auto* branches = node.get<List>(keyword, "a list");
-      if (branches == nullptr) continue;
-      if (keyword == "oneOf") require_exclusive(*branches);
-      for (const Value& branch : *branches) {
-        options.push_back({rule(node.without(keyword).joined(read(branch), keyword, work_), depth + 1)});
-      }
-      return rules_->define(rules_->declare(), std::move(options));
-    }
-    const std::set<std::string> types = types_of(node);
-    if (const std::optional<List> values = node.values(work_)) return listed(node, *values, types);
-    for (const std::string& type : types) {
-      if (type != "integer" || !types.contains("number")) options.push_back({typed(node, type, depth + 1)});
-    }
-    return rules_->choice(std::move(options));
+    return kept;
   }
 
-  Symbol listed(const SchemaNode& node, List values, const std::set<std::string>& types) {
-    const std::string_view keyword = node.find("const") != nullptr ? "const" : "enum";
-    if (values.empty()) return rules_->declare();
-    node.refuse_all_beside(keyword, {"type", "enum", "format"});
-    std::erase_if(values, [&](const Value& value) { return !types.contains(type_of(value)); });
-    if (const auto* format = node.get<std::string>("format", "a string")) prefer_format(values, *format, work_);
-    std::vector<Sequence> options;
-    for (const Value& value : values) {
-      if (!is_exact(value))
-        throw Error(ErrorCode::unsupported, "the keyword '{}' has a number beyond 64 bits", keyword);
-      options.push_back({rules_->literal(jinja::json_text(value))});
-    }
-    return rules_->choice(std::move(options));
-  }
-
-  /// A longer integer was rounded when it was read.
-  static bool is_exact(const Value& value) {
-    if (const auto* items = value.as<List>()) return std::ranges::all_of(*items, is_exact);
-    if (const auto* members = value.as<jinja::Pairs>()) {
-      return std::ranges::all_of(*members, is_exact, &jinja::Pairs::value_type::second);
-    }
-    return !value.is<double>() || std::abs(value.number()) < 0x1p63;
-  }
-
-  static std::string type_of(const Value& value) {
-    if (value.is<bool>()) return "boolean";
-    if (value.is_number()) return value.number() == std::floor(value.number()) ? "integer" : "number";
-    return value.is<std::string>()    ? "string"
-           : value.is<List>()         ? "array"
-           : value.is<jinja::Pairs>() ? "object"
-                                      : "null";
-  }
-
-  /// Without `type`, the types are those that the other keywords are evidently about.
-  static std::set<std::string> types_of(const SchemaNode& node) {
-    std::set<std::string> types = node.strings("type");
-    SchemaNode::require(!types.empty() || node.find("type") == nullptr, "type", "at least one type");
-    if (types.empty() && node.find("properties") != nullptr) types = {"object"};
-    if (types.empty() && node.find("items") != nullptr) types = {"array"};
-    if (types.empty()) types = {"array", "boolean", "null", "number", "object", "string"};
-    if (types.contains("number")) types.insert("integer");
-    return types;
-  }
-
-  Symbol typed(const SchemaNode& node, std::string_view type, size_t depth) {
-    if (type == "object") return object(node, depth);
-    if (type == "array") return array(node, depth);
-    if (type == "string") return rules_->sequence({rules_->literal("\""), characters(node), rules_->literal("\"")});
-    if (type == "integer" || type == "number") return number(node, type);
-    SchemaNode::require(type == "boolean" || type == "null", "type", fmt::format("a JSON type, not '{}'", type));
-    return json_.rule(type);
-  }
-
-  /// A reference is a URI, so it may hold escapes such as %20.
-  static std::string percent_decoded(std::string_view text) {
-    std::string plain;
-    for (size_t i = 0; i < text.size(); ++i) {
-      uint8_t byte = 0;
-      const char* digits = text.data() + i + 1;
-      const bool escape =
-          text[i] == '%' && i + 2 < text.size() && std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2;
-      plain += escape ? static_cast<char>(byte) : text[i];
-      if (escape) i += 2;
-    }
-    return plain;
-  }
-
-  const Value& resolve(std::string_view uri) {
-    const std::string pointer = percent_decoded(uri);
-    if (pointer != "#" && !pointer.starts_with("#/")) {
-      throw Error(ErrorCode::unsupported, "the keyword '$ref' is supported within the schema only, not as '{}'",
-                  pointer);
-    }
-    const Value* target = &document_;
-    for (size_t slash = 1; slash < pointer.size();) {
-      const size_t next = std::min(pointer.size(), pointer.find('/', slash + 1));
-      const std::string name =
-          replace_all(replace_all(pointer.substr(slash + 1, next - slash - 1), "~1", "/"), "~0", "~");
-      const List* items = target->as<List>();
-      if (const auto* members = target->as<jinja::Pairs>()) work_.spend(members->size() * (8 + name.size() / 8));
-      size_t index = SIZE_MAX;
-      std::from_chars(name.data(), name.data() + name.size(), index);
-      target = items != nullptr && index < items->size() ? &(*items)[index] : jinja::member_of(*target, name);
-      if (target == nullptr) throw Error(ErrorCode::invalid_argument, "the '$ref' to '{}' leads nowhere", pointer);
-      check_base(*target);
-      slash = next;
-    }
-    return *target;
-  }
-
-  Symbol reference(const std::string& pointer, size_t depth) {
-    if (const auto known = references_.find(pointer); known != references_.end()) return known->second;
-    const Symbol symbol = rules_->declare(pointer);
-    references_.emplace(pointer, symbol);
-    return rules_->define(symbol, {{rule(resolve(pointer), depth + 1)}});
-  }
-
-  SchemaNode followed(const Value& schema) {
-    const SchemaNode node = read(schema);
-    const auto* pointer = node.get<std::string>("$ref", "a string");
-    return pointer != nullptr ? read(resolve(*pointer)) : node;
-  }
-
-  /// Whether types, listed values or a required member show that no value fits both.
-  bool exclusive(const SchemaNode& a, const SchemaNode& b, bool look_inside) {
-    work_.spend(a.bytes() + b.bytes());
-    if (const auto ours = a.values(work_), theirs = b.values(work_); ours && theirs) {
-      const auto equal = [&](const Value& x, const Value& y) { return same_json(x, y, work_); };
-      return std::ranges::find_first_of(*ours, *theirs, equal) == ours->end();
-    }
-    if (a.find("type") == nullptr || b.find("type") == nullptr) return false;
-    const std::set<std::string> ours = types_of(a), theirs = types_of(b);
-    if (std::ranges::none_of(ours, [&](const std::string& type) { return theirs.contains(type); })) return true;
-    if (!look_inside || ours != std::set<std::string>{"object"}) return false;
-    const std::set<std::string> required = a.strings("required");
-    return std::ranges::any_of(required, [&](const std::string& name) {
-      const auto property = [&](const SchemaNode& node) {
-        const auto* properties = node.get<jinja::Pairs>("properties", "an object");
-        return properties != nullptr ? jinja::find(*properties, name, work_) : nullptr;
+  /// Returns the rule for a value, which is defined later. So schemas may refer to each other in any way.
+  Symbol later(const List& schemas, Types types = all_types) {
+    Key key{{}, types};
+    for (const Value& given : schemas) {
+      const Value* schema = &given;
+      const auto is_only = [&](std::string_view keyword) {
+        return schema->is<Pairs>() && schema->as<Pairs>()->size() == 1 && reader_->find(*schema, keyword) != nullptr;
       };
-      return property(a) != nullptr && property(b) != nullptr &&
-             exclusive(followed(*property(a)), followed(*property(b)), false);
-    });
+      const bool fails = is_only("not");
+      if (fails) schema = reader_->subschema(*schema, "not");
+      if (is_only("$ref")) attempt([&] { schema = reader_->target(*schema); });
+      if (!schema->is<bool>()) key.first.emplace(schema->as<Pairs>(), fails);
+      if (schema->is<bool>() && schema->truth() == fails) return rules_->declare();
+    }
+    const auto [known, fresh] = symbols_.try_emplace(std::move(key));
+    if (fresh) undefined_.push_back({known->second = rules_->declare(), schemas, types});
+    return known->second;
   }
 
-  void require_exclusive(const List& branches) {
-    constexpr size_t most_branches = 256;
-    std::vector<SchemaNode> nodes;
-    for (const Value& branch : branches) {
-      const SchemaNode node = followed(branch);
-      if (nodes.size() == most_branches ||
-          !std::ranges::all_of(nodes, [&](const SchemaNode& other) { return exclusive(node, other, true); })) {
-        throw Error(ErrorCode::unsupported,
-                    "the keyword 'oneOf' is supported only for up to {} schemas that differ in type, or in a required "
-                    "constant; use 'anyOf'",
-                    most_branches);
+  void define_all() {
+    // The schemas are kept, so that their addresses stay theirs.
+    for (; defined_ < undefined_.size(); ++defined_) {
+      const auto [symbol, schemas, types] = undefined_[defined_];
+      const auto define = [&, symbol = symbol, types = types](const List& given) {
+        rules_->define(symbol, options(given, types));
+      };
+      if (!attempt([&, &schemas = schemas] { define(schemas); })) define(only_types(schemas));
+    }
+  }
+
+  std::vector<Sequence> options(const List& schemas, Types types) {
+    const SchemaSplitter all(*reader_, schemas, types, leniently_);
+    std::vector<Sequence> found;
+    for (const Value& value : all.values) found.push_back({syntax_.constant(value)});
+    for (const SchemaCase& one : all.cases) {
+      check(one);
+      found.push_back({one.types == object_type   ? object(one)
+                       : one.types == array_type  ? array(one)
+                       : one.types == string_type ? string(one)
+                                                  : number(one)});
+    }
+    return found;
+  }
+
+  void refuse(const Value& schema, std::string_view keyword, std::string_view reason) const {
+    if (!leniently_) reader_->refuse(schema, keyword, reason);
+  }
+
+  void check(const SchemaCase& given) const {
+    for (const Value& part : given.parts) {
+      if (const auto keyword = reader_->unknown_assertion(part, given.types))
+        refuse(part, *keyword, "is not supported");
+    }
+  }
+
+  /// Returns the last part that has the keyword, or null.
+  const Value* part_with(const SchemaCase& given, std::string_view keyword) const {
+    const auto has_it = [&](const Value& part) { return reader_->find(part, keyword) != nullptr; };
+    const auto found = std::find_if(given.parts.rbegin(), given.parts.rend(), has_it);
+    return found != given.parts.rend() ? &*found : nullptr;
+  }
+
+  /// Calls `work`, and blames a failure on the first of the keywords that the case has.
+  template <class Work>
+  auto blaming(const SchemaCase& given, std::initializer_list<std::string_view> keywords, const Work& work) {
+    for (const std::string_view keyword : keywords) {
+      if (const Value* part = part_with(given, keyword)) return reader_->blaming(*part, keyword, work);
+    }
+    return work();
+  }
+
+  // Scalars
+
+  Symbol number(const SchemaCase& given) {
+    Interval interval;
+    std::vector<Decimal> divisors;
+    for (const Value& part : given.parts) {
+      const auto [low, high] = reader_->interval(part);
+      interval = {std::max(interval.low, low), std::min(interval.high, high)};
+      if (const std::optional<Decimal> divisor = reader_->divisor(part)) divisors.push_back(*divisor);
+    }
+    if (interval.low == -HUGE_VAL && interval.high == HUGE_VAL && divisors.empty() && given.types != fraction_type) {
+      return syntax_.part(given.types == integer_type ? "integer" : "number");
+    }
+    std::vector<std::pair<uint64_t, int>> steps;
+    for (const Decimal& divisor : divisors) steps.emplace_back(divisor.units, divisor.exponent);
+    const std::tuple key(interval.low, interval.high, given.types, steps);
+    if (const auto known = numbers_.find(key); known != numbers_.end()) return known->second;
+    const auto make = [&] { return NumberRange(*rules_, interval, divisors).of_types(given.types); };
+    return numbers_[key] = blaming(given, {"multipleOf"}, [&] { return rules_->attempt(make); });
+  }
+
+  /// A format only annotates, so it gives way where it would leave no string.
+  StringShape string_shape(const SchemaCase& given) {
+    Languages& languages = reader_->languages;
+    StringShape shape{given.language, lengths_of(*reader_, given, "Length")};
+    for (const Value& part : given.parts)
+      attempt([&] { shape.language = languages.both(shape.language, reader_->pattern(part)); });
+    blaming(given, {"pattern", "minLength"}, [&] {
+      for (const Value& part : given.parts) {
+        const Language formatted = languages.both(shape.language, reader_->format(part));
+        if (syntax_.has_texts(formatted, shape.lengths)) shape.language = formatted;
       }
-      nodes.push_back(node);
+    });
+    return shape;
+  }
+
+  Symbol string(const SchemaCase& given) {
+    const auto [language, lengths] = string_shape(given);
+    return syntax_.string(language, lengths);
+  }
+
+  // Arrays
+
+  Symbol array(const SchemaCase& given) {
+    auto [least, most] = lengths_of(*reader_, given, "Items");
+    size_t distinct = 0;  // This many first items have schemas of their own.
+    List contained;
+    for (const Value& part : given.parts) {
+      distinct = std::max(distinct, reader_->leading_items(part).size());
+      const Value* wanted = reader_->subschema(part, "contains");
+      if (wanted == nullptr) continue;
+      if (reader_->find(part, "maxContains") != nullptr) refuse(part, "maxContains", "is not supported");
+      const size_t times = reader_->count(part, "minContains").value_or(1);
+      reader_->blaming(part, "minContains", [&] { reader_->work.spend(std::min(times, WorkBudget::total) * 1024); });
+      contained.resize(contained.size() + times, *wanted);
     }
-  }
-
-  Symbol counted(Symbol item, size_t least, size_t most) {
-    if (least > most) return rules_->declare();
-    return rules_->repeat(item, least, most == unbounded ? most : std::min(most, least + most_counted));
-  }
-
-  /// `inside` is not empty.
-  Symbol enclosed(std::string_view brackets, Symbol inside, bool may_be_empty) {
-    const Symbol gap = json_.rule("gap"), filled = rules_->sequence({gap, inside, gap});
-    return rules_->sequence({rules_->literal(brackets.substr(0, 1)), may_be_empty ? rules_->optional({filled}) : filled,
-                             rules_->literal(brackets.substr(1))});
-  }
-
-  Symbol rule_of(const SchemaNode& node, std::string_view keyword, size_t depth) {
-    return rule(node.find(keyword) != nullptr ? *node.find(keyword) : Value(true), depth);
-  }
-
-  Symbol object(const SchemaNode& node, size_t depth) {
-    const Symbol comma = json_.rule("comma"), others = rule_of(node, "additionalProperties", depth);
-    const Symbol colon = rules_->sequence({rules_->literal(":"), rules_->optional({rules_->literal(" ")})});
-    const auto* properties = node.get<jinja::Pairs>("properties", "an object");
-    std::set<std::string> required = node.strings("required");
-    const bool may_be_empty = required.empty();
-    if (properties == nullptr && may_be_empty) {
-      const Symbol member = rules_->sequence({json_.rule("string"), colon, others});
-      return enclosed("{}", rules_->sequence({member, counted(rules_->sequence({comma, member}), 0, unbounded)}), true);
-    }
-
-    std::vector<std::pair<Symbol, bool>> members;  // and whether each is required
-    const auto add = [&](const Value& name, Symbol value, bool needed) {
-      members.emplace_back(rules_->sequence({rules_->literal(jinja::json_text(name)), colon, value}), needed);
-    };
-    for (const auto& [name, schema] : properties != nullptr ? *properties : jinja::Pairs{}) {
-      add(name, rule(schema, depth), required.erase(name.text()) > 0);
-    }
-    for (const std::string& name : required) add(name, others, true);
-
-    // From the last member back: the rest when it comes first, and when it follows another.
-    Symbol first = rules_->declare(), later = rules_->literal("");
-    for (size_t i = members.size(); i-- > 0;) {
-      const auto [member, needed] = members[i];
-      first = needed ? rules_->sequence({member, later}) : rules_->choice({{member, later}, {first}});
-      later = needed ? rules_->sequence({comma, member, later}) : rules_->choice({{comma, member, later}, {later}});
-    }
-    return enclosed("{}", first, may_be_empty);
-  }
-
-  Symbol array(const SchemaNode& node, size_t depth) {
-    const Symbol comma = json_.rule("comma"), item = rule_of(node, "items", depth);
-    const size_t least = node.count("minItems", 0), most = node.count("maxItems", unbounded);
+    // The items that must be there come first, as far as the array may be long.
+    if (contained.size() > most)
+      refuse(*part_with(given, "contains"), "contains", "is not supported in so short an array");
+    least = std::max(least, std::min(contained.size(), most));
+    distinct = std::max(distinct, contained.size());
     if (most == 0) return least == 0 ? rules_->literal("[]") : rules_->declare();
-    Sequence leading;
-    if (const auto* prefix = node.get<List>("prefixItems", "a list")) {
-      for (const Value& schema : *prefix) leading.push_back(rule(schema, depth));
+
+    const auto unique =
+        std::ranges::find_if(given.parts, [&](const Value& part) { return reader_->wants_unique_items(part); });
+    if (unique != given.parts.end() && most > 1) {
+      const SchemaSplitter all(*reader_, item_schemas(*reader_, given, 0), all_types, leniently_);
+      if (distinct == 0 && all.cases.empty()) return unique_items(all.values, {least, most});
+      refuse(*unique, "uniqueItems", "is supported only for items that an 'enum' lists");
     }
-    leading.resize(std::clamp<size_t>(leading.size(), 1, most), item);
-    Symbol rest = counted(rules_->sequence({comma, item}), least - std::min(least, leading.size()),
-                          most == unbounded ? most : most - leading.size());
+
+    Sequence leading;
+    for (size_t index = 0; index < std::clamp<size_t>(distinct, 1, most); ++index) {
+      List schemas = item_schemas(*reader_, given, index);
+      if (index < contained.size()) schemas.push_back(contained[index]);
+      leading.push_back(later(schemas));
+    }
+    const Symbol comma = syntax_.part("comma"),
+                 item = later(item_schemas(*reader_, given, std::max(distinct, leading.size())));
+    Symbol rest = blaming(given, {"minItems"}, [&, least = least, most = most] {
+      return repeated(*rules_, rules_->sequence({comma, item}), least - std::min(least, leading.size()),
+                      most == unbounded ? most : most - leading.size());
+    });
     for (size_t i = leading.size(); i-- > 1;) {
       rest = i < least ? rules_->sequence({comma, leading[i], rest}) : rules_->optional({comma, leading[i], rest});
     }
-    return enclosed("[]", rules_->sequence({leading[0], rest}), least == 0);
+    return syntax_.enclosed("[]", rules_->sequence({leading[0], rest}), least == 0);
   }
 
-  Symbol characters(const SchemaNode& node) {
-    if (const auto* pattern = node.get<std::string>("pattern", "a string")) {
-      node.refuse_beside("pattern", {"format", "minLength", "maxLength"});
-      return naming(fmt::format("the 'pattern' {}", *pattern), [&] { return Regex(*rules_, *pattern).read(); });
+  /// A few values may come in any order. More keep the order of their list.
+  Symbol unique_items(const List& values, Lengths size) {
+    constexpr size_t most_unordered = 8;
+    std::vector<ListItem> items;
+    for (size_t i = 0; i < values.size(); ++i) {
+      const auto is_same = [&](const Value& other) { return same_json(values[i], other, reader_->work); };
+      if (std::ranges::none_of(std::span(values).first(i), is_same))
+        items.push_back({syntax_.constant(values[i]), false});
     }
-    if (const auto* format = node.get<std::string>("format", "a string")) {
-      node.refuse_beside("format", {"minLength", "maxLength"});
-      return json_.rule("format-" + *format);
-    }
-    return counted(json_.rule("letter"), node.count("minLength", 0), node.count("maxLength", unbounded));
+    const Symbol comma = syntax_.part("comma");
+    const Symbol some = items.size() > most_unordered ? in_order(*rules_, items, {}, comma, size)
+                                                      : in_any_order(*rules_, items, comma, size);
+    return syntax_.enclosed("[]", some, size.least == 0);
   }
 
-  Symbol number(const SchemaNode& node, std::string_view type) {
-    constexpr size_t decimals = 8;
-    const auto bound = [&](std::string_view keyword, double none) {
-      return node.find(keyword) != nullptr ? std::nextafter(node.number(keyword, 0), -none) : none;
+  // Objects
+
+  Symbol object(const SchemaCase& given) {
+    const auto [some, may_be_empty] = member_list(given, nullptr);
+    return syntax_.enclosed("{}", some, may_be_empty);
+  }
+
+  /// Returns the rule for one member or more, and whether there may also be none.
+  std::pair<Symbol, bool> member_list(const SchemaCase& given, const MemberSyntax* own) {
+    ObjectShape shape(*reader_, given, leniently_);
+    if (syntax_.has_bare_keys()) {
+      std::ranges::stable_sort(shape.named, [](const auto& a, const auto& b) {
+        const auto lower = [](unsigned char c) { return std::tolower(c); };
+        return std::ranges::lexicographical_compare(a.name, b.name, {}, lower, lower);
+      });
+    }
+    const auto member = [&](Symbol name, const List& schemas) {
+      return own != nullptr ? own->member(name, schemas)
+                            : rules_->sequence({name, syntax_.part("colon"), later(schemas)});
     };
-    const double low = std::max(node.number("minimum", -HUGE_VAL), bound("exclusiveMinimum", -HUGE_VAL));
-    const double high = std::min(node.number("maximum", HUGE_VAL), bound("exclusiveMaximum", HUGE_VAL));
-    if (low == -HUGE_VAL && high == HUGE_VAL) return json_.rule(type);
-    return NumberRange(*rules_, low, high).with_decimals_up_to(type == "number" ? decimals : 0);
+    std::vector<ListItem> named;
+    for (const auto& [name, schemas, is_required] : shape.named) {
+      named.push_back({member(own != nullptr ? rules_->literal(name) : syntax_.key(name), schemas), is_required});
+    }
+    std::vector<Sequence> others;
+    for (const auto& [names, schemas] : shape.others) {
+      const bool is_bare = own != nullptr || syntax_.has_bare_keys();
+      others.push_back({member(
+          is_bare ? syntax_.bare_name(names.language, names.lengths) : syntax_.string(names.language, names.lengths),
+          schemas)});
+    }
+    // Nothing keeps a name from coming twice, so only one member that is not named counts towards the least.
+    if (!others.empty() && shape.size.least > named.size() + 1) {
+      refuse(*part_with(given, "minProperties"), "minProperties",
+             "is supported only up to one more than the named members");
+      shape.size.least = 0;
+    }
+    const std::optional<Symbol> other =
+        others.empty() ? std::nullopt : std::optional(rules_->choice(std::move(others)));
+    const bool may_be_empty = shape.size.least == 0 && std::ranges::count(named, true, &ListItem::is_required) == 0;
+    return {in_order(*rules_, named, other, own != nullptr ? own->separator : syntax_.part("comma"), shape.size),
+            may_be_empty};
   }
 
   Rules* rules_;
-  Gbnf json_;
-  Value document_;
-  WorkBudget work_{ErrorCode::unsupported, "it"};
-  std::map<std::string, Symbol> references_;
+  SchemaReader* reader_;
+  ValueSyntax syntax_;
+  bool leniently_;
+  std::map<Key, Symbol> symbols_;
+  std::vector<Undefined> undefined_;
+  size_t defined_ = 0;
+  std::map<std::tuple<double, double, Types, std::vector<std::pair<uint64_t, int>>>, Symbol> numbers_;
 };
+
+/// Matches the JSON that fits a schema.
+inline Symbol compile_schema(Rules& rules, std::string_view schema) {
+  WorkBudget work(ErrorCode::unsupported, "it");
+  SchemaReader reader(schema, work);
+  return JsonSchema(rules, reader).values({reader.root()});
+}
 
 }  // namespace tfx::detail::grammar

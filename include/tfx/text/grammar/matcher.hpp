@@ -14,10 +14,13 @@ class Matcher {
   using State = uint32_t;
   static constexpr State dead = 0;
 
-  explicit Matcher(const Program& program)
-      : program_(&program), classes_(program.classes()), stacks_(program.may_return) {
+  explicit Matcher(Program program)
+      : program_(std::move(program)), classes_(program_.classes()), stacks_(program_.may_return) {
     number({});
   }
+  Matcher(const Matcher&) = delete;
+  Matcher& operator=(const Matcher&) = delete;
+  ~Matcher() = default;
 
   State start() {
     Tops open;
@@ -26,7 +29,7 @@ class Matcher {
   }
 
   State after(State state, uint8_t byte) {
-    const State known = moves_[state * classes_ + program_->byte_class[byte]];
+    const State known = moves_[state * classes_ + program_.byte_class[byte]];
     return known != unknown ? known : find_move(state, byte);
   }
   State after(State state, std::string_view text) {
@@ -86,18 +89,18 @@ class Matcher {
     Tops moved;
     for (const auto& [place, below] : *states_[state]) {
       if (place == finished) break;
-      const Symbol& symbol = program_->symbols[place];
+      const Symbol& symbol = program_.symbols[place];
       if (symbol.low <= byte && byte <= symbol.high) resume(moved, place + 1, below);
     }
     const State next = moved.empty() ? dead : close(std::move(moved));
-    return moves_[state * classes_ + program_->byte_class[byte]] = next;
+    return moves_[state * classes_ + program_.byte_class[byte]] = next;
   }
 
   /// Adds the readings that go on at `place`. If the rest of its option can be empty, those that return are added now,
   /// so no later step has to walk down a stack.
   void resume(Tops& tops, Place place, Stacks::Set below) {
-    if (program_->symbols[place].kind != Symbol::end) stacks_.add(tops, place, below);
-    if (program_->may_return[place]) stacks_.add_all(tops, below);
+    if (program_.symbols[place].kind != Symbol::end) stacks_.add(tops, place, below);
+    if (program_.may_return[place]) stacks_.add_all(tops, below);
   }
 
   /// Enters rules until every reading stands before a byte, or is finished. A rule waits for all that can begin with
@@ -108,14 +111,14 @@ class Matcher {
     // It returns whether the symbol may be skipped. `entered` is the rule that is being entered, which may loop.
     const auto visit = [&](Place place, Stacks::Set below, uint32_t entered) -> bool {
       stacks_.spend(1);
-      if (place == finished || program_->symbols[place].kind == Symbol::bytes) {
+      if (place == finished || program_.symbols[place].kind == Symbol::bytes) {
         ready.emplace_back(place, below);
         return false;
       }
-      const Symbol& symbol = program_->symbols[place];
+      const Symbol& symbol = program_.symbols[place];
       if (symbol.kind == Symbol::end || symbol.index == entered) return false;
-      calls.push({program_->ranks[symbol.index], place, below});
-      return program_->can_be_empty[symbol.index];
+      calls.push({program_.ranks[symbol.index], place, below});
+      return program_.can_be_empty[symbol.index];
     };
 
     stacks_.merge(open);
@@ -126,13 +129,13 @@ class Matcher {
       }
     }
     for (Tops returns; !calls.empty(); returns.clear()) {
-      const uint32_t rule = program_->symbols[calls.top().place].index;
-      for (; !calls.empty() && calls.top().rank == program_->ranks[rule]; calls.pop()) {
+      const uint32_t rule = program_.symbols[calls.top().place].index;
+      for (; !calls.empty() && calls.top().rank == program_.ranks[rule]; calls.pop()) {
         resume(returns, calls.top().place + 1, calls.top().below);
       }
       stacks_.merge(returns);
       const Stacks::Set below = stacks_.number(returns);
-      for (Place place : program_->options[rule]) {
+      for (Place place : program_.options_of(rule)) {
         while (visit(place, below, rule)) ++place;
       }
     }
@@ -140,7 +143,7 @@ class Matcher {
     return number(std::move(ready));
   }
 
-  const Program* program_;
+  Program program_;  // It grows by the counted rules that the text comes to.
   size_t classes_;
   Stacks stacks_;
   std::unordered_map<Readings, State, Stacks::Hash> numbers_;

@@ -1,85 +1,90 @@
 #pragma once
 
 #include "tfx/text/grammar/scanner.hpp"
-#include "tfx/text/jinja/json_value.hpp"
 
 namespace tfx::detail::grammar {
 
-/// The inside of the JSON strings in which a regular expression finds a match.
-class Regex : Scanner {
- public:
-  Regex(Rules& rules, std::string_view pattern) : Scanner(rules, pattern) {}
+/// A regular expression, or a part of one, with the number of times that it is repeated.
+struct Regex {
+  enum Kind : uint8_t { character, sequence, choice, start, end, ahead, not_ahead };
 
-  Symbol read() {
-    const Symbol whole = options(0);
+  Kind kind;
+  std::vector<Regex> parts{};
+  CharSet set{};  ///< of a `character`
+  size_t least = 1, most = 1;
+};
+
+/// A parser of the regular expressions of JavaScript and Python, as far as automata can follow them.
+class RegexParser : Scanner {
+ public:
+  /// With `widely`, the expression matches all that it does in any engine, and otherwise only what it does in all.
+  RegexParser(std::string_view pattern, bool widely) : Scanner(pattern) { widely_ = widely; }
+
+  /// Returns an expression for the starts of the texts in which the pattern finds a match.
+  Regex search() {
+    Regex whole{Regex::sequence};
+    whole.parts.push_back({.kind = Regex::character, .set = CharSet().inverse(), .least = 0, .most = unbounded});
+    whole.parts.push_back(options(0));
     if (!rest_.empty()) fail("')' closes no group");
     return whole;
   }
 
  private:
-  Symbol options(size_t depth) {
+  Regex options(size_t depth) {
     check_nesting(depth);
-    std::vector<Sequence> all;
+    Regex all{Regex::choice};
     do {
-      Sequence& parts = all.emplace_back();
-      bool open_end = depth == 0;
-      if (depth == 0 && !accept("^")) parts.push_back(anything());
+      Regex& option = all.parts.emplace_back(Regex{Regex::sequence});
       while (!rest_.empty() && !at_any_of("|)")) {
-        if (depth == 0 && (rest_ == "$" || rest_.starts_with("$|")) && accept("$")) {
-          open_end = false;
-          break;
+        Regex& part = option.parts.emplace_back(item(depth));
+        if (const std::optional<Count> times = at_brace_as_text() ? std::nullopt : repetition()) {
+          part.least = times->least;
+          part.most = times->most;
+          accept("?");  // Lazy or greedy, the language is the same.
         }
-        const Symbol single = item(depth);
-        check_count();
-        const std::optional<Symbol> repeated = repetition(single);
-        if (repeated) accept("?");  // Lazy or greedy, the language is the same.
-        parts.push_back(repeated.value_or(single));
       }
-      if (open_end) parts.push_back(anything());
     } while (accept("|"));
-    return rules_->choice(std::move(all));
+    return all;
   }
 
-  Symbol anything() {
-    if (!anything_) anything_ = rules_->repeat(in_json(CharSet().inverse()), 0, unbounded);
-    return *anything_;
-  }
-
-  /// GBNF's `{,n}` and blanks between the braces are counts to some engines, and text to others.
-  void check_count() const {
-    if (!rest_.starts_with('{')) return;
+  /// A brace that begins no count is text. `{,n}` is a count to some engines, and text to others.
+  bool at_brace_as_text() const {
+    if (!rest_.starts_with('{')) return false;
     const size_t end = rest_.find_first_not_of("0123456789,", 1);
-    if (rest_.starts_with("{,") || end == std::string_view::npos || rest_[end] != '}') {
-      fail("a repetition needs the form {{m}}, {{m,}} or {{m,n}}");
-    }
+    if (end == 1 || end == std::string_view::npos || rest_[end] != '}') return true;
+    if (rest_[1] == ',') fail("a repetition needs the form {{m}}, {{m,}} or {{m,n}}");
+    return false;
   }
 
-  Symbol item(size_t depth) {
-    if (accept("(?:") || accept("(")) {
-      const Symbol group = options(depth + 1);
-      expect(")");
-      return group;
+  Regex item(size_t depth) {
+    const auto one_of = [](CharSet set) { return Regex{.kind = Regex::character, .set = std::move(set)}; };
+    if (accept("(")) return group(depth);
+    if (accept("^") || accept("\\A")) return {Regex::start};
+    if (accept("$") || accept("\\Z") || accept("\\z")) return {Regex::end};
+    if (accept("[")) return one_of(character_class());
+    if (accept(".")) {
+      return one_of(
+          (widely_ ? CharSet{{'\n', '\n'}} : CharSet{{'\n', '\n'}, {'\r', '\r'}, {0x2028, 0x2029}}).inverse());
     }
-    if (accept("[")) return in_json(character_class());
-    if (accept(".")) return in_json(CharSet{{'\n', '\n'}, {'\r', '\r'}, {0x2028, 0x2029}}.inverse());
-    if (const std::optional<CharSet> set = shorthand()) return in_json(*set);
-    if (at_any_of("^$?*+")) fail("'{}' is not supported here", rest_[0]);
+    if (std::optional<CharSet> set = shorthand()) return one_of(*std::move(set));
+    if (at_any_of("?*+")) fail("'{}' is not supported here", rest_[0]);
     const char32_t code = character();
-    return in_json({{code, code}});
+    return one_of({{code, code}});
   }
 
-  Symbol in_json(const CharSet& set) {
-    const CharSet escaped{{0, 0x1F}, {'"', '"'}, {'\\', '\\'}};
-    std::vector<Sequence> spellings{{rules_->character(set.without(escaped))}};
-    for (char32_t code = 0; code <= '\\'; ++code) {
-      if (!escaped.contains(code) || !set.contains(code)) continue;
-      const std::string quoted = jinja::json_text(std::string(1, static_cast<char>(code)));
-      spellings.push_back({rules_->literal(quoted.substr(1, quoted.size() - 2))});
+  Regex group(size_t depth) {
+    if (rest_.starts_with("?<=") || rest_.starts_with("?<!")) fail("looking behind is not supported");
+    Regex whole{accept("?=") ? Regex::ahead : accept("?!") ? Regex::not_ahead : Regex::sequence};
+    if (whole.kind == Regex::sequence && !accept("?:") && (accept("?<") || accept("?P<"))) {
+      rest_.remove_prefix(std::min(rest_.find('>'), rest_.size()));
+      expect(">");
     }
-    return rules_->choice(std::move(spellings));
+    widely_ ^= whole.kind == Regex::not_ahead;
+    whole.parts.push_back(options(depth + 1));
+    widely_ ^= whole.kind == Regex::not_ahead;
+    expect(")");
+    return whole;
   }
-
-  std::optional<Symbol> anything_;
 };
 
 }  // namespace tfx::detail::grammar

@@ -5,17 +5,18 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "tfx/core/error.hpp"
+#include "tfx/text/grammar/automaton.hpp"
 #include "tfx/text/utf8.hpp"
 
 namespace tfx::detail::grammar {
 
 /// Grammars may come from a server's clients, so all that one can consume is bounded.
 inline constexpr size_t max_symbols = size_t{1} << 20, max_nesting = 128;
-inline constexpr size_t unbounded = SIZE_MAX;
 
 /// One element of a rule: a range of bytes, another rule, or the end.
 struct Symbol {
@@ -28,54 +29,13 @@ struct Symbol {
 
 using Sequence = std::vector<Symbol>;
 
-/// A set of code points, as sorted and separate ranges.
-class CharSet {
- public:
-  static constexpr char32_t last_code = 0x10FFFF;
-  using Range = std::pair<char32_t, char32_t>;
-
-  CharSet(std::initializer_list<Range> ranges = {}) {
-    for (const auto& [first, last] : ranges) add(first, last);
-  }
-
-  const std::map<char32_t, char32_t>& ranges() const { return ranges_; }
-
-  bool contains(char32_t code) const {
-    const auto after = ranges_.upper_bound(code);
-    return after != ranges_.begin() && std::prev(after)->second >= code;
-  }
-
-  void add(char32_t first, char32_t last) {
-    for (auto after = ranges_.upper_bound(last + 1);
-         after != ranges_.begin() && std::prev(after)->second + 1 >= first;) {
-      const auto touching = ranges_.extract(std::prev(after));
-      first = std::min(first, touching.key());
-      last = std::max(last, touching.mapped());
-    }
-    ranges_[first] = last;
-  }
-  void add(const CharSet& more) {
-    for (const auto& [first, last] : more.ranges_) add(first, last);
-  }
-
-  CharSet inverse() const {
-    CharSet others;
-    char32_t next = 0;
-    for (const auto& [first, last] : ranges_) {
-      if (first > next) others.add(next, first - 1);
-      next = last + 1;
-    }
-    if (next <= last_code) others.add(next, last_code);
-    return others;
-  }
-
-  CharSet without(CharSet unwanted) const {
-    unwanted.add(inverse());
-    return unwanted.inverse();
-  }
-
- private:
-  std::map<char32_t, char32_t> ranges_;
+/// The texts of an automaton that have a length within some bounds. Its rules, one for each state and length, would be
+/// too many to write down, so a matcher makes those that it comes to.
+struct CountedRule {
+  std::shared_ptr<const CountedTexts> texts;
+  std::shared_ptr<const Sequence> letters;  ///< how each of the automaton's sets of characters is spelt
+  uint32_t state = 0;
+  size_t length = 0;
 };
 
 /// A grammar under construction.
@@ -87,6 +47,22 @@ class Rules {
   };
 
   const std::vector<Rule>& all() const { return rules_; }
+  const std::map<uint32_t, CountedRule>& counted_rules() const { return counted_; }
+
+  /// Calls `build`. If that throws, the rules that it has made are taken back.
+  template <class Build>
+  auto attempt(const Build& build) {
+    const size_t rules = rules_.size(), symbols = symbols_;
+    try {
+      return build();
+    } catch (...) {
+      rules_.resize(rules);
+      counted_.erase(counted_.lower_bound(static_cast<uint32_t>(rules)), counted_.end());
+      ladders_.clear();
+      symbols_ = symbols;
+      throw;
+    }
+  }
 
   /// A rule that matches nothing until it is defined.
   Symbol declare(std::string name = {}) {
@@ -129,6 +105,17 @@ class Rules {
     return sequence(std::move(parts));
   }
 
+  /// The options are stand-ins, which show what the texts can begin with and whether one is empty.
+  Symbol counted(std::shared_ptr<const CountedTexts> texts, Sequence letters) {
+    if (!texts->can_end_after(0, 0)) return declare();
+    std::vector<Sequence> options;
+    for (const Symbol& letter : letters) options.push_back({letter});
+    if (texts->ends_at(0, 0)) options.emplace_back();
+    const Symbol rule = define(declare(), std::move(options));
+    counted_[rule.index] = {std::move(texts), std::make_shared<const Sequence>(std::move(letters))};
+    return rule;
+  }
+
   /// Matches one character, in valid UTF-8.
   Symbol character(const CharSet& set) {
     constexpr std::array<CharSet::Range, 5> of_one_length{
@@ -146,6 +133,7 @@ class Rules {
     return choice(std::move(options));
   }
 
+ private:
   /// The strings from `low` to `high` in an odometer's order, in which byte i turns from `floor[i]` to `ceiling[i]`.
   /// All four have one length.
   Symbol between(std::string_view low, std::string_view high, std::string_view floor, std::string_view ceiling) {
@@ -164,7 +152,6 @@ class Rules {
     return choice(std::move(options));
   }
 
- private:
   static Symbol byte_range(char low, char high) {
     return {Symbol::bytes, static_cast<uint8_t>(low), static_cast<uint8_t>(high)};
   }
@@ -180,6 +167,7 @@ class Rules {
 
   std::vector<Rule> rules_;
   std::map<std::pair<uint32_t, int>, Sequence> ladders_;  // by item: up to 1 of it, up to 2, and so on
+  std::map<uint32_t, CountedRule> counted_;
   size_t symbols_ = 0;
 };
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <utf8proc.h>
+
 #include <charconv>
 #include <optional>
 
@@ -10,7 +12,12 @@ namespace tfx::detail::grammar {
 /// The notation that GBNF and regular expressions share: characters, escapes, classes and counts.
 class Scanner {
  protected:
-  Scanner(Rules& rules, std::string_view source) : rules_(&rules), source_(source), rest_(source) {}
+  /// How often something is repeated.
+  struct Count {
+    size_t least = 1, most = 1;
+  };
+
+  explicit Scanner(std::string_view source) : source_(source), rest_(source) {}
 
   template <class... Args>
   [[noreturn]] void fail(fmt::format_string<Args...> message, Args&&... args) const {
@@ -48,53 +55,98 @@ class Scanner {
     return letter;
   }
 
-  /// Reads \d, \w, \s or one of their opposites.
+  /// Reads \d, \w, \s, \p{…} or one of their opposites.
   std::optional<CharSet> shorthand() {
-    CharSet digits{{'0', '9'}}, word{{'0', '9'}, {'A', 'Z'}, {'_', '_'}, {'a', 'z'}}, blanks{{9, 13}, {' ', ' '}};
-    if (accept("\\d")) return digits;
-    if (accept("\\w")) return word;
-    if (accept("\\s")) return blanks;
-    if (accept("\\D")) return ascii().without(digits);
-    if (accept("\\W")) return ascii().without(word);
-    if (accept("\\S")) return ascii().without(blanks);
-    return std::nullopt;
+    constexpr std::string_view letters = "dwspDWSP";
+    const size_t index = rest_.size() > 1 && rest_[0] == '\\' ? letters.find(rest_[1]) : std::string_view::npos;
+    if (index == std::string_view::npos) return std::nullopt;
+    rest_.remove_prefix(2);
+    const char letter = letters[index % 4];
+    const bool is_opposite = index >= 4;
+    CharSet set = letter == 'd'   ? CharSet{{'0', '9'}}
+                  : letter == 'w' ? CharSet{{'0', '9'}, {'A', 'Z'}, {'_', '_'}, {'a', 'z'}}
+                  : letter == 's' ? CharSet{{9, 13}, {' ', ' '}}
+                                  : category();
+    if (widely_ != is_opposite && letter == 's') {
+      set.add({{0x1C, 0x1F},
+               {0x85, 0x85},
+               {0xA0, 0xA0},
+               {0x1680, 0x1680},
+               {0x2000, 0x200A},
+               {0x2028, 0x2029},
+               {0x202F, 0x202F},
+               {0x205F, 0x205F},
+               {0x3000, 0x3000},
+               {0xFEFF, 0xFEFF}});
+    } else if (widely_ != is_opposite && letter != 'p') {
+      set.add(0x80, CharSet::last_code);
+    }
+    return is_opposite ? set.inverse() : set;
   }
 
   /// Reads a class of characters, after its '['.
   CharSet character_class() {
     const bool inverted = accept("^");
-    CharSet set, universe = CharSet().inverse();
+    widely_ ^= inverted;
+    CharSet set;
     while (!accept("]")) {
       if (const std::optional<CharSet> more = shorthand()) {
         set.add(*more);
-        universe = ascii();
         continue;
       }
-      const char32_t first = character(), last = !rest_.starts_with("-]") && accept("-") ? character() : first;
+      const char32_t first = character();
+      const bool is_range = !rest_.starts_with("-]") && !rest_.starts_with("-\\w") && !rest_.starts_with("-\\d") &&
+                            !rest_.starts_with("-\\s") && accept("-");
+      const char32_t last = is_range ? character() : first;
       if (last < first) fail("a range of characters runs backwards");
       set.add(first, last);
     }
-    return inverted ? universe.without(set) : set;
+    widely_ ^= inverted;
+    return inverted ? set.inverse() : set;
   }
 
-  /// Returns `item` under the *, +, ? or {m,n} that comes next, if one does.
-  std::optional<Symbol> repetition(Symbol item) {
-    if (accept("*")) return rules_->repeat(item, 0, unbounded);
-    if (accept("+")) return rules_->repeat(item, 1, unbounded);
-    if (accept("?")) return rules_->repeat(item, 0, 1);
+  /// Reads the *, +, ? or {m,n} that comes next, if one does.
+  std::optional<Count> repetition() {
+    if (accept("*")) return Count{0, unbounded};
+    if (accept("+")) return Count{1, unbounded};
+    if (accept("?")) return Count{0, 1};
     if (!accept("{")) return std::nullopt;
     const std::optional<size_t> least = count(), most = accept(",") ? count().value_or(unbounded) : least;
     if (!most || least > most) fail("a repetition needs the form {{m}}, {{m,}} or {{m,n}}, with m at most n");
     expect("}");
-    return rules_->repeat(item, least.value_or(0), *most);
+    return Count{least.value_or(0), *most};
   }
 
-  Rules* rules_;
+  /// Engines disagree on which characters beyond ASCII the shorthands stand for. With this, a set has those that it has
+  /// in any engine, and otherwise those that it has in all.
+  bool widely_ = false;
   std::string_view source_, rest_;
 
  private:
-  /// Engines disagree on which other characters the shorthands stand for.
-  static CharSet ascii() { return {{' ', '~'}}; }
+  /// Reads the {L} or {Lu} of a general category. Unicode assigns none but private use to the planes that are skipped.
+  CharSet category() {
+    constexpr size_t most_categories = 64;
+    if (++categories_ > most_categories) fail("there are more than {} Unicode categories", most_categories);
+    expect("{");
+    const std::string_view name = rest_.substr(0, rest_.find('}'));
+    if (name.empty() || name.size() > 2 || name == "C" || name == "Co" || name == "Cn") {
+      fail("of Unicode's properties, only categories such as L and Lu are supported");
+    }
+    rest_.remove_prefix(name.size());
+    expect("}");
+    CharSet set;
+    const auto has = [&](char32_t code) {
+      return std::string_view(utf8proc_category_string(static_cast<int32_t>(code))).starts_with(name);
+    };
+    for (char32_t code = 0; code < 0xE1000; code = code == 0x3FFFF ? 0xE0000 : code + 1) {
+      if (!has(code)) continue;
+      const char32_t first = code;
+      while (has(code + 1)) ++code;
+      set.add(first, code);
+    }
+    if (set.ranges().empty()) fail("'{}' is no Unicode category", name);
+    return set;
+  }
 
   char32_t plain_character() {
     if (rest_.empty()) fail("the text ends inside a string or a class");
@@ -123,6 +175,8 @@ class Scanner {
     rest_ = strip_left(rest_.substr(static_cast<size_t>(end - rest_.data())));
     return value;
   }
+
+  size_t categories_ = 0;
 };
 
 }  // namespace tfx::detail::grammar

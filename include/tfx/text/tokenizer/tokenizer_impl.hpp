@@ -8,10 +8,10 @@
 #include "tfx/text/tokenizer/byte_bpe.hpp"
 #include "tfx/text/tokenizer/end_tokens.hpp"
 #include "tfx/text/tokenizer/normalizer.hpp"
-#include "tfx/text/tokenizer/piece_trie.hpp"
 #include "tfx/text/tokenizer/sentencepiece.hpp"
 #include "tfx/text/tokenizer/special_tokens.hpp"
 #include "tfx/text/tokenizer/text_template.hpp"
+#include "tfx/text/tokenizer/token_index.hpp"
 #include "tfx/text/tokenizer/unigram.hpp"
 #include "tfx/text/tokenizer/word_piece.hpp"
 
@@ -186,8 +186,8 @@ struct Tokenizer::Impl {
   bool hides_first_space = false;
   std::string pieces;
   std::vector<size_t> piece_starts{0};
-  mutable std::mutex trie_mutex;
-  mutable std::optional<detail::PieceTrie> trie;
+  mutable std::mutex index_mutex;
+  mutable std::optional<detail::TokenIndex> index;
 };
 
 /// The way into a tokenizer for conversations, which have more markers than a tokenizer knows of.

@@ -1,0 +1,75 @@
+#pragma once
+
+#include "tfx/text/calls/marker_guide.hpp"
+#include "tfx/text/reply_parser.hpp"
+
+namespace tfx::detail {
+
+/// A constraint's guide within a reply. It lets the model reason first, and has it write the markers that the reply's
+/// format puts before an answer. The constraint holds from there on.
+class AnswerGuide {
+ public:
+  AnswerGuide(std::unique_ptr<Guide> guide, Tokenizer tokenizer, const ReplyParser& parser)
+      : guide_(std::move(guide)),
+        tokenizer_(std::move(tokenizer)),
+        parser_(&parser),
+        reasons_(parser.in_reasoning()),
+        markers_(tokenizer_) {
+    const ReplyFormat* format = parser.format();
+    if (format == nullptr) return;
+    const std::string answer = guide_->adopt(*format) ? "" : format->answer;
+    after_reasoning_ = format->next_message + answer;
+    if (reasons_) return;
+    markers_.require(answer);
+    for (const ReplyFormat::Markers& reasoning : format->reasoning) {
+      if (!format->answer.empty() || begins_with_tag(reasoning.open)) openers_.push_back(reasoning.open);
+    }
+  }
+
+  /// Whether the constraint's own text has yet to begin.
+  bool waits() const { return reasons_ || !markers_.is_done(); }
+  /// Whether the first token has to be offered to `opens_reasoning`.
+  bool may_reason() const { return !openers_.empty(); }
+
+  /// Takes the token that the model would draw first if it were free. If that begins reasoning, it counts as chosen.
+  bool opens_reasoning(Token token) {
+    const std::string_view piece = std::cmp_less(token, tokenizer_.size()) ? tokenizer_.piece(token) : "";
+    for (const std::string& opener : std::exchange(openers_, {})) {
+      if (piece.size() < 2 || !opener.starts_with(piece)) continue;
+      if (after_reasoning_.empty() && !is_tag(piece)) continue;
+      markers_.require(opener);
+      return reasons_ = true;
+    }
+    return false;
+  }
+
+  /// An empty mask ends the text. It is valid until the next call.
+  TokenMask allowed() {
+    if (reasons_ && markers_.is_done() && !parser_->in_reasoning()) {
+      reasons_ = false;
+      markers_.require(after_reasoning_);
+    }
+    return waits() ? markers_.allowed() : guide_->allowed();
+  }
+
+  void accept(Token token) { waits() ? markers_.accept(token) : guide_->accept(token); }
+
+ private:
+  static bool is_tag(std::string_view piece) { return piece.ends_with('>') || piece.ends_with(']'); }
+
+  /// Whether the vocabulary has one token for the marker's first tag. A model that spells it out does not reason.
+  bool begins_with_tag(const std::string& marker) const {
+    const std::vector<Token> tokens = tokenizer_.encode(marker, {.control = ControlTokens::parse});
+    return !tokens.empty() && (tokens.size() == 1 || is_tag(tokenizer_.piece(tokens[0])));
+  }
+
+  std::unique_ptr<Guide> guide_;
+  Tokenizer tokenizer_;
+  const ReplyParser* parser_;
+  bool reasons_;
+  MarkerGuide markers_;
+  std::string after_reasoning_;
+  std::vector<std::string> openers_;
+};
+
+}  // namespace tfx::detail
