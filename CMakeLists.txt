@@ -5,6 +5,7 @@ option(TFX_BUILD_EXAMPLES "Build the tfx command and the other examples" ${PROJE
 option(TFX_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(TFX_BUILD_BENCHMARKS "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(TFX_CUDA "Build tfx::cuda, and give the programs GPU support" OFF)
+option(TFX_EMULATE_CUDA "With TFX_CUDA, run the kernels on the CPU, for tests; needs no CUDA toolkit" OFF)
 option(TFX_MPI "Build tfx::mpi, and let the programs run as a pipeline over several machines" OFF)
 option(TFX_FETCH_DEPENDENCIES "Download the dependencies that are not installed" ${PROJECT_IS_TOP_LEVEL})
 option(TFX_INSTALL "Add the rules that install tfx" ${PROJECT_IS_TOP_LEVEL})

@@ -1,12 +1,14 @@
 #!/usr/bin/env python3
-"""check_skips.py BUILD: fails if the latest run of ctest there skipped a test for a reason that is not expected."""
+"""check_skips.py BUILD [--with-gpus]: fails if the latest run of ctest there skipped a test for an unexpected reason."""
 
 import re
 import sys
 from pathlib import Path
 
 SHARED_DATA = Path(__file__).resolve().parent.parent.parent / "shared/reference"
-EXPECTED = ["no GPU", "TFX_MPI_ALL_MODELS", *([] if SHARED_DATA.exists() else ["third-party data is missing"])]
+EXPECTED = ["TFX_MPI_ALL_MODELS"]
+EXPECTED += [] if "--with-gpus" in sys.argv else ["no GPU"]
+EXPECTED += [] if SHARED_DATA.exists() else ["third-party data is missing"]
 
 # Catch2 gives the reason on the lines after the notice, and unittest in quotes.
 log = (Path(sys.argv[1]) / "Testing/Temporary/LastTest.log").read_text(errors="replace")

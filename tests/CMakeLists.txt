@@ -67,8 +67,19 @@ tfx_add_unified_sources(tfx-audio-tests sounds audio_test.cpp whisper_test.cpp)
 target_link_libraries(tfx-audio-tests PRIVATE tfx_media_files)
 tfx_add_tests(tfx-device-tests device)
 tfx_add_unified_sources(tfx-device-tests devices device_test.cpp placement_test.cpp wide_step_test.cpp)
-tfx_add_unified_sources(tfx-device-tests kernels own_kernel_test.cpp router_test.cpp)
+tfx_add_unified_sources(tfx-device-tests kernels own_kernel_test.cpp router_test.cpp several_devices_test.cpp
+  shortlist_test.cpp)
+if(TFX_CUDA)
+  target_sources(tfx-device-tests PRIVATE cuda_test.cpp)
+endif()
+if(TFX_EMULATE_CUDA)
+  target_sources(tfx-device-tests PRIVATE emulator/emulator_test.cu)
+  tfx_emulate_sources(tfx-device-tests ${CMAKE_CURRENT_SOURCE_DIR}/emulator/emulator_test.cu)
+endif()
 target_link_libraries(tfx-device-tests PRIVATE tfx_own_kernels $<TARGET_NAME_IF_EXISTS:tfx::cuda>)
+
+# All that a GPU's tests need.
+add_custom_target(tfx-gpu-tests DEPENDS tfx-device-tests $<TARGET_NAME_IF_EXISTS:tfx_command>)
 
 add_subdirectory(compatibility)
 
@@ -106,5 +117,8 @@ if(TFX_MPI AND Python3_FOUND AND TFX_BUILD_EXAMPLES)
   add_dependencies(tfx-mpi-tests tfx_command tfx-gpt2 tfx-pipeline)
   add_test(NAME mpi_test COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/mpi_test.py -v)
   set_tests_properties(mpi_test PROPERTIES
+    ENVIRONMENT "TFX_BIN=$<TARGET_FILE_DIR:tfx_command>;TFX_MPIRUN=${MPIEXEC_EXECUTABLE}")
+  add_test(NAME mpi_gpu_test COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/mpi_gpu_test.py -v)
+  set_tests_properties(mpi_gpu_test PROPERTIES
     ENVIRONMENT "TFX_BIN=$<TARGET_FILE_DIR:tfx_command>;TFX_MPIRUN=${MPIEXEC_EXECUTABLE}")
 endif()

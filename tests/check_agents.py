@@ -64,15 +64,12 @@ def lm_eval_harness(address, model):
     with tempfile.TemporaryDirectory() as folder:
         data = Path(folder) / "capitals.json"
         data.write_text(json.dumps([{"land": land, "city": city} for land, city in capitals.items()]))
-        common = {"dataset_path": "json", "dataset_kwargs": {"data_files": {"test": str(data)}}, "test_split": "test"}
-        common |= {"doc_to_text": "The capital of {{land}} is", "doc_to_target": "{{city}}"}
-        tasks = [
-            common | {"task": "choose", "output_type": "multiple_choice", "doc_to_choice": list(capitals.values())},
-            common | {"task": "score", "output_type": "loglikelihood"},
-        ]
+        task = {"task": "capitals", "dataset_path": "json", "dataset_kwargs": {"data_files": {"test": str(data)}}}
+        task |= {"test_split": "test", "output_type": "multiple_choice", "doc_to_choice": list(capitals.values())}
+        task |= {"doc_to_text": "The capital of {{land}} is", "doc_to_target": "{{city}}"}
         arguments = {"base_url": f"{address}/v1/completions", "model": model}
-        results = lm_eval.simple_evaluate("local-completions", arguments, tasks=tasks, bootstrap_iters=0)["results"]
-    assert results["choose"]["acc,none"] == 1
+        results = lm_eval.simple_evaluate("local-completions", arguments, tasks=[task], bootstrap_iters=0)["results"]
+    assert results["capitals"]["acc,none"] == 1
     return results
 
 

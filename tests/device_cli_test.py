@@ -8,12 +8,13 @@ from commands import DATA, QWEN, CommandTest, tfx
 
 MOE = DATA / "models/qwen2moe.gguf"
 HAS_GPU = tfx("info", "-m", QWEN, "--device", "cuda").returncode == 0
+HAS_TWO_GPUS = tfx("info", "-m", QWEN, "--device", "cuda0,cuda1").returncode == 0
 NO_GPU = {"env": os.environ | {"CUDA_VISIBLE_DEVICES": ""}}
 
 
 class WithoutGpu(CommandTest):
     def test_asking_for_a_gpu_never_falls_back(self):
-        for flags in (("--device", "cuda"), ("-ngl", 99), ("--gpu-experts", 1), ("-ot", "attn=CUDA")):
+        for flags in (("--device", "cuda"), ("-ngl", 99), ("--gpu-experts", 1), ("-ot", "attn=CUDA"), ("-sm", "row")):
             result = tfx("run", "-m", QWEN, "-p", "hi", *flags, **NO_GPU)
             self.assertEqual((result.returncode, result.stdout), (1, ""))
             self.assertRegex(result.stderr, "no CUDA support|CUDA is not available")
@@ -35,6 +36,8 @@ class WithoutGpu(CommandTest):
         self.check_fails(1, "rules: the placement rule 'attn'", "info", "-m", MOE, "--override-tensor-file", rules)
         self.check_fails(1, "needs a device", "info", "-m", MOE, "--device", "cpu", "-ot", "attn=CUDA")
         for flag, value in (("-ot", "exps"), ("-ngl", "x"), ("--vram", "0"), ("--vram", "3x"), ("--device", "tpu")):
+            self.check_fails(2, "--help", "info", "-m", MOE, flag, value)
+        for flag, value in (("--device", "cuda0,cuda0"), ("--device", "cuda0,"), ("-sm", "x"), ("-ts", "1,-1")):
             self.check_fails(2, "--help", "info", "-m", MOE, flag, value)
 
     def test_an_unknown_device_is_named_wherever_it_stands(self):
@@ -68,6 +71,32 @@ class WithGpu(CommandTest):
         needed = self.device_bytes("--device", "cuda")
         self.check_fails(1, f"needs {needed} bytes", "info", "-m", MOE, "--device", "cuda", "--vram", needed - 1)
         self.assertLess(self.device_bytes("--device", "auto", "--vram", needed - 1), needed)
+
+    def test_spare_memory_holds_hot_experts(self):
+        self.assertIn("of hot experts", self.output("info", "-m", MOE, "--cpu-moe"))
+        self.assertNotIn("hot experts", self.output("info", "-m", MOE, "--cpu-moe", "--hot-experts", 0))
+        self.check_logits("qwen2moe", "-b", 5, "--cpu-moe", "--hot-experts", "60k")
+
+    def test_the_experimental_kernels_write_the_same_text(self):
+        flags = ("run", "-m", QWEN, "-p", "Once", "-n", 12, "--seed", 3, "--device", "cuda")
+        self.assertEqual(self.output(*flags, "--gpu-kernels", "experimental"), self.output(*flags))
+
+
+@unittest.skipUnless(HAS_TWO_GPUS, "there is no GPU besides the first")
+class WithTwoGpus(CommandTest):
+    def test_logits_match_the_reference(self):
+        for flags in (("--device", "CUDA1,CUDA0"), ("-sm", "row"), ("-ts", "1,3"), ("-ot", "attn=CUDA1")):
+            self.check_logits("qwen2moe", "-b", 33, *flags)
+
+    def test_the_plan_names_each_gpu(self):
+        plan = self.output("info", "-m", MOE, "-sm", "layer")
+        self.assertRegex(plan, r"on CUDA0 .* state of layers 0\n(.|\n)*on CUDA1 .* state of layers 1\n")
+        plan = self.output("info", "-m", MOE, "-ot", r"1\.attn_q\.=CUDA1")
+        self.assertEqual(re.findall(r"on CUDA1 .*  (.*)", plan), ["attn_q.weight of layers 1"])
+
+    def test_a_gpu_that_is_missing_is_named(self):
+        self.check_fails(1, "no GPU 17", "info", "-m", MOE, "--device", "cuda0,cuda17")
+        self.check_fails(1, "needs device 2", "info", "-m", MOE, "--device", "cuda0,cuda1", "-ot", "attn=CUDA2")
 
 
 if __name__ == "__main__":

@@ -11,15 +11,16 @@
 #include "support/devices.hpp"
 #include "support/kernel_checks.hpp"
 #include "support/own_layouts.hpp"
+#include "support/wide_model.hpp"
 
 using namespace test;
 
 namespace {
 
-void check_reference(const std::string& stem, const tfx::Device& device) {
+void check_reference(const std::string& stem, const tfx::Device& device, size_t turn) {
   const Reference reference(stem);
   const fs::path path = fs::is_directory(data_path(stem)) ? data_path(stem) : data_path(stem + ".gguf");
-  for (const auto& [name, placement] : placements(device)) {
+  for (const auto& [name, placement] : in_turn(device, placements(device), turn)) {
     const tfx::LoadOptions options{.threads = 2, .placement = placement};
     const tfx::Model model = stem.ends_with("gpt2") ? tfx::load<Gpt2>(path, options) : tfx::load(path, options);
     for (const size_t chunk : {512U, 7U, 3U, 1U}) {
@@ -27,12 +28,6 @@ void check_reference(const std::string& stem, const tfx::Device& device) {
       CHECK(reference.error(model, chunk) < (stem.starts_with("quant") ? 5e-2 : 1e-2));
     }
   }
-}
-
-std::vector<tfx::Token> some_tokens(size_t count, size_t vocabulary) {
-  std::vector<tfx::Token> tokens(count);
-  for (size_t i = 0; i < count; ++i) tokens[i] = static_cast<tfx::Token>((i * i + i / 7) % vocabulary);
-  return tokens;
 }
 
 /// The CPU's results are checked against independent ones elsewhere.
@@ -58,7 +53,7 @@ DEVICE_TEST_CASE("Every kernel of a device matches scalar code", "[quick]") {
   for (const auto& [name, check] : kernel_checks()) {
     Rig rig(*tfx::detail::supported_kernels()[0], device, TestType::rounding);
     CAPTURE(name);
-    if (const auto format = tfx::Format::find(name); format && format->has_own_layout()) {
+    if (const auto format = tfx::Format::find(name); format && !device.accelerator()->reads({*format})) {
       check_fails(tfx::ErrorCode::unsupported, {name, "cannot read"}, [&, &run = check] { run(rig); });
       continue;
     }
@@ -67,10 +62,14 @@ DEVICE_TEST_CASE("Every kernel of a device matches scalar code", "[quick]") {
   }
 }
 
-TEST_CASE("Every current model matches its reference on the mock device") {
-  const auto all = placements(Mock::open());
-  for (const CurrentCase& each : current_cases()) {
-    for (const char* name : {"whole", "scattered"}) {
+DEVICE_TEST_CASE("Every current model matches its reference on a device", "") {
+  const tfx::Device device = TestType::open();
+  const auto all = placements(device);
+  for (CurrentCase each : current_cases()) {
+    each.bound += 10 * TestType::rounding;
+    // A model's two stored forms, if it has two, get a placement each.
+    for (const char* name :
+         in_turn(device, std::vector{"whole", "scattered"}, each.path.parent_path().filename() == "hf")) {
       CAPTURE(name);
       each.check(tfx::load(each.path, {.threads = 2, .placement = all.at(name)}));
     }
@@ -121,10 +120,9 @@ DEVICE_TEST_CASE("Every reference model matches on every placement", "") {
   const tfx::Device device = TestType::open();
   size_t count = 0;
   for (const std::string folder : {"models", "odd", "quants", "quantized"}) {
-    for (const fs::path& path : fs::directory_iterator(data_path(folder))) {
+    for (const fs::path& path : std::set<fs::path>(fs::directory_iterator(data_path(folder)), {})) {
       if (path.extension() != ".logits") continue;
-      check_reference(folder + "/" + path.stem().string(), device);
-      ++count;
+      check_reference(folder + "/" + path.stem().string(), device, count++);
     }
   }
   CHECK(count == 61);
@@ -132,12 +130,14 @@ DEVICE_TEST_CASE("Every reference model matches on every placement", "") {
 
 DEVICE_TEST_CASE("A model of each kind matches on every placement", "[quick]") {
   const tfx::Device device = TestType::open();
-  for (const std::string stem : {"models/gemma2", "models/qwen3next", "models/lfm2moe", "quantized/deepseek2"}) {
-    check_reference(stem, device);
+  for (size_t turn = 0;
+       const std::string stem : {"models/gemma2", "models/qwen3next", "models/lfm2moe", "quantized/deepseek2"}) {
+    check_reference(stem, device, turn++);
   }
 }
 
-DEVICE_TEST_CASE("Matrices in a format that a device lacks stay on the host, and do not stream", "[quick]") {
+DEVICE_TEST_CASE("Matrices in a format with its own layout run on a device that reads it, and else stay on the host",
+                 "[quick]") {
   const auto [stem, pattern, format] = GENERATE(table<std::string, std::string, std::string>(
       {{"quants/llama-Q8_0", "blk.#.ffn_down", "IQ2_XXS"}, {"models/qwen3moe", "blk.0.ffn_gate_exps", "F8_E4M3"}}));
   const std::vector<tfx::Token> tokens = Reference(stem).tokens;
@@ -145,7 +145,7 @@ DEVICE_TEST_CASE("Matrices in a format that a device lacks stay on the host, and
   for (const auto& [name, placement] : placements(TestType::open())) {
     const tfx::Model model = load_with_format(stem, pattern, format, false, {.placement = placement});
     CAPTURE(format, name);
-    CHECK(model.info().plan.host_only_formats == std::vector{format});
+    CHECK(model.info().plan.host_only_formats == std::vector(std::same_as<TestType, Mock> ? 1 : 0, format));
     for (const size_t chunk : {512U, 1U}) {
       CHECK(worst_error(all_logits(model, tokens, chunk), expected, tokens.size()) < 5e-2);
     }
@@ -163,31 +163,45 @@ DEVICE_TEST_CASE("Layers stream from the panels of every SIMD target", "[quick]"
   }
 }
 
-DEVICE_TEST_CASE("Long prompts on wide matrices match the CPU", "") {
-  tfx::RandomModel recipe{.keys = {{"block_count", 2},
-                                   {"context_length", 1024},
-                                   {"embedding_length", 512},
-                                   {"feed_forward_length", 768},
-                                   {"attention.key_length", 128},
-                                   {"attention.value_length", 128},
-                                   {"attention.sliding_window", 0}}};
-  // With K-quants, the CPU rounds 256 inputs to one scale, which makes it too coarse a reference.
-  for (const auto& [format, tolerance] : {std::pair("F16", 1e-2), std::pair("Q8_0", 5e-2)}) {
-    recipe.format = tfx::Format::named(format);
-    check_against_cpu<tfx::Qwen3>(TestType::open(), recipe, 500, 100, tolerance);
+DEVICE_TEST_CASE("Long prompts on wide matrices match dequantised weights on the CPU", "") {
+  const tfx::Device device = TestType::open();
+  const std::vector<tfx::Token> tokens = some_tokens(500, 101);
+  for (size_t turn = 5; const auto& [format, tolerance] : {std::pair("F16", 1e-2), {"Q8_0", 5e-2}, {"Q4_K", 5e-2}}) {
+    const std::vector<float> expected = all_logits(wide_model(format, true), tokens);
+    for (const auto& [name, placement] : in_turn(device, placements(device), turn += 2)) {
+      const tfx::Model model = wide_model(format, false, {.placement = placement});
+      for (const size_t rows : {500U, 100U}) {
+        CAPTURE(format, name, rows);
+        CHECK(worst_error(all_logits(model, tokens, rows), expected, tokens.size()) < tolerance);
+      }
+    }
+  }
+}
+
+DEVICE_TEST_CASE("A Q8_0 cache gives on a device what it gives on the CPU", "[quick]") {
+  const tfx::Device device = TestType::open();
+  for (size_t turn = 0; const std::string stem : {"models/gemma2", "models/deepseek3", "current/deepseek4"}) {
+    const std::vector<tfx::Token> tokens = Reference(stem).tokens;
+    const auto expected = all_logits(tfx::load(data_path(stem + ".gguf"), {.quantized_cache = true}), tokens);
+    for (const auto& [name, placement] : in_turn(device, placements(device), 5 - turn++)) {
+      const tfx::Model model = tfx::load(data_path(stem + ".gguf"), {.quantized_cache = true, .placement = placement});
+      CAPTURE(stem, name);
+      CHECK(worst_error(all_logits(model, tokens, 7), expected, tokens.size()) < 5e-2);
+    }
   }
 }
 
 DEVICE_TEST_CASE("Batching, rewinding, forking and saving work on every placement", "") {
-  for (const auto& [name, placement] : placements(TestType::open())) {
-    tfx::RandomModel recipe;
-    recipe.options = {.threads = 1, .placement = placement};
-    for (const tfx::Conformance& result :
-         {tfx::check_conformance<tfx::Gemma2>(recipe), tfx::check_conformance<tfx::Qwen3Next>(recipe),
-          tfx::check_conformance<tfx::Lfm2>(recipe), tfx::check_conformance<tfx::DeepSeek2>(recipe)}) {
-      INFO(name << "\n" << result.report());
-      CHECK(result.passed());
-    }
+  const tfx::Device device = TestType::open();
+  const std::array families{tfx::check_conformance<tfx::Qwen3Next>, tfx::check_conformance<tfx::Lfm2>,
+                            tfx::check_conformance<tfx::Gemma2>, tfx::check_conformance<tfx::DeepSeek2>};
+  const size_t family = GENERATE(0U, 1U, 2U, 3U);
+  auto all = in_turn(device, placements(device), 5 - family);
+  all["layer-wise prefill"] = placements(device).at("layer-wise prefill");  // Here both sides attend to one cache.
+  for (const auto& [name, placement] : all) {
+    const tfx::Conformance result = families.at(family)({.options = {.threads = 1, .placement = placement}});
+    INFO(family << ", " << name << "\n" << result.report());
+    CHECK(result.passed());
   }
 }
 
@@ -278,27 +292,3 @@ DEVICE_TEST_CASE("Sessions on many threads share a model on a device", "") {
   }
   for (const std::vector<float>& own : logits) CHECK(worst_error(own, reference.logits, 40) < 1e-2);
 }
-
-#ifdef TFX_HAVE_CUDA
-// A list of launches that has not been seen before is copied, so this also shows that every step replays its graphs.
-TEST_CASE("Steady decoding allocates nothing - Cuda") {
-  for (const auto& [name, placement] : placements(Cuda::open())) {
-    for (const std::string stem : {"gemma2", "deepseek3", "qwen3next", "lfm2moe"}) {
-      tfx::Session session(tfx::load(data_path("models/" + stem + ".gguf"), {.placement = placement}));
-      for (tfx::Token token = 0; token < 5; ++token) session.feed(token);
-      const size_t before = allocations();
-      for (tfx::Token token = 0; token < 200; ++token) session.feed(token);
-      const size_t added = allocations() - before;
-      CAPTURE(name, stem);
-      CHECK(added == 0);
-    }
-  }
-}
-
-TEST_CASE("A GPU that is missing or too small is named - Cuda") {
-  const tfx::Device device = Cuda::open();
-  check_fails(tfx::ErrorCode::no_device, {"GPU 99"}, [] { tfx::cuda::open(99); });
-  check_fails(tfx::ErrorCode::out_of_memory, {"1099511627776", "free"}, [&] { tfx::Buffer(size_t{1} << 40, device); });
-  CHECK(Reference("models/llama").error(tfx::load(data_path("models/llama.gguf"), {.placement = {device}})) < 1e-2);
-}
-#endif

@@ -53,7 +53,8 @@ struct WrittenSwiglu {
 template <class F>
 void check_everywhere(const std::string& model, const std::string& stem, const tfx::Device& device, double bound) {
   const Reference reference(stem);
-  auto all = placements(device);
+  auto all = in_turn(device, placements(device), stem.size());
+  all["whole"] = {device};
   all["the CPU"] = {};
   for (const auto& [name, placement] : all) {
     const tfx::Model loaded = tfx::load<F>(data_path(model), {.placement = placement});
@@ -139,7 +140,8 @@ TEST_CASE("A kernel runs its best form that is no better than the engine's targe
 }
 
 DEVICE_TEST_CASE("A family with its own kernels conforms on every placement", "") {
-  auto all = placements(TestType::open());
+  const tfx::Device device = TestType::open();
+  auto all = in_turn(device, placements(device));
   all["the CPU"] = {};
   for (const auto& [name, placement] : all) {
     tfx::RandomModel recipe;

@@ -42,11 +42,12 @@ struct Mocked {
 
 TEST_CASE("Placement rules read as people write them") {
   const Rules two{{R"(blk\.\d{1,2}\.ffn_(?=up))", false}, {"attn", true}};
-  CHECK(tfx::parse_placement_rules(R"(blk\.\d{1,2}\.ffn_(?=up)=CPU,attn=CUDA0)") == two);
+  CHECK(tfx::parse_placement_rules(R"(blk\.\d{1,2}\.ffn_(?=up)=CPU,attn=CUDA)") == two);
+  CHECK(tfx::parse_placement_rules("a=CUDA0,b=cuda12") == Rules{{"a", true, 0}, {"b", true, 12}});
   CHECK(tfx::parse_placement_rules("\xEF\xBB\xBF# mine\r\n\r\n  blk\\.\\d{1,2}\\.ffn_(?=up) = cpu ,\r\n\tattn=cuda") ==
         two);
   CHECK(tfx::parse_placement_rules(" \n").empty());
-  for (const char* wrong : {"exps", "exps=TPU", "=CPU", "a=CPU,b", "a=TPU,b=CPU"}) {
+  for (const char* wrong : {"exps", "exps=TPU", "=CPU", "a=CPU,b", "a=TPU,b=CPU", "a=CUDA1x", "a=CUDA-1"}) {
     check_fails(invalid_argument, {"PATTERN=CPU"}, [&] { tfx::parse_placement_rules(wrong); });
   }
 }

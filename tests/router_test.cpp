@@ -32,19 +32,17 @@ TEST_CASE("Operations follow their weights and state over a list of devices") {
 
   // Places 0 and 1 are the devices, and place 2 is the host.
   Rig rig(kernels);
-  std::deque<tfx::detail::WeightStore> stores;
+  tfx::detail::WeightStore store(kernels, true, {tfx::Device(mocks[0]), tfx::Device(mocks[1])});
   std::vector<tfx::Tensor> tensors;
   std::vector<tfx::Linear> layers;
   std::vector<tfx::Buffer> states;
-  for (const tfx::Device& device : {tfx::Device(mocks[0]), tfx::Device(mocks[1]), tfx::Device()}) {
-    tfx::detail::WeightStore& store = stores.emplace_back(kernels, true, device);
+  for (size_t place = 0; place < 3; ++place) {
     tensors.push_back(rig.float_tensor(width, width));
-    layers.push_back({store.add({tensors.back()}, {}, device.is_cpu() ? 0 : 1)});
-    store.pack(*pool, {});
-    states.emplace_back(width * sizeof(float), device);
+    layers.push_back({store.add({tensors.back()}, {}, {{place == 0 ? 1U : 0U, place == 1 ? 1U : 0U}})});
+    states.emplace_back(width * sizeof(float), place < 2 ? store.devices()[place] : tfx::Device());
   }
-  const auto ops = tfx::detail::make_placed_ops(tfx::detail::make_cpu_ops(kernels, pool),
-                                                std::array<const tfx::detail::WeightStore*, 2>{&stores[0], &stores[1]});
+  store.pack(*pool, {});
+  const auto ops = tfx::detail::make_placed_ops(tfx::detail::make_cpu_ops(kernels, pool), store);
 
   std::vector<float> values(width, 0.5F), expected = values;
   std::array<std::array<float, width>, 3> sums{};

@@ -20,7 +20,7 @@ constexpr double tolerance = 5e-3;
 template <class F>
 void under_each_placement(const Weights& weights, const Device& device,
                           const std::function<void(const Model&)>& check) {
-  auto all = test::placements(device);
+  auto all = test::in_turn(device, test::placements(device));
   all["on the CPU"] = {};
   for (const auto& [name, placement] : all) {
     CAPTURE(name);
@@ -29,7 +29,6 @@ void under_each_placement(const Weights& weights, const Device& device,
 }
 
 void check_conforms(const Model& model) {
-  if (model.info().plan.stream_threshold != SIZE_MAX) return;  // See `Conformance::tolerance`.
   const Conformance result = check_conformance(model);
   INFO(result.report());
   CHECK(result.passed());

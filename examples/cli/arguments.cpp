@@ -343,7 +343,8 @@ std::vector<std::string> spell_out(CLI::App& app, std::span<char*> given) {
       {"-ngl", "--n-gpu-layers"},    {"-ot", "--override-tensor"}, {"-cmoe", "--cpu-moe"},
       {"-dev", "--device"},          {"-sys", "--system-prompt"},  {"-md", "--model-draft"},
       {"-ctk", "--cache-type-k"},    {"-ctv", "--cache-type-v"},   {"-np", "--parallel"},
-      {"-jf", "--json-schema-file"}, {"-mv", "--model-vocoder"}};
+      {"-jf", "--json-schema-file"}, {"-mv", "--model-vocoder"},   {"-sm", "--split-mode"},
+      {"-ts", "--tensor-split"}};
   std::vector<std::string> words;
   const auto is_value = [&] {
     return !words.empty() && std::ranges::any_of(app.get_subcommands({}), [&](const CLI::App* command) {
@@ -490,7 +491,7 @@ int parse_and_run(int argc, char** argv, const Families& families, Ranks& ranks)
     ranks.start(rank_arguments);
     model.ranks = &ranks;
     if (ranks.leads()) return;
-    info_command.parsed() ? void(model.inspect()) : ranks.follow(model.load());
+    model.follow(!info_command.parsed());
     throw Ranks::Dismissed{};
   });
 

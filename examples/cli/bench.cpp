@@ -179,7 +179,7 @@ void bench(const ModelArguments& model_arguments, const BenchArguments& argument
     if (!json) {
       fmt::print("Ceilings on {} threads: {:.1f} GB/s read, {:.0f} int8 GMAC/s\n", pool->size(), bandwidth, products);
     }
-    if (const tfx::Device gpu = with_device(model_arguments.options.placement, model_arguments.device).device;
+    if (const tfx::Device gpu = with_devices(model_arguments.options.placement, model_arguments.devices).device;
         !gpu.is_cpu()) {
       const double gpu_bandwidth = tfx::measure_bandwidth(gpu) / 1e9;
       rows.back().update({{"gpu_info", gpu.name()}, {"gpu_read_gb_s", gpu_bandwidth}});

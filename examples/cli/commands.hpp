@@ -16,7 +16,7 @@ struct ModelArguments {
   Families families;
   std::string name{};
   tfx::LoadOptions options{};
-  std::string device{};
+  DeviceArguments devices{};
   std::vector<std::pair<std::string, float>> adapters{};  ///< each file and its scale
   std::vector<std::string> rule_files{};                  ///< of the placement
   Ranks* ranks = nullptr;                                 ///< with `--mpi`; then every rank must load or inspect, once
@@ -25,6 +25,8 @@ struct ModelArguments {
   std::filesystem::path path() const;
   tfx::Model load() const;
   tfx::ModelInfo inspect() const;
+  /// Does the part of a rank that does not lead, in a command that loads the model or else only inspects it.
+  void follow(bool loads) const;
   tfx::SessionOptions session(const tfx::Model& model) const;
   /// The options of a network that runs beside the model, on the threads of its `session`.
   tfx::ModalityOptions modality(const tfx::SessionOptions& session) const;

@@ -4,9 +4,19 @@
 
 namespace cli {
 
-/// Gives `placement` the device that `--device` names: "cpu", "cuda", "auto", or nothing. With nothing, flags that put
-/// weights on a GPU mean "cuda", and otherwise it is "auto".
-tfx::Placement with_device(tfx::Placement placement, std::string name);
+struct DeviceArguments {
+  /// "cpu", "auto", "cuda", or a list such as "cuda0,cuda1". Without it, flags that put weights on a GPU mean "cuda",
+  /// and otherwise it is "auto".
+  std::string names{};
+  bool takes_all = false;  ///< whether "auto" and "cuda" mean every GPU
+  bool experimental = false;
+};
+
+/// Returns the GPUs of a list such as "cuda0,cuda1", or nothing if it is not one.
+std::optional<std::vector<size_t>> gpu_indices(std::string_view names);
+
+/// Gives `placement` its devices.
+tfx::Placement with_devices(tfx::Placement placement, const DeviceArguments& devices);
 
 /// On stderr: the rules that matched nothing, and what fitting left to the CPU.
 void report_placement(const tfx::Placement& placement, const tfx::Plan& plan);

@@ -42,7 +42,7 @@ void Ranks::start(const RankArguments& arguments) {
   arguments_ = arguments;
 }
 
-tfx::Pipeline Ranks::join(const std::function<void()>& prepare) {
+void Ranks::prepare_all(const std::function<void()>& prepare) {
   std::optional<std::string> complaint;
   try {
     prepare();
@@ -53,6 +53,16 @@ tfx::Pipeline Ranks::join(const std::function<void()>& prepare) {
   complaint = first_complaint(rank_, complaint);
   if (complaint == "") throw Dismissed{};
   if (complaint) throw std::runtime_error(*complaint);
+}
+
+std::vector<tfx::Device> Ranks::share_devices(const std::function<tfx::Device()>& prepare) {
+  tfx::Device own;
+  prepare_all([&] { own = prepare(); });
+  return tfx::mpi::share_devices(MPI_COMM_WORLD, own);
+}
+
+tfx::Pipeline Ranks::join(const std::function<void()>& prepare) {
+  prepare_all(prepare);
   const std::chrono::duration<double> timeout(arguments_->timeout);
   return tfx::mpi::pipeline(MPI_COMM_WORLD, {.layers = arguments_->layers,
                                              .chunk = arguments_->chunk,
@@ -83,6 +93,10 @@ void Ranks::start(const RankArguments& /*arguments*/) {
 
 // Nothing gets this far.
 tfx::Pipeline Ranks::join(const std::function<void()>& /*prepare*/) {
+  joined_ = true;
+  return {};
+}
+std::vector<tfx::Device> Ranks::share_devices(const std::function<tfx::Device()>& /*prepare*/) {
   joined_ = true;
   return {};
 }

@@ -27,13 +27,18 @@ class Ranks {
 
   /// Calls `prepare`, and returns the pipeline to load with. If any rank fails before or in it, this throws on all.
   tfx::Pipeline join(const std::function<void()>& prepare);
-  /// For the ranks that do not lead.
+  /// Takes the place of `join` in a split by rows. `prepare` returns this rank's device. Rank 0 gets the others', and
+  /// they return once it is done.
+  std::vector<tfx::Device> share_devices(const std::function<tfx::Device()>& prepare);
+  /// For the ranks of a pipeline that do not lead.
   void follow(const tfx::Model& model) const;
 
   /// What `join` throws on the other ranks when rank 0 has ended without loading a model.
   struct Dismissed {};
 
  private:
+  void prepare_all(const std::function<void()>& prepare);
+
   std::optional<RankArguments> arguments_;
   int rank_ = 0;
   bool joined_ = false;

@@ -46,12 +46,30 @@ tfx::Model load_target(ModelArguments model, const GenerateArguments& arguments)
   return model.load();
 }
 
-/// Where the model is on this machine, and the options with this machine's device.
+/// Whether the other ranks only lend their GPUs to the first.
+bool shares_gpus(const ModelArguments& model) {
+  return model.ranks != nullptr && model.options.placement.split == tfx::Split::rows;
+}
+
+/// Where the model is on this machine, and the options with the devices that this rank uses.
 std::pair<std::filesystem::path, tfx::LoadOptions> resolve(const ModelArguments& model) {
   std::filesystem::path path;
   tfx::LoadOptions options = model.options;
+  tfx::Placement& placement = options.placement;
+  if (shares_gpus(model)) {
+    const std::vector<tfx::Device> others = model.ranks->share_devices([&] {
+      const tfx::Placement own =
+          with_devices({.split = tfx::Split::rows}, {model.devices.names, false, model.devices.experimental});
+      if (!own.more_devices.empty()) throw std::invalid_argument("with --mpi and -sm row, each rank has one GPU");
+      placement.fit = own.fit;
+      if (model.ranks->leads()) path = model.path();
+      return placement.device = own.device;
+    });
+    placement.more_devices = others;
+    return {path, options};
+  }
   const auto prepare = [&] {
-    options.placement = with_device(options.placement, model.device);
+    placement = with_devices(placement, model.devices);
     path = model.path();
   };
   if (model.ranks == nullptr) {
@@ -82,6 +100,14 @@ tfx::Model ModelArguments::load() const {
     fmt::print(stderr, "[rank {}: {}]\n", rank, describe_rank(model.info().ranks[rank]));
   }
   return model;
+}
+
+void ModelArguments::follow(bool loads) const {
+  if (shares_gpus(*this)) {
+    resolve(*this);
+  } else {
+    loads ? ranks->follow(load()) : void(inspect());
+  }
 }
 
 tfx::ModelInfo ModelArguments::inspect() const {

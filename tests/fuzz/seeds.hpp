@@ -95,7 +95,8 @@ inline Seeds grammar_seeds() {
               joined({R"(root ::= [^a-c\]] . "\x41\u00e9\U0001F600\"" [+-])", "d日Aé😀\"-"}),
               joined({"# sums\nroot ::= term (\"+\" term)*\nterm ::= [0-9]+ | \"(\" root \")\"\n", "(1+(23))+4"})};
   for (const nlohmann::json& example : nlohmann::json::parse(read_file(data_path("text/schemas.json")))) {
-    seeds.push_back(joined({example["schema"].get<std::string>(), example["valid"].back().get<std::string>()}));
+    const nlohmann::json& text = example[example["valid"].empty() ? "invalid" : "valid"].back();
+    seeds.push_back(joined({example["schema"].get<std::string>(), text.get<std::string>()}));
   }
   return seeds;
 }

@@ -209,7 +209,10 @@ inline void run_reply(std::string_view input) {
       .tokens = {}, .opens_turn = true, .tools = {tool}, .format = tfx::detail::format_of_template(parts[0])};
   parse_reply(parts[1], prompt);
   if (parts.size() <= 2) return;
-  const std::unique_ptr<tfx::Guide> guide = tfx::Grammar::for_tool_call({}, prompt.tools, "")(usual_tokenizer());
+  const bool strict = input.size() % 2 == 0;
+  const tfx::Grammar grammar =
+      strict ? tfx::Grammar::for_tool_call(prompt.tools) : tfx::Grammar::for_tool_call({}, prompt.tools, "");
+  const std::unique_ptr<tfx::Guide> guide = grammar(usual_tokenizer());
   if (prompt.format) guide->adopt(*prompt.format);
   if (const std::optional<std::string> call = random_walk(*guide, input.size(), 300)) parse_reply(*call, prompt);
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <catch2/catch_template_test_macros.hpp>
+#include <catch2/interfaces/catch_interfaces_capture.hpp>
 
 #include "support/common.hpp"
 #include "support/mock_device.hpp"
@@ -12,7 +13,7 @@
 namespace test {
 
 struct Mock {
-  static tfx::Device open() { return tfx::Device(std::make_shared<MockAccelerator>()); }
+  static tfx::Device open(size_t /*index*/ = 0) { return tfx::Device(std::make_shared<MockAccelerator>()); }
   /// The relative error of rounding an operand of a product with many rows.
   static constexpr double rounding = 0;
 };
@@ -20,9 +21,9 @@ struct Mock {
 #ifdef TFX_HAVE_CUDA
 struct Cuda {
   /// Skips the test where there is no GPU.
-  static tfx::Device open() {
+  static tfx::Device open(size_t index = 0, tfx::cuda::Kernels kernels = tfx::cuda::Kernels::measured) {
     try {
-      return tfx::cuda::open();
+      return tfx::cuda::open(index, kernels);
     } catch (const tfx::Error& error) {
       if (error.code() == tfx::ErrorCode::no_device) SKIP("no GPU: " << error.what());
       throw;
@@ -34,6 +35,21 @@ struct Cuda {
 #else
 #define DEVICE_TEST_CASE(name, tags) TEMPLATE_TEST_CASE(name, tags, Mock)
 #endif
+
+/// Returns all the cases, except on an emulated GPU, which is slow. There it returns the one whose turn
+/// it is, unless TFX_TEST_THOROUGH is set.
+template <class Cases>
+Cases in_turn(const tfx::Device& device, Cases cases, size_t turn) {
+  const bool thorough = std::getenv("TFX_TEST_THOROUGH") != nullptr;  // NOLINT(concurrency-mt-unsafe)
+  if (thorough || !device.name().starts_with("emulated")) return cases;
+  return {*std::next(cases.begin(), static_cast<ptrdiff_t>(turn % cases.size()))};
+}
+
+/// The same, where each test has its own turn.
+template <class Cases>
+Cases in_turn(const tfx::Device& device, Cases cases) {
+  return in_turn(device, std::move(cases), Catch::getResultCapture().getCurrentTestName().size());
+}
 
 /// Every way of sharing a model, by name. Steps of 5 rows count as long.
 inline std::map<std::string, tfx::Placement> placements(const tfx::Device& device) {

@@ -17,18 +17,18 @@ class Rig {
  public:
   explicit Rig(const tfx::detail::Kernels& kernels, const tfx::Device& device = {}, double rounding = 0)
       : pool_(std::make_shared<tfx::ThreadPool>(3)),
-        no_weights_(kernels, true, device, 0),
+        no_weights_(kernels, true, device.is_cpu() ? std::vector<tfx::Device>{} : std::vector{device}, 0),
         ops_(tfx::detail::make_cpu_ops(kernels, pool_)),
         rounding_(rounding) {
     if (device.is_cpu()) return;
-    auto placed =
-        tfx::detail::make_placed_ops(std::move(ops_), std::array<const tfx::detail::WeightStore*, 1>{&no_weights_});
+    auto placed = tfx::detail::make_placed_ops(std::move(ops_), no_weights_);
     placed->begin_step(1, 0);  // Over the threshold, so that every operation runs on the device.
     ops_ = std::move(placed);
   }
 
   /// The relative error with which tensor cores take an operand.
   double rounding() const { return rounding_; }
+  size_t least_rounded_rows = 5;  ///< of a product that runs on them
   tfx::Ops& ops() { return *ops_; }
   std::mt19937& random() { return random_; }
 
@@ -49,8 +49,8 @@ class Rig {
   }
 
   tfx::Matrix matrix(const std::vector<tfx::Tensor>& stack, bool repack = true) {
-    tfx::detail::WeightStore& store = stores_.emplace_back(no_weights_.kernels(), repack, no_weights_.device());
-    const tfx::Matrix packed = store.add(stack, stack[0].format(), store.device().is_cpu() ? 0 : stack.size());
+    tfx::detail::WeightStore& store = stores_.emplace_back(no_weights_.kernels(), repack, no_weights_.devices());
+    const tfx::Matrix packed = store.add(stack, stack[0].format(), {std::vector(store.devices().size(), stack.size())});
     store.pack(*pool_, {});
     return packed;
   }

@@ -94,20 +94,25 @@ class MockQueue final : public tfx::detail::DeviceQueue {
   void project(tfx::Input in, std::span<const tfx::detail::DeviceProduct> products,
                const std::optional<tfx::detail::Selection>& selection) override {
     const auto norm = keep(in.norm);
+    const auto tables = std::exchange(tables_, {});
     for (const tfx::detail::DeviceProduct& product : products) {
       require(!product.activation.needs_host());
       ++products_;
-      defer({in.rows, product.out.rows, product.linear.bias, norm ? norm->weight : tfx::Vector{}}, [=, this] {
-        --products_;
-        for (size_t row = 0; row < product.out.rows.count; ++row) {
-          const size_t matrix = !selection                      ? 0
-                                : selection->choices != nullptr ? selection->choices[row].expert
-                                                                : row % product.linear.weight.count;
-          if (!product.linear.weight.device.holds(matrix)) continue;
-          const tfx::Input x(in.rows.slice(selection ? row / selection->repeats : row, 1), norm.get());
-          project_row(x, product, matrix, {product.out.rows.slice(row, 1), product.out.add});
-        }
-      });
+      defer({in.rows, product.out.rows, product.linear.bias, norm ? norm->weight : tfx::Vector{}},
+            [=, this, kept = tables] {
+              --products_;
+              for (size_t row = 0; row < product.out.rows.count; ++row) {
+                const size_t matrix = !selection                      ? 0
+                                      : selection->choices != nullptr ? selection->choices[row].expert
+                                                                      : row % product.linear.weight.count;
+                const tfx::detail::Panels& held = product.linear.weight.device;
+                const size_t place =
+                    selection && selection->slots != nullptr ? selection->slots[matrix] : matrix - held.first;
+                if (place >= held.count) continue;
+                const tfx::Input x(in.rows.slice(selection ? row / selection->repeats : row, 1), norm.get());
+                project_row(x, product, matrix, place, {product.out.rows.slice(row, 1), product.out.add});
+              }
+            });
     }
   }
 
@@ -142,7 +147,8 @@ class MockQueue final : public tfx::detail::DeviceQueue {
     });
   }
 
-  void project_row(tfx::Input x, const tfx::detail::DeviceProduct& product, size_t matrix, tfx::Output out) {
+  void project_row(tfx::Input x, const tfx::detail::DeviceProduct& product, size_t matrix, size_t place,
+                   tfx::Output out) {
     std::vector<float> values(2 * out.rows.width);
     const Rows both{values.data(), 2, out.rows.width, out.rows.width};
     const auto apply = [&](tfx::Linear linear, Rows result) {
@@ -150,7 +156,7 @@ class MockQueue final : public tfx::detail::DeviceQueue {
       const size_t bytes = tfx::detail::packed_bytes(panels.lanes, linear.weight);
       linear.weight.count = 1;
       if (!linear.bias.empty()) linear.bias = linear.bias.subspan(matrix * result.width, result.width);
-      linear.weight.host = {panels.data + (matrix - panels.first) * bytes, panels.lanes, 0, 1};
+      linear.weight.host = {panels.data + place * bytes, panels.lanes, 0, 1};
       require(memory_->holds(linear.weight.host.data, bytes));
       by_lanes_.at(panels.lanes)->project(x, linear, result);
     };
@@ -178,6 +184,8 @@ class MockAccelerator final : public tfx::detail::Accelerator {
   std::string name() const override { return "the mock"; }
   size_t free_bytes() const override { return memory.free(); }
   size_t lanes() const override { return tfx::detail::supported_kernels().back()->lanes; }
+  bool reads(const tfx::Matrix& matrix) const override { return !matrix.format.has_own_layout(); }
+  bool shortlists() const override { return picks_logits; }
   std::byte* allocate(size_t bytes) override { return memory.allocate(bytes); }
   void release(std::byte* first) noexcept override { memory.release(first); }
   void copy(const std::byte* from, std::byte* to, size_t bytes) override {
@@ -195,6 +203,7 @@ class MockAccelerator final : public tfx::detail::Accelerator {
 
   MockMemory memory;
   Traffic traffic;
+  bool picks_logits = false;
   std::set<std::string> missing_forms;  ///< the names of the kernels that it cannot run
 };
 

@@ -61,8 +61,8 @@ inline void check_products(Rig& rig, tfx::Format format, size_t most_outputs = S
         const std::span row(&values[r * columns], columns);
         // Float sums err in proportion to their terms, which |w| |x| bounds.
         // Beyond a few tokens, tensor cores take a weight that was rounded with its step and its floor.
-        const double tolerance =
-            (2e-6 + (size.tokens > 4 ? 3 * rig.rounding() : 0)) * (std::sqrt(dot(row, row) * dot(x[t], x[t])) + 4);
+        const double tolerance = (2e-6 + (size.tokens >= rig.least_rounded_rows ? 3 * rig.rounding() : 0)) *
+                                 (std::sqrt(dot(row, row) * dot(x[t], x[t])) + 4);
         double sum = double{before[t][r]} + linear.bias[r];
         for (size_t i = 0; i < columns; ++i) sum += double{row[i]} * x[t][i];
         rig.expect(out[t][r], sum, tolerance);

@@ -10,6 +10,7 @@
 namespace tfx {
 
 class Device;
+struct Matrix;
 
 namespace detail {
 
@@ -26,8 +27,12 @@ class Accelerator : public NonCopyable {
   virtual size_t free_bytes() const = 0;
   /// The rows in a panel of the matrices that it holds.
   virtual size_t lanes() const = 0;
-  /// Whether its kernels can read matrices in this format. The others stay on the host, and their layers do not stream.
-  virtual bool reads(Format format) const { return !format.has_own_layout(); }
+  /// Whether its kernels can read such a matrix. The others stay on the host, and their layers do not stream.
+  virtual bool reads(const Matrix& matrix) const = 0;
+  /// Whether it belongs to another process. Such a device holds only weights, and is never the first of a model's.
+  virtual bool is_remote() const { return false; }
+  /// Whether it should pick the best logits of a step, so that only those come to the host.
+  virtual bool shortlists() const { return false; }
 
   /// Zeroed. Throws `ErrorCode::out_of_memory`.
   virtual std::byte* allocate(size_t bytes) = 0;

@@ -53,15 +53,26 @@ namespace detail {
 
 class NodeShares;
 
-/// A shard of a stack: matrices [first, first + count), one after another, in panels of `lanes` rows.
+/// For each matrix of a stack, its place in an `ExpertCache`, or `no_slot`.
+using Slots = std::span<const uint32_t>;
+inline constexpr uint32_t no_slot = UINT32_MAX;
+
+/// A part of a stack: matrices [first, first + count), one after another, in panels of `lanes` rows.
 struct Panels {
   const std::byte* data = nullptr;
   size_t lanes = 0, first = 0, count = 0;
   const Accelerator* owner = nullptr;  ///< the device that holds them, or null for the host
   /// If set, every matrix is sliced by rows among these NUMA nodes, and each node's slices lie together.
   const NodeShares* nodes = nullptr;
+  Slots slots{};  ///< The host leaves out the matrices that have one.
 
-  bool holds(size_t matrix) const { return matrix - first < count; }
+  bool holds(size_t matrix) const { return matrix - first < count && (slots.empty() || slots[matrix] == no_slot); }
+};
+
+/// One device's share of a matrix that several have: some of its rows, or some matrices of its stack.
+struct Shard {
+  Panels panels;
+  size_t first_row = 0, rows = 0;
 };
 
 struct MatrixSource {
@@ -80,6 +91,8 @@ struct Matrix {
   detail::Panels host{}, device{};
   detail::MatrixSource source{};
   size_t scale_columns = 0;  ///< The columns of a row that share a float scale, or 0 if there are no such scales.
+  /// If several devices share it. `device` is then the first of these.
+  std::span<const detail::Shard> shards{};
 };
 
 /// y = weight x + bias

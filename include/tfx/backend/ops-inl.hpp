@@ -147,6 +147,7 @@ TFX_INLINE detail::CachedPass Ops::prepare(const AttentionPass& pass, bool exten
                           ? detail::with_temporary_tiles(pass.shape, segment, tables_)
                           : detail::with_cache(pass.shape, segment, *pass.caches[s], extend && result.stores());
     if (result.attends()) result.work += detail::attention_workload(pass.shape, segments[count]);
+    result.on_host = !result.cacheless && segments[count].tiles.device == nullptr;
     result.most_rows = std::max(result.most_rows, segment.rows);
     ++count;
   }

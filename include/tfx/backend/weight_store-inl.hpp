@@ -12,16 +12,12 @@ TFX_INLINE Vector WeightStore::add(std::vector<float> values) {
   return vectors_.emplace_back(std::move(values));
 }
 
-TFX_INLINE Matrix WeightStore::add(std::vector<Tensor> stack, Format format, size_t on_device,
+TFX_INLINE Matrix WeightStore::add(std::vector<Tensor> stack, Format format, const Spread& spread,
                                    std::optional<size_t> layer) {
   Matrix matrix{format, stack.at(0).columns(), stack[0].rows(), stack.size()};
   if (format == stack[0].format()) matrix.scale_columns = stack[0].scale_columns();
-  const bool device_reads = device_.is_cpu() || device_.accelerator()->reads(format);
-  if (!device_reads && on_device > 0) {
-    throw Error(ErrorCode::unsupported, "the matrix '{}' is in {}, which {} cannot read", stack[0].name(),
-                format.name(), device_.name());
-  }
-  if (!device_reads && layer) unstreamed_layers_.push_back(*layer);
+  if (!devices_.empty() && !devices_[0].accelerator()->reads(matrix) && layer) unstreamed_layers_.push_back(*layer);
+  const size_t on_device = spread.matrices();
   const size_t host_bytes = (stack.size() - on_device) * packed_bytes(kernels_->lanes, matrix);
   std::byte* packed =
       host_bytes > 0 && make_room(stack[0], host_bytes) ? memory_.take<std::byte>(host_bytes).data() : nullptr;
@@ -37,12 +33,6 @@ TFX_INLINE Matrix WeightStore::add(std::vector<Tensor> stack, Format format, siz
     }
   }
   matrix.source.id = matrices_.size() + 1;
-  Buffer resident;
-  if (on_device > 0) {
-    const size_t lanes = device_.accelerator()->lanes();
-    resident = Buffer(on_device * packed_bytes(lanes, matrix), device_);
-    matrix.device = {resident.data(), lanes, 0, on_device, device_.accelerator()};
-  }
   if (streams) {
     host_layers_.resize(std::max(host_layers_.size(), *layer + 1));
     host_layers_[*layer].emplace_back(packed, host_bytes);
@@ -52,9 +42,32 @@ TFX_INLINE Matrix WeightStore::add(std::vector<Tensor> stack, Format format, siz
     const bool same_rows = own.row(0) == other.row(0) && own.order_ == other.order_ && own.shape() == other.shape();
     if (same_rows && format == other.format() && other.scale_columns() == 0 && on_device == 0) table.tied = matrix;
   }
-  const Entry& entry = matrices_.emplace_back(Entry{std::move(stack), matrix, packed, std::move(resident)});
-  if (!repack_ && packed == nullptr) matrix.source.stored = entry.stack.data();
-  return matrix;
+  Entry& entry = matrices_.emplace_back(Entry{std::move(stack), matrix, packed});
+  add_shards(entry, spread);
+  if (!repack_ && packed == nullptr) entry.matrix.source.stored = entry.stack.data();
+  if (spread.cache_slots > 0)
+    expert_cache_->add(entry.matrix, *layer, devices_[spread.cache_device], spread.cache_slots);
+  return entry.matrix;
+}
+
+TFX_INLINE void WeightStore::add_shards(Entry& entry, const Spread& spread) {
+  for (size_t i = 0, first = 0; i < spread.counts.size(); first += spread.counts[i++]) {
+    if (spread.counts[i] == 0) continue;
+    const Accelerator* device = devices_.at(i).accelerator();
+    Matrix part = entry.matrix;
+    if (!device->reads(part)) {
+      throw Error(ErrorCode::unsupported, "the matrix '{}' is in {}, which {} cannot read", entry.stack[0].name(),
+                  part.format.name(), device->name());
+    }
+    (spread.by_rows ? part.rows : part.count) = spread.counts[i];
+    const Buffer& memory = entry.resident.emplace_back(part.count * packed_bytes(device->lanes(), part), devices_[i]);
+    entry.shards.push_back({{memory.data(), device->lanes(), spread.by_rows ? 0 : first, part.count, device},
+                            spread.by_rows ? first : 0,
+                            part.rows});
+  }
+  if (!entry.shards.empty()) entry.matrix.device = entry.shards[0].panels;
+  if (entry.shards.size() > 1) entry.matrix.shards = entry.shards;
+  has_shards_ |= entry.shards.size() > 1;
 }
 
 /// Returns whether a stack that starts with `first` is to be packed.
@@ -92,17 +105,24 @@ TFX_INLINE size_t WeightStore::table_bytes() const {
 TFX_INLINE void WeightStore::list_batches(size_t node, std::vector<Batch>& batches) const {
   constexpr size_t batch_bytes = size_t{4} << 20;  // what a thread holds twice, mapped and packed
   for (const Entry& entry : matrices_) {
-    for (size_t i = 0; i < (entry.packed != nullptr ? entry.stack.size() : entry.matrix.device.count); ++i) {
-      const bool on_device = entry.matrix.device.holds(i);
-      const Panels& side = on_device ? entry.matrix.device : entry.matrix.host;
-      const Slice slice = slice_of(side, strip_count(side.lanes, entry.matrix.rows), node);
-      const size_t size = strip_bytes(side.lanes, entry.matrix);
-      for (size_t s = slice.first, step = ceil_div(batch_bytes, size); s < slice.end; s += step) {
-        std::byte* out = (on_device ? entry.resident.data() : entry.packed) + slice.place_of(side, i, s) * size;
-        batches.push_back(
-            {&entry.stack[i], &entry.matrix, side.lanes, s, std::min(step, slice.end - s), out, on_device});
+    const auto add = [&](const Panels& side, Slice slice, size_t first_strip, Accelerator* device) {
+      const size_t size = strip_bytes(side.lanes, entry.matrix), step = ceil_div(batch_bytes, size);
+      for (size_t i = side.first; i < side.first + side.count; ++i) {
+        for (size_t s = slice.first; s < slice.end; s += step) {
+          std::byte* out = const_cast<std::byte*>(side.data) + slice.place_of(side, i, s) * size;
+          batches.push_back({&entry.stack[i], &entry.matrix, side.lanes, first_strip + s, std::min(step, slice.end - s),
+                             out, device});
+        }
       }
+    };
+    for (size_t i = 0; i < entry.shards.size(); ++i) {
+      const auto& [side, first_row, rows] = entry.shards[i];
+      add(side, slice_of(side, strip_count(side.lanes, rows), node), strip_count(side.lanes, first_row),
+          entry.resident[i].device().accelerator());
     }
+    const Panels& host = entry.matrix.host;
+    if (entry.packed != nullptr)
+      add(host, slice_of(host, strip_count(host.lanes, entry.matrix.rows), node), 0, nullptr);
   }
 }
 
@@ -124,7 +144,7 @@ TFX_INLINE void WeightStore::pack(ThreadPool& pool, const Checkpoint& source, co
       const Arena::Scope scope(scratch);
       const Tensor& tensor = *batch.tensor;
       const size_t size = strip_bytes(batch.lanes, *batch.matrix), rows = strip_panels * batch.lanes;
-      std::byte* out = batch.on_device ? scratch.take<std::byte>(batch.strips * size).data() : batch.out;
+      std::byte* out = batch.device != nullptr ? scratch.take<std::byte>(batch.strips * size).data() : batch.out;
       const std::byte* read_to = nullptr;
       for (size_t s = 0, strip = batch.first_strip; s < batch.strips; ++s, ++strip) {
         read_to = tensor.row(std::min(tensor.rows(), (strip + 1) * rows) - 1) + tensor.row_bytes();
@@ -132,15 +152,16 @@ TFX_INLINE void WeightStore::pack(ThreadPool& pool, const Checkpoint& source, co
         if (digest != nullptr) read_to = digest->add(tensor.row(strip * rows), read_to);
         pack_strip(batch.lanes, tensor, batch.matrix->format, strip, out + s * size, scratch);
       }
-      if (batch.on_device) device_.accelerator()->copy(out, batch.out, batch.strips * size);
+      if (batch.device != nullptr) batch.device->copy(out, batch.out, batch.strips * size);
       source.files.evict(tensor.row(batch.first_strip * rows), read_to);
       if (const size_t sum = done += batch.strips * size; worker == 0 && sum < total) report(control, sum, total);
     }
   });
   report(control, total, total);
   if (repack_) let_go_of(source, pool);
-  if (device_.is_cpu()) return;
+  if (devices_.empty()) return;
   copy_vectors();
+  expert_cache_->fill(pool);
   for (const size_t layer : unstreamed_layers_) {
     if (layer < host_layers_.size()) host_layers_[layer].clear();
   }
@@ -170,16 +191,17 @@ TFX_INLINE void WeightStore::copy_vectors() {
     offset += round_up(values.size_bytes(), alignment);
   }
   std::ranges::sort(twins_, {}, [](const Twin& twin) { return twin.host.data(); });
-  device_vectors_ = Buffer(all.size(), device_);
-  copy_bytes({}, all.data(), device_, device_vectors_.data(), all.size());
+  for (const Device& device : devices_) {
+    copy_bytes({}, all.data(), device, device_vectors_.emplace_back(all.size(), device).data(), all.size());
+  }
 }
 
-TFX_INLINE const std::byte* WeightStore::find_on_device(Vector values) const {
+TFX_INLINE const std::byte* WeightStore::find_on_device(size_t device, Vector values) const {
   const auto after = std::ranges::upper_bound(twins_, values.data(), {}, [](const Twin& t) { return t.host.data(); });
   if (after == twins_.begin()) return nullptr;
   const auto& [host, offset] = after[-1];
   if (std::less{}(host.data() + host.size(), values.data() + values.size())) return nullptr;
-  return device_vectors_.data() + offset + static_cast<size_t>(values.data() - host.data()) * sizeof(float);
+  return device_vectors_[device].data() + offset + static_cast<size_t>(values.data() - host.data()) * sizeof(float);
 }
 
 /// Neighbours are pinned as one, because no page may be pinned twice.
@@ -195,7 +217,7 @@ TFX_INLINE void WeightStore::pin_host_layers() {
       }
     }
   }
-  for (const std::span<std::byte> run : runs) pins_.push_back(device_.accelerator()->pin(run));
+  for (const std::span<std::byte> run : runs) pins_.push_back(devices_[0].accelerator()->pin(run));
 }
 
 TFX_INLINE size_t WeightStore::largest_host_layer() const {

@@ -5,6 +5,8 @@
 
 #include "tfx/backend/buffer.hpp"
 #include "tfx/backend/cpu/kernels.hpp"
+#include "tfx/backend/expert_cache.hpp"
+#include "tfx/backend/spread.hpp"
 #include "tfx/core/arena.hpp"
 #include "tfx/core/control.hpp"
 #include "tfx/core/numa.hpp"
@@ -20,9 +22,9 @@ class WeightStore {
   static constexpr size_t alignment = 256;  ///< of the matrices and vectors that share a device buffer
 
   /// Without `repack`, the host's matrices stay in their mapping and take no memory of their own.
-  /// Steps of `stream_threshold` rows or more copy them to the device, a layer at a time.
-  WeightStore(const Kernels& kernels, bool repack, Device device = {}, size_t stream_threshold = SIZE_MAX)
-      : kernels_(&kernels), repack_(repack), device_(std::move(device)), stream_threshold_(stream_threshold) {}
+  /// Steps of `stream_threshold` rows or more copy them to the first device, a layer at a time.
+  WeightStore(const Kernels& kernels, bool repack, std::vector<Device> devices = {}, size_t stream_threshold = SIZE_MAX)
+      : kernels_(&kernels), repack_(repack), devices_(std::move(devices)), stream_threshold_(stream_threshold) {}
 
   // These come before any matrix is added.
 
@@ -33,13 +35,18 @@ class WeightStore {
   void overflow_to_disk(size_t bytes) { room_ = bytes; }
 
   const Kernels& kernels() const { return *kernels_; }
-  const Device& device() const { return device_; }
+  /// The CPU is not among them.
+  const std::vector<Device>& devices() const { return devices_; }
+  /// Whether any matrix is split among several devices.
+  bool has_shards() const { return has_shards_; }
+  /// It changes while the model runs, and guards itself.
+  ExpertCache& expert_cache() const { return *expert_cache_; }
   size_t stream_threshold() const { return stream_threshold_; }
 
-  /// Vectors are small, so both sides get each.
+  /// Vectors are small, so the host and every device get each.
   Vector add(std::vector<float> values);
-  /// Adds a stack of tensors of one shape, to be held in `format`. The first `on_device` of them go to the device.
-  Matrix add(std::vector<Tensor> stack, Format format, size_t on_device = 0, std::optional<size_t> layer = {});
+  /// Adds a stack of tensors of one shape, to be held in `format`.
+  Matrix add(std::vector<Tensor> stack, Format format, const Spread& spread = {}, std::optional<size_t> layer = {});
 
   /// Returns a view of `stored` by which `pack` can tell whether a policy has kept it.
   Tensor lend(const Tensor& stored);
@@ -54,8 +61,8 @@ class WeightStore {
   size_t table_bytes() const;
   const std::deque<std::vector<float>>& vectors() const { return vectors_; }
   size_t vector_bytes() const { return vector_bytes_; }
-  /// The device's copy of some values of a vector from `add`; null for any others.
-  const std::byte* find_on_device(Vector values) const;
+  /// A device's copy of some values of a vector from `add`; null for any others.
+  const std::byte* find_on_device(size_t device, Vector values) const;
 
   /// Lists the packed matrices of a layer that can stream to the device.
   std::span<const std::span<std::byte>> host_matrices(size_t layer) const {
@@ -68,7 +75,8 @@ class WeightStore {
     std::vector<Tensor> stack;
     Matrix matrix;
     std::byte* packed;
-    Buffer resident;
+    std::vector<Shard> shards{};
+    std::vector<Buffer> resident{};  ///< by shard
   };
 
   struct Twin {
@@ -88,9 +96,10 @@ class WeightStore {
     const Matrix* matrix;
     size_t lanes, first_strip, strips;
     std::byte* out;
-    bool on_device;
+    Accelerator* device;  ///< that `out` is on, or null
   };
 
+  void add_shards(Entry& entry, const Spread& spread);
   bool make_room(const Tensor& first, size_t bytes);
   void list_batches(size_t node, std::vector<Batch>& batches) const;
   void let_go_of(const Checkpoint& source, ThreadPool& pool);
@@ -101,14 +110,16 @@ class WeightStore {
   bool repack_;
   std::optional<size_t> room_;  // the bytes that may still be packed, if the rest overflows to disk
   NodeShares nodes_;
-  Device device_;
+  std::vector<Device> devices_;
+  bool has_shards_ = false;
   size_t stream_threshold_, vector_bytes_ = 0;
   std::deque<std::vector<float>> vectors_;
   std::deque<Entry> matrices_;
   std::deque<Table> tables_;
   std::map<std::string, std::weak_ptr<const Tensor>> loans_;
   Arena memory_{size_t{256} << 20};
-  Buffer device_vectors_;
+  std::vector<Buffer> device_vectors_;
+  std::unique_ptr<ExpertCache> expert_cache_ = std::make_unique<ExpertCache>();
   std::vector<Twin> twins_;  // by address
   std::vector<std::vector<std::span<std::byte>>> host_layers_;
   std::vector<size_t> unstreamed_layers_;    // Each has a matrix that the device cannot read.

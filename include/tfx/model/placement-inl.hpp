@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cctype>
+#include <charconv>
 
 #include "tfx/core/strings.hpp"
+#include "tfx/model/hot_experts.hpp"
 #include "tfx/model/planner.hpp"
 
 namespace tfx {
@@ -13,12 +15,15 @@ inline std::string_view without_blanks(std::string_view text) {
   return first == std::string_view::npos ? "" : text.substr(first, text.find_last_not_of(" \t") + 1 - first);
 }
 
-/// Whether a device's name means the accelerator. The result is empty if it is no device's name.
-inline std::optional<bool> names_accelerator(std::string_view spelling) {
+/// Returns a rule without a pattern, or nothing if this is no device's name.
+inline std::optional<PlacementRule> rule_for_device(std::string_view spelling) {
   std::string name(without_blanks(spelling));
   for (char& letter : name) letter = static_cast<char>(std::toupper(static_cast<unsigned char>(letter)));
-  if (name == "CUDA" || name == "CUDA0" || name == "GPU") return true;
-  return name == "CPU" ? std::optional(false) : std::nullopt;
+  if (name == "CPU" || name == "CUDA" || name == "GPU") return PlacementRule{"", name != "CPU"};
+  if (!name.starts_with("CUDA")) return std::nullopt;
+  size_t index = 0;
+  const auto [end, error] = std::from_chars(&name[4], &name[name.size()], index);
+  return error == std::errc{} && *end == 0 ? std::optional(PlacementRule{"", true, index}) : std::nullopt;
 }
 
 /// Patterns may have commas and equals signs too, so a rule ends only at a device's name.
@@ -30,8 +35,8 @@ inline void parse_rule_line(std::string_view line, std::vector<PlacementRule>& r
     equals = line.find('=', equals + 1);
     if (equals == std::string_view::npos) refuse(line);
     const size_t end = std::min(line.find(',', equals), line.size());
-    if (const std::optional<bool> on_device = names_accelerator(line.substr(equals + 1, end - equals - 1))) {
-      rules.push_back({std::string(without_blanks(line.substr(0, equals))), *on_device});
+    if (const std::optional<PlacementRule> rule = rule_for_device(line.substr(equals + 1, end - equals - 1))) {
+      rules.emplace_back(*rule).pattern = without_blanks(line.substr(0, equals));
       line.remove_prefix(std::min(end + 1, line.size()));
       equals = 0;
     } else if (line[equals - 1] != '?' && line[equals - 1] != '<') {  // Only a lookaround puts '=' in a pattern.
@@ -40,27 +45,63 @@ inline void parse_rule_line(std::string_view line, std::vector<PlacementRule>& r
   }
 }
 
-TFX_INLINE Placed place(const Inventory& inventory, const Placement& placement) {
-  const Planner planner(inventory, placement);
-  if (placement.device.is_cpu()) {
-    const auto stray = std::ranges::find(placement.rules, true, &PlacementRule::on_device);
-    if (stray == placement.rules.end() || placement.fit) return planner.place({});
-    throw Error(ErrorCode::invalid_argument, "the placement rule '{}' needs a device, and there is only the CPU",
-                stray->pattern);
+TFX_INLINE std::vector<Device> devices_of(const Placement& placement) {
+  std::vector<Device> devices = placement.more_devices;
+  if (!placement.device.is_cpu() || !devices.empty()) devices.insert(devices.begin(), placement.device);
+  require(devices.size() <= max_devices, "placement", "a model can have at most 16 devices");
+  for (const Device& device : devices) {
+    require(!device.is_cpu(), "placement", "the CPU cannot be one of several devices");
+    require(std::ranges::count(devices, device) == 1, "placement", "a device is listed twice");
+    require(!device.accelerator()->is_remote() || (placement.split == Split::rows && device != devices[0]), "placement",
+            "a device of another process cannot be the first, and can take part only in a split by rows");
   }
-  const size_t free = placement.device.accelerator()->free_bytes();
-  const size_t budget = placement.memory == 0 ? free : std::min(placement.memory, free);
-  if (placement.fit) return planner.place(planner.largest_within(budget));
+  return devices;
+}
 
-  Placed placed = planner.place(planner.as_asked());
-  const Plan::Memory& needed = placed.plan.on_device;
-  if (needed.total() <= budget) return placed;
-  throw Error(
-      ErrorCode::out_of_memory,
-      "{} has too little memory: this placement needs {} bytes ({} of weights, {} of state for {} tokens and {} "
-      "to work in), and {} are {}",
-      placed.plan.device, needed.total(), needed.weights, needed.state, placed.plan.tokens, needed.working, budget,
-      budget == free ? "free" : "allowed");
+inline void check_placement(const Placement& placement, size_t devices) {
+  if (devices == 0 && placement.fit) return;
+  for (const PlacementRule& rule : placement.rules) {
+    if (!rule.on_device || rule.device.value_or(0) < devices) continue;
+    if (devices == 0) {
+      throw Error(ErrorCode::invalid_argument, "the placement rule '{}' needs a device, and there is only the CPU",
+                  rule.pattern);
+    }
+    throw Error(ErrorCode::invalid_argument, "the placement rule '{}' needs device {}, and the last is {}",
+                rule.pattern, rule.device.value_or(0), devices - 1);
+  }
+  const std::vector<double>& shares = placement.shares;
+  if (shares.empty()) return;
+  if (shares.size() != devices) {
+    throw Error(ErrorCode::invalid_argument, "there are {} shares for {} devices", shares.size(), devices);
+  }
+  const double total = std::reduce(shares.begin(), shares.end());
+  require(std::ranges::min(shares) >= 0 && total > 0 && std::isfinite(total), "placement",
+          "the shares must be finite, not negative, and not all 0");
+}
+
+TFX_INLINE Placed place(const Inventory& inventory, const Placement& placement) {
+  const std::vector<Device> devices = devices_of(placement);
+  check_placement(placement, devices.size());
+  std::vector<size_t> budgets;
+  for (const Device& device : devices) {
+    budgets.push_back(
+        std::min(device.accelerator()->free_bytes(), placement.memory == 0 ? SIZE_MAX : placement.memory));
+  }
+  const Planner planner(inventory, placement, devices, budgets);
+  if (devices.empty()) return planner.place({});
+  Placed placed = planner.place(placement.fit ? planner.largest_within_budgets() : planner.as_asked());
+  for (size_t i = 0; i < placed.plan.shares.size(); ++i) {
+    const Plan::Memory& needed = placed.plan.shares[i].memory;
+    if (needed.total() <= budgets[i]) continue;
+    throw Error(
+        ErrorCode::out_of_memory,
+        "{} has too little memory: this placement needs {} bytes ({} of weights, {} of state for {} tokens and {} "
+        "to work in), and {} are {}",
+        devices[i].name(), needed.total(), needed.weights, needed.state, placed.plan.tokens, needed.working, budgets[i],
+        budgets[i] == placement.memory ? "allowed" : "free");
+  }
+  add_hot_experts(placed, inventory, placement, budgets);
+  return placed;
 }
 
 }  // namespace detail

@@ -13,10 +13,13 @@ struct FreeMemory {
 /// Only the memory that this placement may use counts.
 inline FreeMemory free_memory(const Placement& placement) {
   if (placement.device.is_cpu()) return {available_memory(), 0};
-  const size_t free = placement.device.accelerator()->free_bytes();
+  size_t free = 0;
+  for (const Device& device : devices_of(placement)) {
+    free += std::min(device.accelerator()->free_bytes(), placement.memory == 0 ? SIZE_MAX : placement.memory);
+  }
   const bool uses_host =
       placement.fit || placement.cpu_moe || !placement.rules.empty() || placement.layers <= UINT32_MAX;
-  return {uses_host ? available_memory() : 0, placement.memory == 0 ? free : std::min(free, placement.memory)};
+  return {uses_host ? available_memory() : 0, free};
 }
 
 }  // namespace tfx::detail

@@ -1,6 +1,6 @@
 #pragma once
 
-// All of tfx's calls to MPI.
+// A pipeline's calls to MPI.
 
 #include <mpi.h>
 
@@ -27,6 +27,20 @@ inline bool mpi_is_running() {
   MPI_Initialized(&started);
   MPI_Finalized(&ended);
   return started != 0 && ended == 0;
+}
+
+/// Returns a communicator for the library's own messages, whose errors are returned.
+inline MPI_Comm duplicate(MPI_Comm shared) {
+  if (!mpi_is_running()) throw Error(ErrorCode::invalid_argument, "MPI is not initialised, or already finalised");
+  if (shared == MPI_COMM_NULL) throw Error(ErrorCode::invalid_argument, "the communicator is MPI_COMM_NULL");
+  int level = 0;
+  MPI_Query_thread(&level);
+  if (level < MPI_THREAD_MULTIPLE)
+    throw Error(ErrorCode::unsupported, "tfx needs MPI_Init_thread with MPI_THREAD_MULTIPLE");
+  MPI_Comm own = MPI_COMM_NULL;
+  check_mpi(MPI_Comm_dup(shared, &own));
+  MPI_Comm_set_errhandler(own, MPI_ERRORS_RETURN);
+  return own;
 }
 
 inline std::string host_name() {
@@ -66,16 +80,7 @@ class Link : NonCopyable {
  public:
   enum Tag : int { more, message, beat, farewell };  ///< `more` marks each fragment of a message but its last
 
-  explicit Link(MPI_Comm shared) {
-    if (!mpi_is_running()) throw Error(ErrorCode::invalid_argument, "MPI is not initialised, or already finalised");
-    if (shared == MPI_COMM_NULL) throw Error(ErrorCode::invalid_argument, "the communicator is MPI_COMM_NULL");
-    int level = 0;
-    MPI_Query_thread(&level);
-    if (level < MPI_THREAD_MULTIPLE) {
-      throw Error(ErrorCode::unsupported, "a pipeline needs MPI_Init_thread with MPI_THREAD_MULTIPLE");
-    }
-    check_mpi(MPI_Comm_dup(shared, &communicator_));
-    MPI_Comm_set_errhandler(communicator_, MPI_ERRORS_RETURN);
+  explicit Link(MPI_Comm shared) : communicator_(duplicate(shared)) {
     MPI_Comm_rank(communicator_, &rank_);
     MPI_Comm_size(communicator_, &size_);
   }
@@ -198,7 +203,7 @@ class Link : NonCopyable {
     return in_fragment_ = true;
   }
 
-  MPI_Comm communicator_ = MPI_COMM_NULL;
+  MPI_Comm communicator_;
   int rank_ = 0, size_ = 0;
   Parcels outbox_, sent_;
   Parcels arriving_, inbox_, taken_;  // At most one message is arriving.

@@ -1,6 +1,6 @@
 #pragma once
 
-// A model as a pipeline over the ranks of an MPI communicator. Link `tfx::mpi`.
+// A model over the ranks of an MPI communicator: as a pipeline, or split among their GPUs. Link `tfx::mpi`.
 
 #include <mpi.h>
 
@@ -34,5 +34,11 @@ Pipeline pipeline(MPI_Comm communicator, Options options = {});
 /// Runs this rank's layers, on `LoadOptions::threads`, until rank 0 has dropped its model or finalises MPI.
 /// Throws `ErrorCode::device_failure` if a rank is lost.
 void follow(const Model& model);
+
+/// Lends every rank's device to rank 0, for a model that is split by rows. All ranks must call it.
+///
+/// On rank 0 it returns the others' devices, for `Placement::more_devices`. On those it serves rank 0 until that has
+/// dropped them or finalises MPI, and then returns none. They need no copy of the model's file.
+std::vector<Device> share_devices(MPI_Comm communicator, const Device& own);
 
 }  // namespace tfx::mpi

@@ -50,7 +50,7 @@ class Unpacker {
   template <class T>
   T value() {
     T object;
-    std::memcpy(&object, padded(sizeof object).data(), sizeof object);
+    std::memcpy(static_cast<void*>(&object), padded(sizeof object).data(), sizeof object);
     return object;
   }
 

@@ -7,31 +7,42 @@
 
 namespace tfx {
 
-/// In the layers that meet the condition `Local`, a query sees half of `attention.sliding_window` keys on each side.
-template <class Local>
-class CentredWindow {
- public:
-  static void configure(const Loader& loader, AttentionShape& shape) {
-    if (Local::matches(loader)) shape.window = loader.size("attention.sliding_window") / 2 + 1;
-  }
+namespace detail {
 
-  CentredWindow(const Loader& /*loader*/, const AttentionShape& shape) : window_(static_cast<int64_t>(shape.window)) {}
+/// What a `CentredWindow` is once it has been made. The default hides nothing.
+class CentredKeys {
+ public:
+  CentredKeys() = default;
+  CentredKeys(const Loader& /*loader*/, const AttentionShape& shape) : window_(static_cast<int64_t>(shape.window)) {}
 
   static void operands(Operands& /*operands*/) {}
   /// The shape's window already hides the keys that are too early.
   TFX_HOST_DEVICE uint64_t sees_tile(Query query, int32_t first_key) const {
     const int64_t end = query.position + window_ - first_key;
-    return detail::key_bits(0, window_ == 0 || end > tile_keys ? +tile_keys : end < 0 ? 0 : static_cast<int32_t>(end));
+    return key_bits(0, window_ == 0 || end > tile_keys ? +tile_keys : end < 0 ? 0 : static_cast<int32_t>(end));
   }
 
  private:
-  int64_t window_;
+  int64_t window_ = 0;
+};
+
+}  // namespace detail
+
+/// In the layers that meet the condition `Local`, a query sees half of `attention.sliding_window` keys on each side.
+template <class Local>
+struct CentredWindow : detail::CentredKeys {
+  using CentredKeys::CentredKeys;
+
+  static void configure(const Loader& loader, AttentionShape& shape) {
+    if (Local::matches(loader)) shape.window = loader.size("attention.sliding_window") / 2 + 1;
+  }
 };
 
 /// T5's and MPNet's learned score for each head and distance, from the table `attn_rel_b` that all layers share. Each
 /// direction has half of its rows. Of those, half are for exact distances, and the rest for ever wider ranges.
 class RelativeBias {
  public:
+  RelativeBias() = default;
   RelativeBias(const Loader& loader, const AttentionShape& shape) {
     constexpr std::string_view key = "attention.relative_buckets_count";
     const size_t buckets = loader.size(key, 32);
@@ -48,6 +59,7 @@ class RelativeBias {
 
   void operands(Operands& operands) { operands.read(biases_); }
   TFX_HOST_DEVICE float score(float score, Query query, int32_t key) const {
+    if (biases_.empty()) return score;
     const int32_t distance = key - query.position;
     const int32_t column = farthest + (distance < -farthest ? -farthest : distance > farthest ? +farthest : distance);
     return score + biases_[size_t{query.head} * (2 * farthest + 1) + static_cast<size_t>(column)];

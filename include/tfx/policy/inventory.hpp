@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "tfx/backend/operands.hpp"
+#include "tfx/backend/spread.hpp"
 
 namespace tfx::detail {
 
@@ -34,8 +35,8 @@ struct Inventory {
 
 /// Where each part of an `Inventory` goes. It is empty when all is on the CPU.
 struct Assignment {
-  std::vector<size_t> matrices;  ///< for each item, how many of its stack are on the device
-  std::vector<bool> states;      ///< for each layer, whether its state is
+  std::vector<Spread> matrices;               ///< for each item
+  std::vector<std::optional<size_t>> states;  ///< for each layer, the device that has its state
 };
 
 }  // namespace tfx::detail

@@ -70,8 +70,9 @@ TFX_INLINE size_t Loader::vocabulary_size() const {
 }
 
 TFX_INLINE Device Loader::state_device() const {
-  const std::vector<bool>& states = context_->assignment.states;
-  return layer_ && !states.empty() && states[*own_layer()] ? context_->store->device() : Device{};
+  const auto& states = context_->assignment.states;
+  const std::optional<size_t> device = layer_ && !states.empty() ? states[*own_layer()] : std::nullopt;
+  return device ? context_->store->devices()[*device] : Device{};
 }
 
 TFX_INLINE void Loader::depend_on_length(size_t longest_short) const {
@@ -246,12 +247,12 @@ TFX_INLINE Matrix Loader::matrix(std::vector<Tensor> stack, Precision precision)
       format = Format::named("F16");  // A stack has one format.
     }
   }
-  const std::vector<size_t>& assigned = context_->assignment.matrices;
-  const size_t on_device = assigned.empty() ? 0 : assigned.at(context_->matrices.size());
+  const std::vector<detail::Spread>& assigned = context_->assignment.matrices;
+  const detail::Spread spread = assigned.empty() ? detail::Spread{} : assigned.at(context_->matrices.size());
   detail::Inventory::Item item{
       stack[0].name().empty() ? full_name("unnamed.weight") : stack[0].name(), own_layer(), {}, stack.size()};
   if (item.is_experts()) item.uses = std::min(item.uses, get<size_t>("expert_used_count", item.uses));
-  item.matrix = context_->store->add(stack, format, on_device, own_layer());
+  item.matrix = context_->store->add(stack, format, spread, own_layer());
   if (item.name == "output.weight") context_->ends.head = item.matrix;
   context_->origins.add_matrix(item.matrix.source.id, std::move(stack));
   return context_->matrices.emplace_back(std::move(item)).matrix;

@@ -12,7 +12,7 @@ struct Conformance {
   };
 
   /// A right model is far below this: only the order of float additions and the F16 cache's rounding may differ.
-  /// On a GPU that holds only for small matrices of floats, such as a `RandomModel`'s, and without streamed layers.
+  /// On a GPU that holds only for small matrices of floats, such as a `RandomModel`'s.
   static constexpr double tolerance = 1e-3;
 
   std::vector<Check> checks;

@@ -158,7 +158,7 @@ TFX_INLINE std::shared_ptr<ModelData> assemble(const Variant& variant, const Loa
                                                const ChoiceOverride& override, const LoadOptions& options, bool fill) {
   const Kernels& exact = find_kernels(options.simd);
   const Kernels& kernels = options.fast_math ? exact.in_fast_mode() : exact;
-  auto model = std::make_shared<ModelData>(kernels, false, Device{}, SIZE_MAX);  // It allocates no matrix.
+  auto model = std::make_shared<ModelData>(kernels, false, std::vector<Device>{}, SIZE_MAX);  // It allocates no matrix.
   LoadContext context = source;
   context.store = &model->weights;
   model->network = build_network(variant, context, override);
@@ -176,8 +176,8 @@ TFX_INLINE std::shared_ptr<ModelData> assemble(const Variant& variant, const Loa
     placed = place(inventory, without_streaming);
   }
   if (fill) {
-    const Device device = placed.plan.device.empty() ? Device{} : options.placement.device;
-    model = std::make_shared<ModelData>(kernels, repack, device, placed.plan.stream_threshold);
+    const auto devices = placed.plan.device.empty() ? std::vector<Device>{} : devices_of(options.placement);
+    model = std::make_shared<ModelData>(kernels, repack, devices, placed.plan.stream_threshold);
     std::optional<ThreadPool> own_pool;
     ThreadPool& pool = source.pool != nullptr ? *source.pool : own_pool.emplace(options.threads, options.pinning);
     model->weights.slice_among(pool.nodes());

@@ -10,11 +10,14 @@ namespace tfx {
 
 TFX_INLINE Sampler::Sampler(const Sampling& settings) try
     : stages_(settings.stages), random_(settings.seed ? *settings.seed : std::random_device{}()) {
-  stages_.insert(stages_.end(),
-                 {stage::penalties(settings.penalty_window, settings.repeat_penalty, settings.frequency_penalty,
-                                   settings.presence_penalty),
-                  stage::top_k(settings.temperature == 0 ? 1 : size_t{settings.top_k}),
-                  detail::top_p_and_min_p(settings.top_p, settings.min_p), stage::temperature(settings.temperature)});
+  const size_t top_k = settings.temperature == 0 ? 1 : size_t{settings.top_k};
+  const bool penalises =
+      settings.repeat_penalty != 1 || settings.frequency_penalty != 0 || settings.presence_penalty != 0;
+  if (top_k != 0 && stages_.empty() && !penalises) reach_ = top_k;
+  stages_.insert(stages_.end(), {stage::penalties(settings.penalty_window, settings.repeat_penalty,
+                                                  settings.frequency_penalty, settings.presence_penalty),
+                                 stage::top_k(top_k), detail::top_p_and_min_p(settings.top_p, settings.min_p),
+                                 stage::temperature(settings.temperature)});
 }
 TFX_CATCH_OUT_OF_MEMORY
 

@@ -84,11 +84,15 @@ class Sampler {
   /// `history` has the tokens so far, for the penalties. An empty `allowed` allows all.
   Token sample(std::span<const float> logits, std::span<const Token> history = {}, TokenMask allowed = {});
 
+  /// The number of best logits beyond which no token can be drawn or matter, or SIZE_MAX.
+  size_t reach() const { return reach_; }
+
  private:
   double uniform();
 
   std::vector<SamplingStage> stages_;
   uint64_t random_;
+  size_t reach_ = SIZE_MAX;
   Candidates candidates_;
 };
 

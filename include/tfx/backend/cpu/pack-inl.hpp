@@ -115,13 +115,15 @@ void decode_lane(const std::byte* panel, size_t lane, size_t lanes, std::span<fl
 /// The functions that write and read one format's panels.
 struct PanelFormat {
   size_t block_bytes;
+  std::array<FieldRun, 3> fields;
   size_t alignment;  ///< that `pack_rows` needs of the stored rows
   void (*pack_rows)(StoredRows rows, size_t columns, std::byte* panel, size_t lane, size_t lanes);
   void (*decode_lane)(const std::byte* panel, size_t lane, size_t lanes, std::span<float> values);
 };
 
 inline constexpr auto panel_formats = []<class... Block>(boost::mp11::mp_list<Block...>) {
-  return std::array{PanelFormat{packed_block_bytes<Block>, alignof(Block), pack_rows<Block>, decode_lane<Block>}...};
+  return std::array{PanelFormat{packed_block_bytes<Block>, field_runs<Block>, alignof(Block), pack_rows<Block>,
+                                decode_lane<Block>}...};
 }(AllBlocks{});
 
 TFX_INLINE size_t strip_bytes(size_t lanes, Format format, size_t columns) {
@@ -170,6 +172,62 @@ TFX_INLINE void pack_strip(size_t lanes, const Tensor& source, Format format, si
   }
   if (format == source.format() && source.scale_columns() != 0)
     pack_tile_scales(source, first, strip_panels * lanes, out + bytes);
+}
+
+/// Rows that lie side by side in a matrix's panels.
+template <class Byte>
+struct PackedRows {
+  Byte* strip;
+  size_t lanes, row;  ///< The row counts from the start of the strip.
+};
+
+inline void copy_packed_rows(const Matrix& matrix, PackedRows<const std::byte> from, PackedRows<std::byte> to,
+                             size_t rows) {
+  const size_t row_bytes = strip_bytes(1, matrix.format, matrix.columns) / strip_panels;
+  const auto field = [&](auto side, size_t offset, size_t width) {
+    return side.strip + (side.row / side.lanes * row_bytes + offset) * side.lanes + side.row % side.lanes * width;
+  };
+  for (size_t offset = 0; offset < row_bytes;) {
+    for (const auto [bytes, width] : panel_formats[matrix.format.index()].fields) {
+      for (const size_t end = offset + bytes; offset < end; offset += width) {
+        std::memcpy(field(to, offset, width), field(from, offset, width), rows * width);
+      }
+    }
+  }
+  const auto scale = [](auto side, size_t offset) {
+    return side.strip + offset * strip_panels * side.lanes + side.row * sizeof(float);
+  };
+  for (size_t offset = row_bytes; offset < strip_bytes(1, matrix) / strip_panels; offset += sizeof(float)) {
+    std::memcpy(scale(to, offset), scale(from, offset), rows * sizeof(float));
+  }
+}
+
+TFX_INLINE void repack(const Matrix& matrix, size_t part, size_t lanes, std::span<std::byte> out, Arena& scratch) {
+  const Panels& host = matrix.host;
+  const size_t size = strip_bytes(lanes, matrix), rows = strip_panels * lanes;
+  if (host.data == nullptr) {
+    for (size_t strip = 0; strip < strip_count(lanes, matrix.rows); ++strip) {
+      pack_strip(lanes, matrix.source.stored[part], matrix.format, strip, &out[strip * size], scratch);
+    }
+    return;
+  }
+  std::ranges::fill(out.last(size), std::byte{});
+  const size_t host_size = strip_bytes(host.lanes, matrix), host_rows = strip_panels * host.lanes;
+  const size_t step = std::min(lanes, host.lanes);
+  for (size_t node = 0; node < slice_count(host); ++node) {
+    const Slice slice = slice_of(host, strip_count(host.lanes, matrix.rows), node);
+    for (size_t strip = slice.first; strip < slice.end; ++strip) {
+      const std::byte* from = host.data + slice.place_of(host, part, strip) * host_size;
+      if (lanes == host.lanes) {
+        std::memcpy(&out[strip * size], from, size);
+        continue;
+      }
+      for (size_t row = strip * host_rows; row < std::min(matrix.rows, (strip + 1) * host_rows); row += step) {
+        copy_packed_rows(matrix, {from, host.lanes, row % host_rows}, {&out[row / rows * size], lanes, row % rows},
+                         step);
+      }
+    }
+  }
 }
 
 TFX_INLINE void decode_packed_row(const Matrix& matrix, size_t row, std::span<float> values) {

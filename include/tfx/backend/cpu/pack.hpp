@@ -22,6 +22,9 @@ void pack_strip(size_t lanes, const Tensor& source, Format format, size_t strip,
 /// decodes to.
 void decode_packed_row(const Matrix& matrix, size_t row, std::span<float> values);
 
+/// Writes matrix `part` of the host's share of a stack to `out`, in panels of another number of rows.
+void repack(const Matrix& matrix, size_t part, size_t lanes, std::span<std::byte> out, Arena& scratch);
+
 inline size_t strip_count(size_t lanes, size_t rows) { return ceil_div(rows, strip_panels * lanes); }
 
 /// The bytes that one matrix of a stack takes in panels.

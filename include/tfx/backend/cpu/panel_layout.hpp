@@ -42,4 +42,23 @@ inline constexpr size_t packed_block_bytes<Block> = PanelLayout(Block::coding).b
 template <OwnLayoutBlock Block>
 inline constexpr size_t packed_block_bytes<Block> = Block::Fields::size;
 
+/// Some bytes of each row of a block, whose rows take turns every `width` bytes.
+struct FieldRun {
+  size_t bytes = 0, width = 1;
+};
+
+/// All of a packed block, in order.
+template <class Block>
+inline constexpr std::array<FieldRun, 3> field_runs{{{sizeof(Block), sizeof(Block)}}};
+template <CodedBlock Block>
+inline constexpr std::array<FieldRun, 3> field_runs<Block> = [] {
+  constexpr PanelLayout layout(Block::coding);
+  return std::array<FieldRun, 3>{
+      {{layout.codes, 1}, {layout.minima - layout.codes, 4}, {layout.bytes - layout.minima, 2}}};
+}();
+template <OwnLayoutBlock Block>
+inline constexpr std::array<FieldRun, 3> field_runs<Block>{{{Block::Fields::halves_at, 4},
+                                                            {Block::Fields::bytes_at - Block::Fields::halves_at, 2},
+                                                            {Block::Fields::size - Block::Fields::bytes_at, 1}}};
+
 }  // namespace tfx::detail

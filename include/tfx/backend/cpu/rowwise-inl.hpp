@@ -71,7 +71,7 @@ TFX_INLINE void op::Weigh::run(Cpu& cpu) const {
     if (!out.add) std::ranges::fill(out.rows[row], 0.0F);
     for (size_t i = row * routing.per_row; i < (row + 1) * routing.per_row; ++i) {
       const auto [expert, weight] = routing.choices[i];
-      if (expert - first_expert < experts) cpu.kernels().add_scaled(by_choice[i].data(), weight, out.rows[row]);
+      if (counts(expert)) cpu.kernels().add_scaled(by_choice[i].data(), weight, out.rows[row]);
     }
   });
 }

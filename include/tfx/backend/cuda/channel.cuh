@@ -25,10 +25,13 @@ __global__ void move_words(const Move move) {
 /// of a graph. They move whole words, which `DeviceArena`'s alignment has room for.
 class Channel final : public cuda::Queue {
  public:
+  static constexpr size_t most_counters = size_t{1} << 14;
+
   Channel(const Gpu& gpu, const Device& device)
       : gpu_(gpu),
         staging_(gpu.make_pinned(staging_bytes + table_bytes)),
         tables_(table_bytes, device),
+        counters_(gpu.experimental ? most_counters * sizeof(uint32_t) : 0, device),
         scratch_(device),
         launcher_(gpu),
         side_stream_(gpu.make_stream()),
@@ -41,6 +44,9 @@ class Channel final : public cuda::Queue {
   size_t shared_bytes() const override { return gpu_.shared_bytes; }
   /// What `scratch` takes from.
   DeviceArena& arena() { return scratch_; }
+
+  /// For `is_last_block`. They are 0 before and after each kernel. Only the experimental kernels have them.
+  uint32_t* counters() const { return reinterpret_cast<uint32_t*>(counters_.data()); }
 
   /// For work that does not go through `launch`: submits, and returns the stream. Hold a `Gpu::Scope`.
   cudaStream_t stream() {
@@ -96,6 +102,7 @@ class Channel final : public cuda::Queue {
   void finish() {
     drain();
     scratch_.clear();
+    early_launches_ = first_early_launches;
   }
 
   void abandon() noexcept {
@@ -123,7 +130,7 @@ class Channel final : public cuda::Queue {
 
  private:
   static constexpr size_t largest_staged = size_t{1} << 20, staging_bytes = size_t{4} << 20;
-  static constexpr size_t table_bytes = size_t{256} << 10;
+  static constexpr size_t table_bytes = size_t{256} << 10, first_early_launches = 8;
 
   void record(const void* function, const Grid& grid, std::span<const std::byte> argument, bool overlapped) override {
     if (grid.shared_bytes > gpu_.shared_bytes) {
@@ -131,6 +138,10 @@ class Channel final : public cuda::Queue {
                   grid.shared_bytes, gpu_.shared_bytes);
     }
     launcher_.record(function, grid, argument, overlapped);
+    if (!gpu_.experimental || launcher_.size() < early_launches_) return;
+    // The GPU replays the start of a step while the host goes through the rest, which takes it far less time.
+    early_launches_ *= 4;
+    submit();
   }
 
   std::byte* take_scratch(size_t bytes) override { return scratch_.take<std::byte>(bytes); }
@@ -138,8 +149,7 @@ class Channel final : public cuda::Queue {
   size_t move(const std::byte* from, std::byte* to, size_t bytes) {
     constexpr uint32_t threads = 256;
     const Move move{reinterpret_cast<const uint4*>(from), reinterpret_cast<uint4*>(to), ceil_div(bytes, sizeof(uint4))};
-    return launcher_.record(reinterpret_cast<const void*>(move_words),
-                            {std::max(1U, blocks_for(move.count, threads)), threads},
+    return launcher_.record(entry_point(move_words), {std::max(1U, blocks_for(move.count, threads)), threads},
                             std::as_bytes(std::span(&move, 1)), true);
   }
 
@@ -173,12 +183,12 @@ class Channel final : public cuda::Queue {
 
   Gpu gpu_;
   PinnedBytes staging_;  // for transfers, and then for tables
-  Buffer tables_;
+  Buffer tables_, counters_;
   DeviceArena scratch_;
   Launcher launcher_;
   Stream side_stream_;
   Event downloaded_, handover_;
-  size_t staging_used_ = 0, tables_used_ = 0;
+  size_t staging_used_ = 0, tables_used_ = 0, early_launches_ = first_early_launches;
   std::optional<size_t> table_move_;  // the launch that brings this submission's tables
   std::vector<Transfer> arrivals_;    // from `staging_` to where they were asked for
   bool downloads_queued_ = false;

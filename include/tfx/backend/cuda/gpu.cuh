@@ -38,6 +38,7 @@ struct Gpu {
   uint32_t processors = 0;
   size_t shared_bytes = 0;         ///< the most that one block may have
   bool overlaps_launches = false;  ///< a kernel may start before its predecessor ends
+  bool experimental = false;       ///< see `cuda::Kernels`
 
   /// Makes this the calling thread's GPU, and puts the host program's back afterwards.
   class Scope {

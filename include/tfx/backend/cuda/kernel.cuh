@@ -58,7 +58,7 @@ class Queue : detail::NonCopyable {
 #if __has_builtin(__builtin_clear_padding)
     __builtin_clear_padding(&argument);  // Lists are compared as bytes.
 #endif
-    record(reinterpret_cast<const void*>(function), grid, std::as_bytes(std::span(&argument, 1)), overlapped);
+    record(detail::gpu::entry_point(function), grid, std::as_bytes(std::span(&argument, 1)), overlapped);
   }
 
   virtual void record(const void* function, const Grid& grid, std::span<const std::byte> argument, bool overlapped) = 0;

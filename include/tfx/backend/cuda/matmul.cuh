@@ -99,6 +99,11 @@ struct Sums {
   float* data = nullptr;
   uint32_t outputs = 0, stride = 0, splits = 1;
 
+  static Sums make(cuda::Queue& queue, size_t matrix_rows, uint32_t outputs, uint32_t splits) {
+    const uint32_t stride = narrow(round_up(matrix_rows, 4));
+    return {queue.scratch<float>(size_t{splits} * outputs * stride), outputs, stride, splits};
+  }
+
   __device__ float* row(uint32_t split, uint32_t output) const {
     return data + (size_t{split} * outputs + output) * stride;
   }
@@ -109,6 +114,15 @@ struct TiledProduct {
   static constexpr uint32_t token_pieces = step_pieces + 4;  ///< padded, so that two tokens share no bank
   static constexpr uint32_t stage_pieces = Tile::tokens * token_pieces;
 
+  /// The splits that give every processor enough to do.
+  static uint32_t splits_for(const cuda::Queue& queue, uint32_t blocks, uint32_t steps) {
+    constexpr uint32_t blocks_per_processor = 3, least_steps = 2;
+    return std::max(1U, std::min(blocks_per_processor * queue.processors() / blocks, steps / least_steps));
+  }
+  static Grid grid(uint32_t blocks, uint32_t splits) {
+    return {dim3(blocks, splits), warps * warp_size, 2 * stage_pieces * sizeof(uint4)};
+  }
+
   Weights weights;
   HalfRows in;
   Sums sums;
@@ -118,24 +132,21 @@ struct TiledProduct {
 };
 
 /// A block makes 128 rows of a matrix for one tile. Weights are unpacked straight into fragments, and only the inputs
-/// pass through shared memory.
+/// pass through shared memory. `block` counts through the rows of each tile in turn.
 template <class Block>
-__global__ void __launch_bounds__(TiledProduct::warps* warp_size, 3)
-    multiply_tiles(const __grid_constant__ TiledProduct task) {
-  begin_kernel();
+__device__ void multiply_tile(const TiledProduct& task, uint32_t block) {
   const Weights& weights = task.weights;
-  const uint32_t row_blocks = (weights.rows + TiledProduct::rows - 1) / TiledProduct::rows,
-                 index = blockIdx.x / row_blocks;
+  const uint32_t row_blocks = (weights.rows + TiledProduct::rows - 1) / TiledProduct::rows, index = block / row_blocks;
   const Tile tile = task.tiles != nullptr
                         ? task.tiles[index]
                         : Tile{0, index * Tile::tokens, min(Tile::tokens, task.sums.outputs - index * Tile::tokens)};
   if (tile.count == 0) return;
   const uint32_t group = lane() / 4, member = lane() % 4;
-  const uint32_t row = blockIdx.x % row_blocks * TiledProduct::rows + 32 * warp() + 4 * group;
+  const uint32_t row = block % row_blocks * TiledProduct::rows + 32 * warp() + 4 * group;
   const uint32_t first_step = task.in.steps * blockIdx.y / gridDim.y,
                  end_step = task.in.steps * (blockIdx.y + 1) / gridDim.y;
 
-  __shared__ uint32_t outputs[Tile::tokens], inputs[Tile::tokens];
+  uint32_t *outputs = block_variable<uint32_t[2 * Tile::tokens]>(), *inputs = outputs + Tile::tokens;
   if (threadIdx.x < Tile::tokens) {
     const uint32_t entry = tile.first + min(threadIdx.x, tile.count - 1);
     outputs[threadIdx.x] = task.order != nullptr ? task.order[entry] : entry;
@@ -189,6 +200,13 @@ __global__ void __launch_bounds__(TiledProduct::warps* warp_size, 3)
   }
 }
 
+template <class Block>
+__global__ void __launch_bounds__(TiledProduct::warps* warp_size, 3)
+    multiply_tiles(const __grid_constant__ TiledProduct task) {
+  begin_kernel();
+  multiply_tile<Block>(task, blockIdx.x);
+}
+
 /// A matrix from `first_row` on in F16, for cuBLAS: 32 rows for each block along y.
 struct Widening {
   static constexpr uint32_t warps = 4;
@@ -220,10 +238,7 @@ struct Finishing {
   Epilogue epilogue;
 };
 
-__global__ void finish_sums(const __grid_constant__ Finishing task) {
-  begin_kernel();
-  const QuadIndex at(task.epilogue.out.rows);
-  if (at.row >= task.sums.outputs || task.selector.matrix(at.row) >= task.selector.count) return;
+__device__ inline void finish_quad(const Finishing& task, const QuadIndex& at) {
   const auto total = [&](const Sums& sums) {
     Quad sum;
     for (uint32_t split = 0; split < sums.splits; ++split) sum = sum + at.load(sums.row(split, at.row));
@@ -236,6 +251,12 @@ __global__ void finish_sums(const __grid_constant__ Finishing task) {
   for (uint32_t i = 0; i < 4; ++i)
     values.at[i] = task.epilogue(values.at[i], ups.at[i], first_bias + min(at.column + i, at.width - 1));
   at.store(values, task.epilogue.out);
+}
+
+__global__ void finish_sums(const __grid_constant__ Finishing task) {
+  begin_kernel();
+  const QuadIndex at(task.epilogue.out.rows);
+  if (at.row < task.sums.outputs && task.selector.matrix(at.row) < task.selector.count) finish_quad(task, at);
 }
 
 }  // namespace tfx::detail::gpu

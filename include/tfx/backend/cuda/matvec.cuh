@@ -7,7 +7,6 @@
 // slices of 256 columns: 4 threads across the 16 rows, by 8 runs. Weights are requested into L2 well ahead, starting
 // while the kernel before is still running, so that memory stays busy from one kernel to the next.
 
-#include "tfx/backend/cuda/channel.cuh"
 #include "tfx/backend/cuda/operands.cuh"
 
 namespace tfx::detail::gpu {
@@ -67,7 +66,8 @@ class Lookahead {
   uint32_t sizes_[2];
 };
 
-template <uint32_t tokens, bool coded>
+/// The formats are all coded, all floats, or `Decoded`.
+template <uint32_t tokens, class Formats>
 class MatVecBlock {
  public:
   __device__ explicit MatVecBlock(const MatVec& task)
@@ -100,12 +100,23 @@ class MatVecBlock {
     for (uint32_t token = 0; token < tokens; ++token) prepare(token);
     __syncthreads();
 #pragma unroll 1
-    for (uint32_t half = 0; half < (job_.epilogue.gated ? 2U : 1U); ++half) multiply(Blocks{}, ahead, half);
+    for (uint32_t half = 0; half < (job_.epilogue.gated ? 2U : 1U); ++half) {
+      job_.weights(half).with_format(Formats{}, [&]<class Block>(std::type_identity<Block>) {
+        if constexpr (double_buffered) {
+          multiply_double_buffered<Block>(ahead, half);
+        } else {
+          multiply<Block>(ahead, half, matrix);
+        }
+      });
+    }
     __syncthreads();
     finish();
   }
 
  private:
+  static constexpr bool coded = CodedBlock<boost::mp11::mp_front<Formats>>;
+  static constexpr bool double_buffered = boost::mp11::mp_contains<FormatMixes, Formats>::value;
+
   template <class T>
   __device__ static T* shared(uint32_t offset) {
     return reinterpret_cast<T*>(shared_memory<std::byte>() + offset);
@@ -163,25 +174,63 @@ class MatVecBlock {
     }
   }
 
-  template <class... Block>
-  __device__ void multiply(boost::mp11::mp_list<Block...> /*formats*/, const Lookahead& ahead, uint32_t half) const {
-    uint32_t format = 0;
-    ((job_.weights(half).format == format++ ? multiply_as<Block>(ahead, half) : void()), ...);
-  }
-
   template <class Block>
-  __device__ void multiply_as([[maybe_unused]] const Lookahead& ahead, [[maybe_unused]] uint32_t half) const {
-    if constexpr (CodedBlock<Block> == coded) {
-      const Weights& weights = job_.weights(half);
-      const uint32_t member = warp() / task_.teams, panel_bytes = weights.row_bytes * resident_lanes;
-      for (uint32_t panel = warp() % task_.teams; panel < panels_; panel += task_.teams) {
-        if (member == 0) ahead.request(ahead.offset_of(half) + panel * panel_bytes + MatVec::lookahead, panel_bytes);
-        float sums[tokens][4]{};
-        for (uint32_t slice = member; slice * MatVec::slice_columns < columns_; slice += task_.team_warps) {
+  __device__ void multiply(const Lookahead& ahead, uint32_t half, [[maybe_unused]] uint32_t matrix) const {
+    const Weights& weights = job_.weights(half);
+    const uint32_t member = warp() / task_.teams, panel_bytes = weights.row_bytes * resident_lanes;
+    for (uint32_t panel = warp() % task_.teams; panel < panels_; panel += task_.teams) {
+      if (member == 0) ahead.request(ahead.offset_of(half) + panel * panel_bytes + MatVec::lookahead, panel_bytes);
+      float sums[tokens][4]{};
+      for (uint32_t slice = member; slice * MatVec::slice_columns < columns_; slice += task_.team_warps) {
+        if constexpr (std::same_as<Block, Decoded>) {
+          add_decoded_slice(weights, matrix, first_row_ + panel * resident_lanes, slice, sums);
+        } else {
           add_slice<Block>(weights, ahead.start(half) + panel * panel_bytes, slice, sums);
         }
+      }
 #pragma unroll
-        for (uint32_t token = 0; token < tokens; ++token) store_sums(sums[token], partials(half, panel, member, token));
+      for (uint32_t token = 0; token < tokens; ++token) store_sums(sums[token], partials(half, panel, member, token));
+    }
+  }
+
+  /// The same for one token, where a thread's next weights are on their way to its registers while it multiplies.
+  template <class Block>
+  __device__ void multiply_double_buffered(const Lookahead& ahead, uint32_t half) const {
+    const uint32_t member = warp() / task_.teams, panel_bytes = job_.weights(half).row_bytes * resident_lanes;
+    const uint32_t runs = columns_ / run_columns, first_run = member * MatVec::slice_runs + lane() / 4;
+    const auto load = [&](uint32_t panel, uint32_t run) {
+      return Patch<Block>(ahead.start(half) + min(panel, panels_ - 1) * panel_bytes, resident_lanes, lane() % 4 * 4,
+                          min(run, runs - 1), columns_);
+    };
+    uint32_t panel = warp() % task_.teams, run = first_run;
+    Patch<Block> next = load(panel, run);
+    float sums[4]{};
+    while (panel < panels_) {
+      const Patch<Block> patch = next;
+      const uint32_t further = run + task_.team_warps * MatVec::slice_runs;
+      const bool ends_panel = further - lane() / 4 >= runs;
+      next = load(ends_panel ? panel + task_.teams : panel, ends_panel ? first_run : further);
+      if (run < runs) patch.add_products(shared<uint4>(0) + 2 * run, shared<InputRun>(task_.shared.runs)[run], sums);
+      run = ends_panel ? first_run : further;
+      if (!ends_panel) continue;
+      if (member == 0) ahead.request(ahead.offset_of(half) + panel * panel_bytes + MatVec::lookahead, panel_bytes);
+      store_sums(sums, partials(half, panel, member, 0));
+      sums[0] = sums[1] = sums[2] = sums[3] = 0;
+      panel += task_.teams;
+    }
+  }
+
+  __device__ void add_decoded_slice(const Weights& weights, uint32_t matrix, uint32_t first_row, uint32_t slice,
+                                    float (&sums)[tokens][4]) const {
+    const uint32_t end = min(columns_, (slice + 1) * MatVec::slice_columns);
+    for (uint32_t column = slice * MatVec::slice_columns + lane() / 4 * 4; column < end; column += run_columns) {
+#pragma unroll
+      for (uint32_t row = 0; row < 4; ++row) {
+        const Quad four = weights.decode(matrix, first_row + lane() % 4 * 4 + row, column);
+#pragma unroll
+        for (uint32_t i = 0; i < 4 * tokens; ++i) {
+          sums[i / 4][row] += four.at[i % 4] * shared<float>(0)[i / 4 * padded_columns() + column + i % 4];
+        }
       }
     }
   }
@@ -253,85 +302,9 @@ class MatVecBlock {
 };
 
 /// With one token, two blocks fit a processor: this kernel's, and that of the next.
-template <uint32_t tokens, bool coded>
+template <uint32_t tokens, class Formats>
 __global__ void __launch_bounds__(MatVec::threads, tokens == 1 ? 2 : 1) matvec(const __grid_constant__ MatVec task) {
-  MatVecBlock<tokens, coded>(task).run();
+  MatVecBlock<tokens, Formats>(task).run();
 }
-
-/// One launch, for products that are all in block formats or all in float formats.
-class MatVecLaunch {
- public:
-  MatVecLaunch(const Gpu& gpu, const ScaledInput& in, const Selector& selector, bool selects, bool coded)
-      : gpu_(gpu), selects_(selects), coded_(coded) {
-    task_.in = in;
-    task_.selector = selector;
-    task_.team_warps = std::min(MatVec::warps, std::bit_ceil(blocks_for(in.rows.width, MatVec::slice_columns)));
-    task_.teams = MatVec::warps / task_.team_warps;
-  }
-
-  /// Whether one input row fits in shared memory.
-  bool possible() const { return layout(1, most_panels()).end <= gpu_.shared_bytes; }
-
-  bool full() const { return added_ == jobs_.size(); }
-
-  void add(const DeviceProduct& product) {
-    jobs_.at(added_++) = {Weights::of(product.linear.weight), product.up ? Weights::of(product.up->weight) : Weights{},
-                          Epilogue::of(product)};
-  }
-
-  void launch(Channel& channel) {
-    if (added_ == 0) return;
-    const std::span jobs(jobs_.data(), std::exchange(added_, 0));
-    const size_t outputs = jobs[0].epilogue.out.rows.count;
-    uint32_t tokens = selects_ ? 1 : std::min(MatVec::most_tokens, std::bit_ceil(narrow(outputs)));
-    while (layout(tokens, most_panels()).end > gpu_.shared_bytes) tokens /= 2;
-    const uint32_t groups = blocks_for(outputs, tokens);
-
-    // The fewest panels for each block that let all the blocks run at once.
-    const auto assign_blocks = [&] {
-      uint32_t blocks = 0;
-      for (MatVec::Job& job : jobs) {
-        job.first_block = blocks;
-        blocks += blocks_for(job.first.rows, task_.block_panels * resident_lanes);
-      }
-      return blocks;
-    };
-    const uint32_t resident = gpu_.processors * (tokens == 1 ? blocks_per_processor : 1);
-    size_t rows = 0;
-    for (const MatVec::Job& job : jobs) rows += job.first.rows;
-    task_.block_panels = std::min(most_panels(), blocks_for(rows * groups, resident * resident_lanes));
-    while (assign_blocks() * groups > resident && task_.block_panels < most_panels()) ++task_.block_panels;
-    const uint32_t blocks = assign_blocks();
-    std::tie(task_.first, task_.second, task_.third) = std::tuple_cat(std::exchange(jobs_, {}));
-    task_.shared = layout(tokens, task_.block_panels);
-    channel.launch_overlapped(coded_ ? kernel<true>(tokens) : kernel<false>(tokens),
-                              {dim3(blocks, groups), MatVec::threads, task_.shared.end}, task_);
-  }
-
- private:
-  static constexpr uint32_t blocks_per_processor = 1;
-
-  template <bool coded>
-  static auto kernel(uint32_t tokens) -> void (*)(MatVec) {
-    return tokens == 1 ? matvec<1, coded> : tokens == 2 ? matvec<2, coded> : matvec<4, coded>;
-  }
-
-  /// Bounds the partial sums.
-  uint32_t most_panels() const { return 8 * task_.teams; }
-
-  MatVec::Shared layout(size_t tokens, size_t panels) const {
-    const size_t columns = round_up(task_.in.rows.width, 4);
-    const size_t runs = tokens * columns * (coded_ ? 1 : sizeof(float));
-    const size_t partials = runs + (coded_ ? tokens * columns / run_columns * sizeof(InputRun) : 0);
-    const size_t squares = partials + 2 * panels * task_.team_warps * tokens * resident_lanes * sizeof(float);
-    return {narrow(runs), narrow(partials), narrow(squares), narrow(squares + tokens * MatVec::warps * sizeof(float))};
-  }
-
-  Gpu gpu_;
-  bool selects_, coded_;
-  MatVec task_{};
-  std::array<MatVec::Job, 3> jobs_{};
-  size_t added_ = 0;
-};
 
 }  // namespace tfx::detail::gpu

@@ -6,8 +6,8 @@
 
 #include <boost/mp11/algorithm.hpp>
 
-#include "tfx/backend/cuda/matmul.cuh"
-#include "tfx/backend/cuda/matvec.cuh"
+#include "tfx/backend/cuda/few_rows.cuh"
+#include "tfx/backend/cuda/matvec_launch.cuh"
 
 namespace tfx::detail::gpu {
 
@@ -22,12 +22,17 @@ class Products {
       in = normed;
     }
     const ScaledInput input = ScaledInput::of(in);
+    if (channel_->gpu().experimental && !selection && are_few_rows(products)) {
+      return launch_few_rows(*channel_, narrow_input(input), products);
+    }
     const Selector selector = Selector::of(products[0].linear.weight, selection);
-    std::array few{MatVecLaunch(channel_->gpu(), input, selector, selection.has_value(), false),
-                   MatVecLaunch(channel_->gpu(), input, selector, selection.has_value(), true)};
+    const auto launch_for = [&](Reading reading) {
+      return MatVecLaunch(channel_->gpu(), input, selector, selection.has_value(), reading);
+    };
+    std::array few{launch_for(Reading::floats), launch_for(Reading::coded), launch_for(Reading::decoded)};
     std::optional<HalfRows> halves;
     for (const DeviceProduct& product : products) {
-      MatVecLaunch& launch = few[product.linear.weight.format.is_quantized() ? 1 : 0];
+      MatVecLaunch& launch = few.at(static_cast<size_t>(reading_of(product.linear.weight)));
       if (suits_matvec(product, selection) && launch.possible()) {
         if (launch.full()) launch.launch(*channel_);
         launch.add(product);
@@ -51,9 +56,9 @@ class Products {
     const Matrix& up = product.up ? product.up->weight : matrix;
     const size_t outputs = product.out.rows.count;
     const auto readable = [](const Matrix& m) {
-      return m.format.is_quantized() ? m.device.lanes == resident_lanes : m.device.lanes <= resident_lanes;
+      return reading_of(m) == Reading::floats ? m.device.lanes <= resident_lanes : m.device.lanes == resident_lanes;
     };
-    if (!readable(matrix) || !readable(up) || matrix.format.is_quantized() != up.format.is_quantized()) return false;
+    if (!readable(matrix) || !readable(up) || reading_of(matrix) != reading_of(up)) return false;
     // Small matrices of floats keep their inputs exact. Among them are routers, whose near ties rounding would flip.
     const bool small = matrix.format == Format{} ? matrix.rows <= most_router_rows
                                                  : matrix.rows * matrix.columns <= most_small_weights;
@@ -91,34 +96,30 @@ class Products {
                                 {sums, up_sums, in.factors, selector, Epilogue::of(product)});
   }
 
-  Sums make_sums(const Matrix& matrix, uint32_t outputs, uint32_t splits) {
-    const uint32_t stride = narrow(round_up(matrix.rows, 4));
-    return {take<float>(size_t{splits} * outputs * stride), outputs, stride, splits};
-  }
-
   /// Calls `use(Block{})` with the matrix's format.
   template <class Use>
   static void with_format(const Matrix& matrix, const Use& use) {
+    if (reading_of(matrix) == Reading::decoded) return use(Decoded{});
     boost::mp11::mp_with_index<boost::mp11::mp_size<Blocks>>(
         matrix.format.index(), [&](auto i) { use(boost::mp11::mp_at<Blocks, decltype(i)>{}); });
   }
 
   Sums by_tiles(const HalfRows& in, const Matrix& matrix, const Grouping& grouping) {
-    constexpr uint32_t blocks_per_processor = 3, least_steps = 2;
     const uint32_t blocks = narrow(size_t{grouping.tile_count} * blocks_for(matrix.rows, TiledProduct::rows));
-    const uint32_t splits =
-        std::max(1U, std::min(blocks_per_processor * channel_->gpu().processors / blocks, in.steps / least_steps));
-    const TiledProduct task{
-        Weights::of(matrix), in, make_sums(matrix, grouping.outputs, splits), grouping.selector, grouping.order,
-        grouping.tiles};
-    const Grid grid{dim3(blocks, splits), TiledProduct::warps * warp_size,
-                    2 * TiledProduct::stage_pieces * sizeof(uint4)};
+    const uint32_t splits = TiledProduct::splits_for(*channel_, blocks, in.steps);
+    const TiledProduct task{Weights::of(matrix),
+                            in,
+                            Sums::make(*channel_, matrix.rows, grouping.outputs, splits),
+                            grouping.selector,
+                            grouping.order,
+                            grouping.tiles};
+    const Grid grid = TiledProduct::grid(blocks, splits);
     with_format(matrix, [&]<class Block>(Block) { channel_->launch_overlapped(multiply_tiles<Block>, grid, task); });
     return task.sums;
   }
 
   Sums by_cublas(const HalfRows& in, const Matrix& matrix, uint32_t outputs) {
-    const Sums sums = make_sums(matrix, outputs, 1);
+    const Sums sums = Sums::make(*channel_, matrix.rows, outputs, 1);
     const DeviceArena::Scope scope(channel_->arena());
     const size_t row_pieces = size_t{in.steps} * step_pieces;
     const size_t slice_rows =

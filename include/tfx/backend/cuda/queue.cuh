@@ -1,9 +1,7 @@
 #pragma once
 
-#include "tfx/backend/cuda/attention_setup.cuh"
+#include "tfx/backend/cuda/nccl.cuh"
 #include "tfx/backend/cuda/products.cuh"
-#include "tfx/backend/cuda/recurrence.cuh"
-#include "tfx/backend/cuda/routing.cuh"
 
 namespace tfx::detail::gpu {
 
@@ -30,6 +28,13 @@ class CudaQueue final : public DeviceQueue {
     const DeviceArena::Scope scope(channel_.arena());
     products_.project(in, products, selection);
   }
+
+  bool can_link() override { return Nccl::find() != nullptr; }
+  PeerLink::Name name_link() override { return Nccl::find()->unique_id(); }
+  std::unique_ptr<PeerLink> open_link(const PeerLink::Name& name, size_t end) override {
+    return std::make_unique<NcclLink>(channel_, name, static_cast<int>(end));
+  }
+  void together(FunctionRef<void()> calls) override { Nccl::find()->group(calls); }
 
  private:
   Channel channel_;

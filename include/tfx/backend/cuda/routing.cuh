@@ -1,6 +1,8 @@
 #pragma once
 
 #include "tfx/backend/cuda/rowwise.cuh"
+#include "tfx/backend/operations/choices.hpp"
+#include "tfx/policy/hash_router.hpp"
 
 namespace tfx::detail::gpu {
 
@@ -32,6 +34,24 @@ __device__ inline void keep_best_groups(const RoutingRule& rule, float* scores, 
   __syncthreads();
 }
 
+__device__ inline void list_best(const float* scores, uint32_t experts, uint32_t* best, uint32_t used) {
+  for (uint32_t e = threadIdx.x; e < experts; e += blockDim.x) {
+    if (const uint32_t rank = rank_of(scores, experts, e); rank < used) best[rank] = e;
+  }
+  __syncthreads();
+}
+
+/// Writes those of the block's row.
+__device__ inline void write_choices(const Routing& out, const uint32_t* best, const float* weights, float scale,
+                                     bool renormalize) {
+  const uint32_t used = low(out.per_row);
+  for (uint32_t i = threadIdx.x; i < used; i += blockDim.x) {
+    float chosen = 1e-20F;  // Every weight may have underflowed.
+    for (uint32_t j = 0; j < used; ++j) chosen += weights[best[j]];
+    out.choices.data()[blockIdx.x * used + i] = {best[i], weights[best[i]] * (renormalize ? scale / chosen : scale)};
+  }
+}
+
 /// A block for each row.
 __global__ void route_rows(const __grid_constant__ op::Route task) {
   begin_kernel();
@@ -56,25 +76,64 @@ __global__ void route_rows(const __grid_constant__ op::Route task) {
   if (rule.groups > 1) keep_best_groups(rule, scores, experts, spare);
 
   auto* best = reinterpret_cast<uint32_t*>(spare);
-  for_experts([&](uint32_t e) {
-    if (const uint32_t rank = rank_of(scores, experts, e); rank < used) best[rank] = e;
-  });
-  __syncthreads();
-  for (uint32_t i = threadIdx.x; i < used; i += blockDim.x) {
-    float chosen = 1e-20F;  // Every sigmoid may have underflowed.
-    for (uint32_t j = 0; j < used; ++j) chosen += weights[best[j]];
-    task.out.choices.data()[blockIdx.x * used + i] = {
-        best[i], weights[best[i]] * (rule.renormalize ? rule.scale / chosen : rule.scale)};
-  }
+  list_best(scores, experts, best, used);
+  write_choices(task.out, best, weights, rule.scale, rule.renormalize);
+}
+
+inline Grid routing_grid(const Rows& logits, size_t groups) {
+  return {narrow(logits.count), std::min(512U, warp_size * blocks_for(logits.width, warp_size)),
+          narrow((3 * logits.width + groups) * sizeof(float))};
 }
 
 inline void route(const op::Route& op, cuda::Queue& queue) {
-  const size_t experts = op.logits.width;
-  const uint32_t threads = std::min(512U, warp_size * blocks_for(experts, warp_size));
-  queue.launch_overlapped(
-      route_rows, {narrow(op.logits.count), threads, narrow((3 * experts + op.rule.groups) * sizeof(float))}, op);
+  queue.launch_overlapped(route_rows, routing_grid(op.logits, op.rule.groups), op);
 }
 const cuda::Form route_form(route);
+
+__global__ void route_rows_by_sqrt_softplus(const __grid_constant__ op::RouteBySqrtSoftplus task) {
+  begin_kernel();
+  const uint32_t experts = low(task.logits.width);
+  float *weights = shared_memory<float>(), *scores = weights + experts;
+  auto* best = reinterpret_cast<uint32_t*>(scores + experts);
+  for (uint32_t e = threadIdx.x; e < experts; e += blockDim.x) {
+    weights[e] = sqrtf(softplus(row_of(task.logits, blockIdx.x)[e]));
+    scores[e] = fmaxf(weights[e] + (task.bias.empty() ? 0 : task.bias.data()[e]), -INFINITY);
+    if (e < task.chosen.width) best[e] = static_cast<uint32_t>(row_of(task.chosen, blockIdx.x)[e]);
+  }
+  __syncthreads();
+  if (task.chosen.width == 0) list_best(scores, experts, best, low(task.out.per_row));
+  write_choices(task.out, best, weights, task.scale, true);
+}
+
+inline void route_by_sqrt_softplus(const op::RouteBySqrtSoftplus& op, cuda::Queue& queue) {
+  queue.launch_overlapped(route_rows_by_sqrt_softplus, routing_grid(op.logits, 0), op);
+}
+const cuda::Form route_by_sqrt_softplus_form(route_by_sqrt_softplus);
+
+__device__ inline void change(const op::ScaleChoices& op, Choice& choice, uint32_t /*index*/) {
+  choice.weight *= op.scales.data()[choice.expert];
+}
+
+__device__ inline void change(const op::TakeWeights& op, Choice& choice, uint32_t index) {
+  *row_of(op.weights, index) = choice.weight;
+  choice.weight = 1;
+}
+
+template <class Op>
+__global__ void change_each_choice(const __grid_constant__ Op task) {
+  begin_kernel();
+  const uint32_t index = blockIdx.x * blockDim.x + threadIdx.x;
+  if (index < task.routing.choices.size()) change(task, task.routing.choices.data()[index], index);
+}
+
+template <class Op>
+void change_choices(const Op& op, cuda::Queue& queue) {
+  constexpr uint32_t threads = 128;
+  if (op.routing.choices.empty()) return;
+  queue.launch_overlapped(change_each_choice<Op>, {blocks_for(op.routing.choices.size(), threads), threads}, op);
+}
+const cuda::Form scale_choices_form(change_choices<op::ScaleChoices>);
+const cuda::Form take_weights_form(change_choices<op::TakeWeights>);
 
 __global__ void weigh_rows(const __grid_constant__ op::Weigh task) {
   begin_kernel();
@@ -85,7 +144,7 @@ __global__ void weigh_rows(const __grid_constant__ op::Weigh task) {
   for (size_t i = at.row * task.routing.per_row; i < (at.row + 1) * task.routing.per_row; ++i) {
     const Choice choice = task.routing.choices.data()[i];
     const Quad values = at.load(row_of(task.by_choice, i));
-    if (choice.expert - task.first_expert < task.experts) sum = sum + values * Quad::all(choice.weight);
+    if (task.counts(choice.expert)) sum = sum + values * Quad::all(choice.weight);
   }
   at.store(sum, task.out);
 }

@@ -21,6 +21,9 @@ struct QuadIndex {
     column = index % per_row * 4;
   }
 
+  __device__ QuadIndex(const Rows& rows, uint32_t own_row, uint32_t first_column)
+      : width(low(rows.width)), row(own_row), column(first_column) {}
+
   __device__ Quad load(const float* values) const { return Quad::load(values, column, width); }
   __device__ Quad load(const Rows& rows) const { return load(row_of(rows, row)); }
   __device__ void store(const Quad& values, const Rows& out) const { values.store(row_of(out, row), column, width); }

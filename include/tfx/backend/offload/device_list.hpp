@@ -4,41 +4,45 @@
 
 #include "tfx/backend/checks.hpp"
 #include "tfx/backend/offload/mirror.hpp"
+#include "tfx/backend/offload/peer_links.hpp"
 #include "tfx/backend/offload/weight_stream.hpp"
 
 namespace tfx::detail {
 
 /// What one engine keeps for one device.
 struct DeviceContext {
-  explicit DeviceContext(const WeightStore& store)
-      : weights(&store),
-        accelerator(store.device().accelerator()),
-        queue(accelerator->make_queue(store.device())),
-        mirror(*queue, store.device()),
-        stream(*queue, store) {}
+  DeviceContext(const WeightStore& weights, size_t own_index)
+      : index(own_index),
+        accelerator(weights.devices()[index].accelerator()),
+        queue(accelerator->make_queue(weights.devices()[index])),
+        mirror(*queue, weights.devices()[index]) {}
 
-  const WeightStore* weights;
+  /// Copies a short list that the host makes anew in each step.
+  std::byte* table(std::span<const std::byte> values) {
+    std::byte* copy = queue->table(values);
+    return copy != nullptr ? copy : mirror.lend(values);
+  }
+
+  size_t index;
   Accelerator* accelerator;
   std::unique_ptr<DeviceQueue> queue;
   Mirror mirror;
-  WeightStream stream;
 };
 
 /// The devices of one engine, and how an operand gets to any of them or to the host.
 ///
-/// Values pass from one device to another through the host. So each `Mirror` can take "the host" to mean "anywhere
-/// else", and need not know of the others.
+/// Each `Mirror` takes "the host" to mean "anywhere else", and need not know of the others. Values pass from one device
+/// to another through the host or, if matrices are split among them, through `PeerLinks`.
 class DeviceList {
  public:
-  static constexpr size_t max_devices = 16;
-
   using Mark = std::array<Mirror::Mark, max_devices>;
 
-  /// Each store has the weights of one device.
-  explicit DeviceList(std::span<const WeightStore* const> stores) {
-    require(stores.size() <= max_devices, "placement", "a model can have at most 16 devices");
-    for (const WeightStore* store : stores) contexts_.emplace_back(*store);
-  }
+  explicit DeviceList(const WeightStore& weights)
+      : weights_(&weights), contexts_(make_contexts(weights)), stream_(*contexts_[0].queue, weights) {}
+
+  const WeightStore& weights() const { return *weights_; }
+  /// The host's layers stream through the first device.
+  WeightStream& stream() { return stream_; }
 
   auto begin() { return contexts_.begin(); }
   auto end() { return contexts_.end(); }
@@ -51,19 +55,11 @@ class DeviceList {
 
   /// A device that has the current values of `region`, or null.
   DeviceContext* holding(Region region) {
-    return first([&](DeviceContext& context) { return context.mirror.is_on_device(region); });
+    const auto found = std::ranges::find_if(contexts_, [&](DeviceContext& c) { return c.mirror.is_on_device(region); });
+    return found != end() ? &*found : nullptr;
   }
   /// The device that computes the host's layers in this step, or null.
-  DeviceContext* streaming() {
-    return first([](DeviceContext& context) { return context.stream.active(); });
-  }
-  /// The matrix with its host shard in the place of its device shard, if a device has a copy of that now.
-  std::optional<Matrix> streamed(const Matrix& matrix) const {
-    for (const DeviceContext& context : contexts_) {
-      if (std::optional<Matrix> found = context.stream.find(matrix)) return found;
-    }
-    return std::nullopt;
-  }
+  DeviceContext* streaming() { return stream_.active() ? &contexts_.front() : nullptr; }
 
   /// Starts to bring `region` to the host. It is there after `receive`.
   void to_host(Region region, Access access) {
@@ -81,11 +77,11 @@ class DeviceList {
   /// The address of `region` on a device. Ask for the operands that are read before those that are overwritten.
   std::byte* to_device(DeviceContext& target, Region region, Access access) {
     if (const std::byte* resident =
-            access == Access::read ? target.weights->find_on_device(floats_of(region)) : nullptr) {
+            access == Access::read ? weights_->find_on_device(target.index, floats_of(region)) : nullptr) {
       return const_cast<std::byte*>(resident);
     }
     for (DeviceContext& other : contexts_) {
-      if (&other == &target) continue;
+      if (&other == &target || pass_directly(other, target, region, access)) continue;
       other.mirror.to_host(region, access);
       other.mirror.receive();
     }
@@ -138,13 +134,30 @@ class DeviceList {
     return {reinterpret_cast<const float*>(region.data), ceil_div(region.extent().size(), sizeof(float))};
   }
 
-  template <class Predicate>
-  DeviceContext* first(const Predicate& holds) {
-    const auto found = std::ranges::find_if(contexts_, holds);
-    return found != end() ? &*found : nullptr;
+  static std::deque<DeviceContext> make_contexts(const WeightStore& weights) {
+    std::deque<DeviceContext> contexts;
+    for (size_t i = 0; i < weights.devices().size(); ++i) contexts.emplace_back(weights, i);
+    return contexts;
   }
 
+  /// Returns whether `target` can do without the host for what `source` has changed.
+  bool pass_directly(DeviceContext& source, DeviceContext& target, Region region, Access access) {
+    const std::span<std::byte> from = source.mirror.changed_twin(region);
+    if (from.empty() || !weights_->has_shards()) return false;
+    if (const std::span<std::byte> to = target.mirror.stale_twin(region, access); !to.empty()) {
+      const DeviceContext& own = source.accelerator->is_remote() ? target : source;
+      if (own.accelerator->is_remote()) return false;
+      if (!links_.copy(*own.queue, *source.queue, from.data(), *target.queue, to)) return false;
+      target.mirror.note_arrival(region);
+    }
+    if (access != Access::read) source.mirror.note_change_elsewhere(region);
+    return true;
+  }
+
+  const WeightStore* weights_;
   std::deque<DeviceContext> contexts_;
+  WeightStream stream_;
+  PeerLinks links_;
   Arena scratch_;
 };
 

@@ -116,9 +116,8 @@ class KernelRouter {
   std::byte* address_on(DeviceContext& place, const Operand& operand) {
     const std::span<std::byte> bytes = operand.region.extent();
     if (bytes.empty()) return nullptr;
-    if (operand.kind != Operand::table) return devices_->to_device(place, operand.region, operand.access);
-    std::byte* table = place.queue->table(bytes);
-    return table != nullptr ? table : place.mirror.lend(bytes);
+    return operand.kind == Operand::table ? place.table(bytes)
+                                          : devices_->to_device(place, operand.region, operand.access);
   }
 
   DeviceList* devices_;

@@ -42,6 +42,25 @@ class Mirror {
     return piece != nullptr && piece->on_device;
   }
 
+  /// The twin of the piece that has `region`, if this device has changed it since the host last had it.
+  std::span<std::byte> changed_twin(Region region) {
+    const Piece* piece = find(region);
+    return piece != nullptr && piece->on_device && !piece->on_host ? std::span(piece->device, piece->host.size())
+                                                                   : std::span<std::byte>{};
+  }
+
+  /// The twin that `to_device` would have to fill first. It is empty if there is no such need.
+  std::span<std::byte> stale_twin(Region region, Access access) {
+    const Piece* piece = find(region);
+    const bool is_stale = piece != nullptr && !piece->on_device && !replaces(region, access, *piece);
+    return is_stale ? std::span(piece->device, piece->host.size()) : std::span<std::byte>{};
+  }
+
+  // These two follow a copy between devices, of the piece that has `region`.
+
+  void note_arrival(Region region) { find(region)->on_device = true; }
+  void note_change_elsewhere(Region region) { fetch(*find(region), true, Access::update); }
+
   /// The device address of `region`. After queueing the operation that writes it, call `return_loans`.
   std::byte* to_device(Region region, Access access) {
     const std::span<std::byte> bytes = region.extent();

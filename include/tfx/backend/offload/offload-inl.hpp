@@ -9,23 +9,25 @@ namespace tfx::detail {
 /// policy that is running may touch rows itself.
 class OffloadOps final : public PlacedOps {
  public:
-  OffloadOps(std::unique_ptr<Ops> host, std::span<const WeightStore* const> stores)
-      : host_(std::move(host)), devices_(stores), kernels_(devices_, *host_), products_(devices_, kernels_, *host_) {}
+  OffloadOps(std::unique_ptr<Ops> host, const WeightStore& weights)
+      : host_(std::move(host)), devices_(weights), kernels_(devices_, *host_), products_(devices_, kernels_, *host_) {}
 
   void begin_step(size_t rows, size_t end_layer) override {
     exposed_ = true;
-    for (DeviceContext& device : devices_) {
-      device.mirror.clear();
-      device.stream.begin_step(rows, end_layer);
-    }
+    for (DeviceContext& device : devices_) device.mirror.clear();
+    devices_.stream().begin_step(rows, end_layer);
+    if (!std::exchange(in_step_, true)) devices_.weights().expert_cache().begin_step();
   }
   void hide() override { exposed_ = false; }
   void end_step(Rows result) override {
     devices_.fetch({{result, Access::read}});
     finish();
+    leave_cache();
+    devices_.weights().expert_cache().rebalance();
   }
   void abandon_step() noexcept override {
     for (DeviceContext& device : devices_) device.queue->abandon();
+    leave_cache();
   }
   void finish() override {
     for (DeviceContext& device : devices_) device.queue->finish();
@@ -33,7 +35,7 @@ class OffloadOps final : public PlacedOps {
 
   void begin_layer(size_t layer) override {
     layer_start_ = devices_.mark();
-    for (DeviceContext& device : devices_) device.stream.begin_layer(layer);
+    devices_.stream().begin_layer(layer);
   }
   void end_layer() override { devices_.release(layer_start_); }
 
@@ -97,6 +99,10 @@ class OffloadOps final : public PlacedOps {
     perform([&] { kernels_.run(kernel); });
   }
 
+  void leave_cache() {
+    if (std::exchange(in_step_, false)) devices_.weights().expert_cache().end_step();
+  }
+
   /// Choices that a device has made are not fetched to be checked.
   void require_choices_on_host(const Routing& routing, const Matrix& stack) {
     if (devices_.holding(routing.choices) == nullptr) require_choices(routing, stack.count);
@@ -123,11 +129,11 @@ class OffloadOps final : public PlacedOps {
   ProductRouter products_;
   DeviceList::Mark layer_start_;
   bool exposed_ = true;  // the running code may touch rows itself
+  bool in_step_ = false;
 };
 
-TFX_INLINE std::unique_ptr<PlacedOps> make_placed_ops(std::unique_ptr<Ops> host,
-                                                      std::span<const WeightStore* const> stores) {
-  return std::make_unique<OffloadOps>(std::move(host), stores);
+TFX_INLINE std::unique_ptr<PlacedOps> make_placed_ops(std::unique_ptr<Ops> host, const WeightStore& weights) {
+  return std::make_unique<OffloadOps>(std::move(host), weights);
 }
 
 }  // namespace tfx::detail

@@ -6,8 +6,8 @@ namespace tfx::detail {
 
 class WeightStore;
 
-/// The operations of one engine, shared between the host and a list of devices. Each store has one device's weights.
-std::unique_ptr<PlacedOps> make_placed_ops(std::unique_ptr<Ops> host, std::span<const WeightStore* const> stores);
+/// The operations of one engine, shared between the host and the devices that have `weights`.
+std::unique_ptr<PlacedOps> make_placed_ops(std::unique_ptr<Ops> host, const WeightStore& weights);
 
 }  // namespace tfx::detail
 

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "tfx/backend/kernel.hpp"
+#include "tfx/core/function_ref.hpp"
 #include "tfx/core/non_copyable.hpp"
 
 namespace tfx::detail {
@@ -20,12 +21,22 @@ struct DeviceProduct {
 struct Selection {
   const Choice* choices = nullptr;
   size_t repeats = 1;
+  const uint32_t* slots = nullptr;  ///< if set, each matrix's place among the device's, or `no_slot`
 };
 
 /// A range of host memory and its place on the device.
 struct Transfer {
   std::span<const std::byte> from;
   std::byte* to;
+};
+
+/// One end of a direct connection between the queues of two devices. Its calls take their turn in its queue.
+class PeerLink : public NonCopyable {
+ public:
+  using Name = std::array<std::byte, 128>;
+
+  virtual void send(std::span<const std::byte> from) = 0;
+  virtual void receive(std::span<std::byte> to) = 0;
 };
 
 /// The work of one engine on an `Accelerator`. It runs in order, at the latest by `finish`.
@@ -60,6 +71,16 @@ class DeviceQueue : public NonCopyable {
   /// With a selection, there is one product.
   virtual void project(Input in, std::span<const DeviceProduct> products,
                        const std::optional<Selection>& selection) = 0;
+
+  // A queue that cannot link exchanges values with other devices through the host.
+
+  virtual bool can_link() { return false; }
+  /// Returns a new name, by which two queues find each other.
+  virtual PeerLink::Name name_link() { return {}; }
+  /// `end` is 0 for one of the two queues and 1 for the other.
+  virtual std::unique_ptr<PeerLink> open_link(const PeerLink::Name& /*name*/, size_t /*end*/) { return nullptr; }
+  /// Makes the matching calls on both ends of a link, each of which would otherwise wait for the other.
+  virtual void together(FunctionRef<void()> calls) { calls(); }
 };
 
 }  // namespace tfx::detail

@@ -35,7 +35,8 @@ class WeightStream {
       if (transfer.from.data() != matrix.host.data) continue;
       matrix.device = matrix.host;
       matrix.device.data = transfer.to;
-      matrix.device.owner = weights_->device().accelerator();
+      matrix.shards = {};
+      matrix.device.owner = weights_->devices()[0].accelerator();
       return matrix;
     }
     return std::nullopt;
@@ -53,7 +54,7 @@ class WeightStream {
     coming_.layer.reset();
     while (layer < end_layer_ && weights_->host_matrices(layer).empty()) ++layer;
     if (layer == end_layer_) return;
-    if (coming_.memory.size() == 0) coming_.memory = Buffer(weights_->largest_host_layer(), weights_->device());
+    if (coming_.memory.size() == 0) coming_.memory = Buffer(weights_->largest_host_layer(), weights_->devices()[0]);
     coming_.transfers.clear();
     std::byte* to = coming_.memory.data();
     for (const std::span<const std::byte> matrix : weights_->host_matrices(layer)) {

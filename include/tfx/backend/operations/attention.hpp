@@ -49,6 +49,7 @@ struct CachedPass {
   Rotation rotation;                   ///< for heads of size 0 if absent
   size_t rows = 0, most_rows = 0;      ///< in all segments, and in the longest
   bool cacheless = false;              ///< the tiles last only for this pass
+  bool on_host = false;                ///< The caches are there, so the CPU attends to them in other steps.
   Workload work;
 
   constexpr bool stores() const { return k.width > 0; }

@@ -1,6 +1,6 @@
 #pragma once
 
-// Operations on the weights of a routing. They touch a few values for each row, and so they have only a CPU form.
+// Operations on the weights of a routing.
 
 #include <utility>
 

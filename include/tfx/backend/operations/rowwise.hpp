@@ -147,10 +147,16 @@ struct Weigh {
   Routing routing;
   Output out;
   size_t first_expert = 0, experts = SIZE_MAX;
+  std::span<const uint32_t> slots{};  ///< if given, the number under which each expert counts in that range
+
+  constexpr bool counts(uint32_t expert) const {
+    return (slots.empty() ? expert : slots[expert]) - first_expert < experts;
+  }
 
   void operands(Operands& operands) {
     operands.read(by_choice, routing);
     operands.write(out);
+    operands.table(slots);
   }
   void check() const {
     detail::require(routing.choices.size() == out.rows.count * routing.per_row, "Weigh",

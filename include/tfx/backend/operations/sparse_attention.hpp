@@ -22,7 +22,7 @@ struct CacheView {
                 detail::KvTiles::memory(cache)} {}
 
   /// The entry after the last that the row at `position` can see.
-  size_t end_for(size_t position) const { return (position + 1) / block; }
+  constexpr size_t end_for(size_t position) const { return (position + 1) / block; }
 
   /// Whether it has all the entries of the first `positions` positions.
   bool covers(size_t positions) const { return block > 0 && positions / block <= entries.end; }
@@ -44,7 +44,7 @@ struct PoolBlocks {
   Vector bias;  ///< [block][the logits of a row]
   Rows out;     ///< a key for each block
 
-  size_t values_per_row() const { return overlapping ? 2 * out.width : out.width; }
+  constexpr size_t values_per_row() const { return overlapping ? 2 * out.width : out.width; }
 
   void operands(Operands& operands) {
     operands.read(rows.entries.tiles, bias);

@@ -53,8 +53,14 @@ TFX_INLINE std::string_view CompletionBuilder::through_stops(std::string_view te
   return reasoned_last_ ? stops_.pass(text) : stops_.push(text);
 }
 
-TFX_INLINE Token CompletionBuilder::add_token(std::span<const float> logits, std::span<const Token> history) {
-  const Token token = choose(logits, history);
+TFX_INLINE size_t CompletionBuilder::least_shortlist() const {
+  return logprobs_ || guide_ || call_guide_ || max_reasoning_tokens_ != SIZE_MAX ? SIZE_MAX : sampler_.reach();
+}
+
+TFX_INLINE Token CompletionBuilder::add_token(std::span<const float> logits, std::span<const Token> history,
+                                              std::span<const float> listed) {
+  const Token drawn = choose(logits, history);
+  const Token token = listed.empty() ? drawn : static_cast<Token>(listed[static_cast<size_t>(drawn)]);
   if (tokenizer_.is_end(token)) {
     end(StopReason::end_token);
     return token;

@@ -22,7 +22,10 @@ class CompletionBuilder {
   bool ended() const { return completion.reason != StopReason::none; }
 
   /// Samples a token and adds its text. Unless that ends the generation, the next logits must follow the result.
-  Token add_token(std::span<const float> logits, std::span<const Token> history);
+  /// If the logits are a shortlist, `listed` has their tokens.
+  Token add_token(std::span<const float> logits, std::span<const Token> history, std::span<const float> listed = {});
+  /// How many of the best logits decide the next token, or SIZE_MAX if any may.
+  size_t least_shortlist() const;
   /// Adds the text that was held back. It does nothing if the generation has ended already.
   void end(StopReason reason);
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "tfx/backend/operations/shortlist.hpp"
 #include "tfx/runtime/decoding/decode_loop.hpp"
 
 namespace tfx::detail {
@@ -92,6 +93,15 @@ TFX_INLINE void DecodeLoop::add_captures(std::span<const Part> parts) {
   }
 }
 
+/// Returns 0 if the step has to bring all the logits to the host.
+TFX_INLINE size_t DecodeLoop::shortlist_for(std::span<const Part> parts) const {
+  const ModelInfo& info = model().info();
+  if (!info.plan.shortlists || info.ranks.size() > 1) return 0;
+  size_t length = 0;
+  for (const Part& part : parts) length = std::max(length, part.outputs > 0 ? part.request->least_shortlist() : 0);
+  return length <= std::min(op::Shortlist::longest, info.vocabulary) ? length : 0;
+}
+
 /// Returns whether any request had tokens to compute.
 TFX_INLINE bool DecodeLoop::start_step(std::span<Request* const> requests, const std::stop_token& stop) {
   StepUnderWay& step = steps_[started_ % steps_.size()];
@@ -108,11 +118,13 @@ TFX_INLINE bool DecodeLoop::start_step(std::span<Request* const> requests, const
   std::exception_ptr failure;
   try {
     add_captures(parts);
+    step.shortlist = shortlist_for(parts);
     step.start = std::chrono::steady_clock::now();
     engine_.start(batch_, {.hidden_states = first.hidden_states,
                            .observer = options_.observer,
                            .profile = options_.profile,
-                           .stop = parts.size() == 1 && first.stop.stop_possible() ? first.stop : stop});
+                           .stop = parts.size() == 1 && first.stop.stop_possible() ? first.stop : stop,
+                           .shortlist = step.shortlist});
   } catch (...) {
     failure = std::current_exception();
   }
@@ -164,7 +176,8 @@ TFX_INLINE void DecodeLoop::finish_step() {
   for (size_t row = 0; const Part& part : parts) {
     if (part.outputs == 0) continue;
     part.request->attempt([&] {
-      part.request->consume(rows.slice(row, part.outputs));
+      const Rows own = rows.slice(row, part.outputs);
+      step.shortlist > 0 ? part.request->consume_shortlists(own) : part.request->consume(own);
       time += roll_back(*part.request);
     });
     row += part.outputs;

@@ -40,6 +40,7 @@ class DecodeLoop {
   struct StepUnderWay {
     std::vector<Part> parts;
     size_t decoded_rows = 0;  ///< It is 0 if the step has a prompt's rows too, as its time then tells nothing.
+    size_t shortlist = 0;
     std::chrono::steady_clock::time_point start;
   };
 
@@ -47,6 +48,7 @@ class DecodeLoop {
   void begin_round(Request& request, size_t request_count, StepForecast& step);
   void plan_step(std::span<Request* const> requests, std::vector<Part>& parts);
   void add_captures(std::span<const Part> parts);
+  size_t shortlist_for(std::span<const Part> parts) const;
   bool start_step(std::span<Request* const> requests, const std::stop_token& stop);
   void finish_step();
   Seconds roll_back(Request& request);

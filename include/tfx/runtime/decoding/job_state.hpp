@@ -51,6 +51,8 @@ class JobState final : public TextRequest {
 
   void report_progress(size_t done, size_t total) override { report(control_, done, total); }
 
+  size_t least_shortlist() const override { return unscored_ == 0 ? TextRequest::least_shortlist() : SIZE_MAX; }
+
   /// While a prompt is scored, its rows come step by step. Each scores the next token, and the last starts the text.
   void consume(Rows logits) override {
     if (unscored_ == 0) return TextRequest::consume(logits);

@@ -56,6 +56,11 @@ class Request : NonCopyable {
   /// Takes the rows that were asked for, which are valid until the loop's next step.
   virtual void consume(Rows rows) = 0;
 
+  /// The least `StepOptions::shortlist` that would do in place of all the logits, or SIZE_MAX.
+  virtual size_t least_shortlist() const { return SIZE_MAX; }
+  /// Takes the place of `consume` after a step that has made shortlists.
+  virtual void consume_shortlists(Rows /*rows*/) {}
+
  protected:
   bool done_ = false;
 

@@ -43,15 +43,21 @@ class TextRequest : public Request {
     builder.completion.drafted_tokens += guesses;
   }
 
+  void consume(Rows logits) override { sample(logits, logits.width); }
+  size_t least_shortlist() const override { return builder.least_shortlist(); }
+  void consume_shortlists(Rows rows) override { sample(rows, rows.width / 2); }
+
+ private:
   /// The first row follows the last chosen token, and each of the others follows a guess. A row is used only if every
-  /// guess before it is the token that was sampled there, so guesses never change the text.
-  void consume(Rows logits) override {
+  /// guess before it is the token that was sampled there, so guesses never change the text. A row has `count` logits,
+  /// and after them any tokens that they are for.
+  void sample(Rows rows, size_t count) {
     const std::span<const Token> tokens = history->tokens;
     decoding = true;
     confirmed_ = tokens.size() - guesses;
     size_t accepted = 0;
     for (;; ++accepted, ++confirmed_) {
-      chosen_ = builder.add_token(logits[accepted], tokens.first(confirmed_));
+      chosen_ = builder.add_token(rows[accepted].first(count), tokens.first(confirmed_), rows[accepted].subspan(count));
       if (builder.ended() || accepted == guesses || tokens[confirmed_] != chosen_ || stop.stop_requested()) break;
       ++builder.completion.accepted_tokens;
     }
@@ -59,7 +65,6 @@ class TextRequest : public Request {
     builder.ended() ? speculator_.finish() : speculator_.end_round(history->tokens, accepted, chosen_);
   }
 
- private:
   size_t room_for_guesses() const {
     const ModelInfo& info = history->info();
     const size_t size = history->tokens.size();

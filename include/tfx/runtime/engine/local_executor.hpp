@@ -1,6 +1,7 @@
 #pragma once
 
 #include "tfx/backend/cpu/cpu_ops.hpp"
+#include "tfx/backend/operations/shortlist.hpp"
 #include "tfx/policy/journal.hpp"
 #include "tfx/runtime/adapter.hpp"
 #include "tfx/runtime/engine/executor.hpp"
@@ -26,8 +27,8 @@ class LocalExecutor final : public Executor {
       : model_(std::move(model)), adapters_(std::move(adapters)) {
     const WeightStore& weights = data_of(model_).weights;
     ops_.push_back(make_cpu_ops(weights.kernels(), std::move(pool)));
-    if (!weights.device().is_cpu()) {
-      auto placed = make_placed_ops(std::move(ops_[0]), std::array{&weights});
+    if (!weights.devices().empty()) {
+      auto placed = make_placed_ops(std::move(ops_[0]), weights);
       placed_ = placed.get();
       ops_[0] = std::move(placed);
     }
@@ -97,6 +98,12 @@ class LocalExecutor final : public Executor {
     }
   }
 
+  static Rows shortlist(Step& step, Rows logits, size_t count) {
+    const Rows best = step.scratch(logits.count, 2 * count);
+    step.ops().run(op::Shortlist{logits, best});
+    return best;
+  }
+
   void open_journal(std::span<const Work> batch, bool all_layers) {
     journal_.clear();
     for (const Work& work : batch) state_of(*work.sequence).journal = nullptr;
@@ -147,6 +154,7 @@ class LocalExecutor final : public Executor {
       network.exit->normalize(step, x);
     } else {
       x = network.exit->logits(step, x, states.last(batch.size()));
+      if (options.shortlist > 0) x = shortlist(step, x, options.shortlist);
     }
     if (placed_ != nullptr) placed_->end_step(x);
     for_slots([&](Slot& slot, size_t i) {

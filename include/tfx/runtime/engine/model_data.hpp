@@ -41,8 +41,8 @@ class Ring;
 
 /// What a `Model` holds.
 struct ModelData {
-  ModelData(const Kernels& kernels, bool repack, Device device, size_t stream_threshold)
-      : weights(kernels, repack, std::move(device), stream_threshold) {}
+  ModelData(const Kernels& kernels, bool repack, std::vector<Device> devices, size_t stream_threshold)
+      : weights(kernels, repack, std::move(devices), stream_threshold) {}
 
   WeightStore weights;
   Network network;

@@ -69,6 +69,9 @@ struct StepOptions {
   Profile* profile = nullptr;
   /// Fails the step with `ErrorCode::cancelled`, after the layer that is running.
   std::stop_token stop{};
+  /// If it is not 0, a row of results has only this many of the best logits, and then their tokens as floats, in the
+  /// order of the tokens. They are picked where the head is. It can be up to 256, and a pipeline has none.
+  size_t shortlist = 0;
 };
 
 }  // namespace tfx

@@ -28,19 +28,27 @@ class AnswerGuide {
 
   /// Whether the constraint's own text has yet to begin.
   bool waits() const { return reasons_ || !markers_.is_done(); }
-  /// Whether the first token has to be offered to `opens_reasoning`.
+  /// Whether the next token has to be offered to `opens_reasoning`.
   bool may_reason() const { return !openers_.empty(); }
 
-  /// Takes the token that the model would draw first if it were free. If that begins reasoning, it counts as chosen.
+  /// Takes the token that the model would draw if it were free. If that begins reasoning, or may yet, it counts as
+  /// chosen.
   bool opens_reasoning(Token token) {
     const std::string_view piece = std::cmp_less(token, tokenizer_.size()) ? tokenizer_.piece(token) : "";
-    for (const std::string& opener : std::exchange(openers_, {})) {
-      if (piece.size() < 2 || !opener.starts_with(piece)) continue;
-      if (after_reasoning_.empty() && !is_tag(piece)) continue;
-      markers_.require(opener);
-      return reasons_ = true;
+    const std::string text = shared_ + std::string(piece);
+    std::erase_if(openers_, [&](const std::string& opener) { return piece.empty() || !opener.starts_with(text); });
+    if (openers_.empty()) return false;
+    const bool has_channels = !after_reasoning_.empty();
+    if (has_channels && text != openers_[0] && allows(allowed(), token)) {
+      // What the guide has followed has to be written again, if the model reasons after all.
+      if (!waits()) after_reasoning_ += piece;
+      shared_ = text;
+      return true;
     }
-    return false;
+    const std::string rest = std::exchange(openers_, {})[0].substr(shared_.size());
+    if (text.size() < 2 || (!has_channels && !is_tag(piece))) return false;
+    markers_.require(rest);
+    return reasons_ = true;
   }
 
   /// An empty mask ends the text. It is valid until the next call.
@@ -70,6 +78,7 @@ class AnswerGuide {
   MarkerGuide markers_;
   std::string after_reasoning_;
   std::vector<std::string> openers_;
+  std::string shared_;  // The reply so far, while it could begin both the reasoning and the answer.
 };
 
 }  // namespace tfx::detail

@@ -120,6 +120,8 @@ class CallReader {
     } else if (!rest_.text.empty()) {
       const Verdict closed =
           notation_->only_first ? accept_some(notation_->close) : rest_.accept_parts(notation_->close);
+      // Where calls share a group, one is not spoilt by what should have been the next.
+      if (closed == Verdict::no && !notation_->separator.empty() && !notation_->only_first) confirm();
       if (closed != Verdict::yes) return closed == Verdict::no ? begin_call() : closed;
     }
     if (unconfirmed_) unconfirmed_->end = offset();

@@ -85,15 +85,22 @@ class Matcher {
     return entry->second;
   }
 
+  /// The move is also that of the bytes around this one which no reading tells from it.
   [[gnu::noinline]] State find_move(State state, uint8_t byte) {
     Tops moved;
+    int low = 0, high = UINT8_MAX;
     for (const auto& [place, below] : *states_[state]) {
       if (place == finished) break;
       const Symbol& symbol = program_.symbols[place];
+      low = std::max(low, byte > symbol.high ? symbol.high + 1 : byte >= symbol.low ? symbol.low : 0);
+      high = std::min(high, byte < symbol.low ? symbol.low - 1 : byte <= symbol.high ? symbol.high : UINT8_MAX);
       if (symbol.low <= byte && byte <= symbol.high) resume(moved, place + 1, below);
     }
     const State next = moved.empty() ? dead : close(std::move(moved));
-    return moves_[state * classes_ + program_.byte_class[byte]] = next;
+    State* moves = &moves_[state * classes_];
+    std::fill(moves + program_.byte_class[static_cast<size_t>(low)],
+              moves + program_.byte_class[static_cast<size_t>(high)] + 1, next);
+    return next;
   }
 
   /// Adds the readings that go on at `place`. If the rest of its option can be empty, those that return are added now,

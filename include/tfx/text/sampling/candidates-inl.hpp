@@ -57,9 +57,14 @@ TFX_INLINE std::span<Candidates::Entry> Candidates::keep_best(size_t count) {
     entries_[kept++] = entry;
     if (kept == 2 * count) trim();
   };
-  detail::for_each_above(logits, bar, [&](size_t i) {
-    if (logits[i] > bar && allowed(i)) admit({static_cast<Token>(i), logits[i]});
-  });
+  // A mask that allows few tokens never raises the bar, so its empty words are passed over.
+  const size_t run = mask_.empty() ? logits.size() : 64;
+  for (size_t first = 0; first < logits.size(); first += run) {
+    if (!mask_.empty() && mask_[first / 64] == 0) continue;
+    detail::for_each_above(logits.subspan(first, std::min(run, logits.size() - first)), bar, [&](size_t i) {
+      if (i += first; logits[i] > bar && allowed(i)) admit({static_cast<Token>(i), logits[i]});
+    });
+  }
   detail::for_each_above(std::span(entries_).first(logits.empty() ? total : 0), bar, [&](size_t i) {
     if (entries_[i].logit > bar) admit(entries_[i]);
   });
