@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""check_skips.py BUILD [--with-gpus]: fails if the latest run of ctest there skipped a test for an unexpected reason."""
+"""check_skips.py BUILD [--with-gpus]: fails if the latest ctest there skipped a test for an unexpected reason."""
 
 import re
 import sys

@@ -62,7 +62,8 @@ def main(program: str, folder: str, size: str = "0") -> int:
     seconds = sorted(result["seconds"] for result in results)
     print(f"accepted {1 - causes.total() / len(paths):.1%} of {len(paths)}; refused for {dict(causes.most_common())}")
     print(
-        f"compiling: median {1000 * seconds[len(seconds) // 2]:.1f} ms, longest {seconds[-1]:.2f} s; texts: {dict(texts)}"
+        f"compiling: median {1000 * seconds[len(seconds) // 2]:.1f} ms, longest {seconds[-1]:.2f} s; "
+        f"texts: {dict(texts)}"
     )
     return 1 if texts["invalid"] else 0
 

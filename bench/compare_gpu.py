@@ -18,7 +18,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-
 from compare import PHASES, Case, bytes_and_products, cell, generate
 from engines import run_json
 

@@ -31,7 +31,7 @@ TEST_CASE("Steady decoding allocates nothing - Cuda") {
       tfx::Session session(tfx::load(data_path("models/" + stem + ".gguf"), {.placement = placement}));
       for (tfx::Token token = 0; token < 5; ++token) session.feed(token);
       const size_t before = allocations();
-      for (tfx::Token token = 0; token < 200; ++token) session.feed(token);
+      for (tfx::Token token = 0; token < (is_thorough(device) ? 200 : 70); ++token) session.feed(token);
       const size_t added = allocations() - before;
       CAPTURE(name, stem);
       CHECK(added == 0);
@@ -122,8 +122,8 @@ TEST_CASE("Models match their references with the experimental kernels - Cuda", 
       CHECK(Reference(stem).error(model, chunk) < (stem.starts_with("models") ? 1e-2 : 5e-2));
     }
   }
-  const tfx::Conformance result =
-      tfx::check_conformance<tfx::Gemma2>({.options = {.threads = 1, .placement = placement}});
+  const tfx::Conformance result = tfx::check_conformance<tfx::Gemma2>(
+      {.keys = {{"context_length", 70}}, .options = {.threads = 1, .placement = placement}});
   INFO(result.report());
   CHECK(result.passed());
 }

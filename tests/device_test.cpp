@@ -71,7 +71,8 @@ DEVICE_TEST_CASE("Every current model matches its reference on a device", "") {
     for (const char* name :
          in_turn(device, std::vector{"whole", "scattered"}, each.path.parent_path().filename() == "hf")) {
       CAPTURE(name);
-      each.check(tfx::load(each.path, {.threads = 2, .placement = all.at(name)}));
+      each.check(tfx::load(each.path, {.threads = 2, .placement = all.at(name)}),
+                 is_thorough(device) || each.path.extension() == ".gguf");
     }
   }
 }
@@ -195,11 +196,15 @@ DEVICE_TEST_CASE("Batching, rewinding, forking and saving work on every placemen
   const tfx::Device device = TestType::open();
   const std::array families{tfx::check_conformance<tfx::Qwen3Next>, tfx::check_conformance<tfx::Lfm2>,
                             tfx::check_conformance<tfx::Gemma2>, tfx::check_conformance<tfx::DeepSeek2>};
-  const size_t family = GENERATE(0U, 1U, 2U, 3U);
-  auto all = in_turn(device, placements(device), 5 - family);
-  all["layer-wise prefill"] = placements(device).at("layer-wise prefill");  // Here both sides attend to one cache.
+  const size_t family = GENERATE(0U, 1U, 2U, 3U), gemma2 = 2;
+  // With a cache on the host, both sides attend to it.
+  const std::string streamed = "layer-wise prefill";
+  auto all = in_turn(device, placements(device), family + 2);
+  all[streamed] = placements(device).at(streamed);
   for (const auto& [name, placement] : all) {
-    const tfx::Conformance result = families.at(family)({.options = {.threads = 1, .placement = placement}});
+    const double context = is_thorough(device) || (name == streamed && family == gemma2) ? 512 : 70;
+    const tfx::Conformance result =
+        families.at(family)({.keys = {{"context_length", context}}, .options = {.threads = 1, .placement = placement}});
     INFO(family << ", " << name << "\n" << result.report());
     CHECK(result.passed());
   }

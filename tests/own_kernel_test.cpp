@@ -145,6 +145,7 @@ DEVICE_TEST_CASE("A family with its own kernels conforms on every placement", ""
   all["the CPU"] = {};
   for (const auto& [name, placement] : all) {
     tfx::RandomModel recipe;
+    if (!is_thorough(device)) recipe.keys = {{"context_length", 70}};
     recipe.options = {.threads = 2, .placement = placement};
     const tfx::Conformance result = tfx::check_conformance<own::Hybrid>(recipe);
     INFO(name << "\n" << result.report());

@@ -262,16 +262,16 @@ TEST_CASE("A lenient tool's schema holds as far as it can, and fails no request"
 
 TEST_CASE("Long and broken replies are read in time that is linear in their size") {
   const tfx::Prompt prompt = prompt_showing("");
-  for (const auto& [start, unit] : std::initializer_list<std::pair<std::string, std::string>>{
-           {"", "<tool_call>"},
-           {"", " "},
-           {"<tool_call>", " "},
-           {"", "<function=tide><parameter=port>"},
-           {"<function=tide><parameter=port>", "</parameter> "},
-           {"<function=tide><parameter=x>", "["},
-           {"[tide(port='", "' "},
-           {"{\"name\": \"tide\", \"arguments\": {\"a\": [", "1,"},
-           {"<think>", "\n"}}) {
+  for (const auto& [start, unit] :
+       std::initializer_list<std::pair<std::string, std::string>>{{"", "<tool_call>"},
+                                                                  {"", " "},
+                                                                  {"<tool_call>", " "},
+                                                                  {"", "<function=tide><parameter=port>"},
+                                                                  {"<function=tide><parameter=port>", "</parameter> "},
+                                                                  {"<function=tide><parameter=x>", "["},
+                                                                  {"[tide(port='", "' "},
+                                                                  {R"({"name": "tide", "arguments": {"a": [)", "1,"},
+                                                                  {"<think>", "\n"}}) {
     std::string reply = start;
     while (reply.size() < 200'000) reply += unit;
     CAPTURE(start, unit);

@@ -269,7 +269,7 @@ TEST_CASE("Jobs that share a long prompt compute it once, whether they come toge
     for (tfx::Job& job : jobs) results.push_back(job.result());
   }
   for (Token client = 0; const tfx::Completion& result : results) {
-    CHECK(result.reused_tokens == (client == 0 ? 0 : 3000));
+    CHECK(result.reused_tokens == (client == 0 ? 0U : 3000U));
     if (client++ % 4 != 3) continue;
     tfx::Session alone(model, {.threads = 1});
     CHECK(result.text == tfx::Generation(alone, prompt_of(client - 1), exactly(model, 4)).text());

@@ -75,7 +75,7 @@ TEST_CASE("Layers and rows are shared out by free memory, unless shares are give
   CHECK(layers_on_first({.device = Mock::open(), .more_devices = {Mock::open()}, .shares = {0, 1}}) == 0);
 
   const tfx::Placement rows{
-      .device = mock_with(200'000'000), .more_devices = {mock_with(600'000'000)}, .split = tfx::Split::rows};
+      .device = mock_with(2'000'000'000), .more_devices = {mock_with(6'000'000'000)}, .split = tfx::Split::rows};
   const tfx::Plan plan = wide_model("F16", false, {.placement = rows}).info().plan;
   const auto part = static_cast<size_t>(std::ranges::find(plan.parts, "blk.1.ffn_up.weight", &tfx::Plan::Part::name) -
                                         plan.parts.begin());

@@ -24,6 +24,7 @@ DEVICE_TEST_CASE("A shortlist has the best logits in the order of their tokens",
     tokens.resize(length);
     std::ranges::sort(tokens);
     std::vector<float> expected;
+    expected.reserve(2 * length);
     for (const size_t token : tokens) expected.push_back(logit_of(token));
     for (const size_t token : tokens) expected.push_back(static_cast<float>(token));
     CAPTURE(width, length, row);

@@ -2,12 +2,11 @@
 # CUDA's, and their kernels run as fibers. docs/gpu.md says what it checks.
 
 add_library(tfx_emulator STATIC blocks.cpp memory.cpp nccl.cpp runtime.cpp)
-target_include_directories(tfx_emulator PRIVATE . include)
+target_include_directories(tfx_emulator SYSTEM PRIVATE include)  # Their names are CUDA's, which the linter refuses.
 target_link_libraries(tfx_emulator PRIVATE fmt::fmt Threads::Threads)
 target_compile_features(tfx_emulator PRIVATE cxx_std_20)
-# A fiber's jumps would upset a shadow stack, and keep no register that a call need not.
-target_compile_options(tfx_emulator PRIVATE -march=native -fcf-protection=none -U_FORTIFY_SOURCE
-                       $<$<CXX_COMPILER_ID:GNU>:-fno-ipa-ra>)
+# A fiber's jumps would upset a shadow stack.
+target_compile_options(tfx_emulator PRIVATE -march=native -fcf-protection=none -U_FORTIFY_SOURCE)
 # tfx looks NCCL up by name, so the stand-in has to be linked and exported.
 target_link_options(tfx_emulator INTERFACE LINKER:--undefined=ncclSend "LINKER:--export-dynamic-symbol=nccl*")
 tfx_add_warnings(tfx_emulator)

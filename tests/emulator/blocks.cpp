@@ -21,10 +21,10 @@ namespace {
 
 using Jump = std::array<void*, 5>;  // GCC's and Clang's builtins save no signal mask, and hardly any register.
 
-#ifdef __x86_64__
+#if defined(__x86_64__) && __has_cpp_attribute(gnu::noipa)
 /// Does what the builtins below do, but makes no call that never returns. That would have the CPU mispredict every
-/// return after it, and double the emulator's time.
-[[gnu::noinline]] void switch_to(Jump& from, Jump& to) {
+/// return after it.
+[[gnu::noipa]] void switch_to(Jump& from, Jump& to) {
   void **saved = from.data(), **next = to.data();
   asm volatile(
       "lea 1f(%%rip), %%rax; mov %%rbp, (%0); mov %%rax, 8(%0); mov %%rsp, 16(%0);"

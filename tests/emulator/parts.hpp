@@ -54,10 +54,10 @@ int owner_of(const void* address);
 /// The memory is poisoned, and a fault follows its last multiple of 256 bytes. It is null if there is no room.
 void* allocate(int owner, size_t bytes);
 /// The addresses fault from now on.
-void release(void* memory);
+void release(void* allocated);
 /// Returns false if the range overlaps one that is registered already.
-bool register_range(void* memory, size_t bytes);
-void unregister_range(void* memory);
+bool register_range(void* range, size_t bytes);
+void unregister_range(void* range);
 /// Returns memory that is followed by a page that faults, and that follows one.
 std::byte* fenced(size_t bytes);
 
@@ -112,7 +112,7 @@ class Stream {
   explicit Stream(int owner) : device(owner) {}
 
   void add(std::shared_ptr<const Task> task) {
-    captured ? captured->push_back(std::move(task)) : waiting_.push_back(std::move(task));
+    captured != nullptr ? captured->push_back(std::move(task)) : waiting_.push_back(std::move(task));
   }
   /// The number of tasks that it has been given.
   size_t size() const { return done_ + waiting_.size(); }

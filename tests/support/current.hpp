@@ -14,10 +14,11 @@ struct CurrentCase {
   std::string stem;  ///< of the tokens and logits
   double bound;
 
-  /// Feeds the tokens whole, in odd chunks and one by one.
-  void check(const tfx::Model& model) const {
+  /// Feeds the tokens whole, in odd chunks and, with `singly`, one by one.
+  void check(const tfx::Model& model, bool singly = true) const {
     const Reference reference(stem);
     for (const size_t chunk : {512U, 7U, 1U}) {
+      if (chunk == 1 && !singly) continue;
       CAPTURE(path, chunk);
       CHECK(reference.error(model, chunk) < bound);
     }

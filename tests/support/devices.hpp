@@ -36,12 +36,16 @@ struct Cuda {
 #define DEVICE_TEST_CASE(name, tags) TEMPLATE_TEST_CASE(name, tags, Mock)
 #endif
 
-/// Returns all the cases, except on an emulated GPU, which is slow. There it returns the one whose turn
-/// it is, unless TFX_TEST_THOROUGH is set.
+/// Whether a test tries all its cases. An emulated GPU is slow, so there that takes TFX_TEST_THOROUGH.
+inline bool is_thorough(const tfx::Device& device) {
+  return std::getenv("TFX_TEST_THOROUGH") != nullptr ||
+         !device.name().starts_with("emulated");  // NOLINT(concurrency-mt-unsafe)
+}
+
+/// Returns all the cases, or else the one whose turn it is.
 template <class Cases>
 Cases in_turn(const tfx::Device& device, Cases cases, size_t turn) {
-  const bool thorough = std::getenv("TFX_TEST_THOROUGH") != nullptr;  // NOLINT(concurrency-mt-unsafe)
-  if (thorough || !device.name().starts_with("emulated")) return cases;
+  if (is_thorough(device)) return cases;
   return {*std::next(cases.begin(), static_cast<ptrdiff_t>(turn % cases.size()))};
 }
 

@@ -83,6 +83,7 @@ TFX_INLINE Placed place(const Inventory& inventory, const Placement& placement) 
   const std::vector<Device> devices = devices_of(placement);
   check_placement(placement, devices.size());
   std::vector<size_t> budgets;
+  budgets.reserve(devices.size());
   for (const Device& device : devices) {
     budgets.push_back(
         std::min(device.accelerator()->free_bytes(), placement.memory == 0 ? SIZE_MAX : placement.memory));

@@ -17,6 +17,7 @@ struct ForcedCall {
     Rules rules;
     CallGrammar calls(rules, notation);
     std::vector<Sequence> options;
+    options.reserve(strict.size());
     for (const Tool& tool : strict) options.push_back({calls.blanks(), calls.whole(tool, false)});
     if (!or_schema.empty()) {
       const Symbol answer = naming("the JSON schema", [&] { return compile_schema(rules, or_schema); });

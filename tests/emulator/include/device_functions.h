@@ -67,11 +67,6 @@ T __ldg(const T* address) {
   return *address;
 }
 
-template <class T>
-T __ldcg(const T* address) {
-  return __ldg(address);
-}
-
 inline uint32_t atomicAdd(uint32_t* address, uint32_t value) { return (*address += value) - value; }
 
 template <class A, class B, class C = std::common_type_t<A, B>>

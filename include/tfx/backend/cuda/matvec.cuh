@@ -12,7 +12,9 @@
 namespace tfx::detail::gpu {
 
 struct MatVec {
-  static constexpr uint32_t warps = 16, threads = warps * warp_size, slice_runs = 8, most_tokens = 4;
+  static constexpr uint32_t slice_runs = 8, most_tokens = 4;
+  /// A kernel that holds two patches in each thread needs twice the registers, and so it has half the threads.
+  static constexpr uint32_t usual_warps = 16, double_buffered_warps = 8;
   static constexpr uint32_t slice_columns = slice_runs * run_columns;
   /// Bytes for each block: over all processors, a few microseconds of reading and well within L2.
   static constexpr uint32_t lookahead = 64 << 10;
@@ -70,6 +72,10 @@ class Lookahead {
 template <uint32_t tokens, class Formats>
 class MatVecBlock {
  public:
+  static constexpr bool double_buffered = boost::mp11::mp_contains<FormatMixes, Formats>::value;
+  static constexpr uint32_t warps = double_buffered ? MatVec::double_buffered_warps : MatVec::usual_warps;
+  static constexpr uint32_t threads = warps * warp_size;
+
   __device__ explicit MatVecBlock(const MatVec& task)
       : task_(task),
         job_(blockIdx.x >= task.third.first_block    ? task.third
@@ -90,7 +96,7 @@ class MatVecBlock {
          i += blockDim.x * line_floats) {
       prefetch_line(task_.in.weight + i);
     }
-    for (uint32_t at = warp() * request_bytes; at < MatVec::lookahead; at += MatVec::warps * request_bytes) {
+    for (uint32_t at = warp() * request_bytes; at < MatVec::lookahead; at += warps * request_bytes) {
       ahead.request(at, request_bytes);
     }
     await_predecessor();
@@ -115,7 +121,6 @@ class MatVecBlock {
 
  private:
   static constexpr bool coded = CodedBlock<boost::mp11::mp_front<Formats>>;
-  static constexpr bool double_buffered = boost::mp11::mp_contains<FormatMixes, Formats>::value;
 
   template <class T>
   __device__ static T* shared(uint32_t offset) {
@@ -132,7 +137,7 @@ class MatVecBlock {
 
   /// Brings one input row to shared memory, and its sum of squares.
   __device__ void prepare(uint32_t token) const {
-    constexpr uint32_t batch = 4, stride = 4 * MatVec::threads;  // loads that wait for memory together
+    constexpr uint32_t batch = 4, stride = 4 * threads;  // loads that wait for memory together
     const uint32_t output = min(output_row(token), low(job_.epilogue.out.rows.count) - 1);
     const float* row = row_of(task_.in.rows, task_.selector.input(output));
     float squares = 0;
@@ -152,7 +157,7 @@ class MatVecBlock {
       }
     }
     squares = warp_sum(squares);
-    if (lane() == 0) shared<float>(task_.shared.squares)[token * MatVec::warps + warp()] = squares;
+    if (lane() == 0) shared<float>(task_.shared.squares)[token * warps + warp()] = squares;
   }
 
   __device__ void store_input(uint32_t token, uint32_t column, const Quad& values) const {
@@ -277,15 +282,15 @@ class MatVecBlock {
   __device__ void finish() const {
     const Epilogue& epilogue = job_.epilogue;
     const uint32_t rows = panels_ * resident_lanes;
-    for (uint32_t i = threadIdx.x; i < tokens * rows; i += MatVec::threads) {
+    for (uint32_t i = threadIdx.x; i < tokens * rows; i += threads) {
       const uint32_t token = tokens == 1 ? 0 : i / rows, row = i - token * rows, column = first_row_ + row;
       if (column >= job_.first.rows || output_row(token) >= epilogue.out.rows.count) continue;
       float* out = row_of(epilogue.out.rows, output_row(token)) + column;
       const float before = epilogue.out.add ? *out : 0;
       float squares = 0, sum = 0, up_sum = 0;
 #pragma unroll
-      for (uint32_t w = 0; w < MatVec::warps; ++w) {
-        squares += shared<float>(task_.shared.squares)[token * MatVec::warps + w];
+      for (uint32_t w = 0; w < warps; ++w) {
+        squares += shared<float>(task_.shared.squares)[token * warps + w];
         if (w >= task_.team_warps) continue;
         sum += partials(0, row / resident_lanes, w, token)[row % resident_lanes];
         if (epilogue.gated) up_sum += partials(1, row / resident_lanes, w, token)[row % resident_lanes];
@@ -303,7 +308,8 @@ class MatVecBlock {
 
 /// With one token, two blocks fit a processor: this kernel's, and that of the next.
 template <uint32_t tokens, class Formats>
-__global__ void __launch_bounds__(MatVec::threads, tokens == 1 ? 2 : 1) matvec(const __grid_constant__ MatVec task) {
+__global__ void __launch_bounds__((MatVecBlock<tokens, Formats>::threads), tokens == 1 ? 2 : 1)
+    matvec(const __grid_constant__ MatVec task) {
   MatVecBlock<tokens, Formats>(task).run();
 }
 

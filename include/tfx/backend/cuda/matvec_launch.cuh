@@ -20,8 +20,7 @@ class MatVecLaunch {
       : gpu_(gpu), selects_(selects), reading_(reading) {
     task_.in = in;
     task_.selector = selector;
-    task_.team_warps = std::min(MatVec::warps, std::bit_ceil(blocks_for(in.rows.width, MatVec::slice_columns)));
-    task_.teams = MatVec::warps / task_.team_warps;
+    form_teams(MatVec::usual_warps);
   }
 
   /// Whether one input row fits in shared memory.
@@ -42,6 +41,13 @@ class MatVecLaunch {
     uint32_t tokens = selects_ ? 1 : std::min(MatVec::most_tokens, std::bit_ceil(narrow(outputs)));
     while (layout(tokens, most_panels()).end > gpu_.shared_bytes) tokens /= 2;
     const uint32_t groups = blocks_for(outputs, tokens);
+    Kernel kernel = kernel_for(tokens);
+    if (gpu_.experimental && tokens == 1) {
+      with_format_mix(formats_, [&]<class Mix>(Mix) {
+        kernel = matvec<1, Mix>;
+        form_teams(MatVec::double_buffered_warps);
+      });
+    }
 
     // The fewest panels for each block that let all the blocks run at once.
     const auto assign_blocks = [&] {
@@ -60,8 +66,10 @@ class MatVecLaunch {
     const uint32_t blocks = assign_blocks();
     std::tie(task_.first, task_.second, task_.third) = std::tuple_cat(std::exchange(jobs_, {}));
     task_.shared = layout(tokens, task_.block_panels);
-    channel.launch_overlapped(kernel(tokens), {dim3(blocks, groups), MatVec::threads, task_.shared.end}, task_);
+    const uint32_t threads = task_.teams * task_.team_warps * warp_size;
+    channel.launch_overlapped(kernel, {dim3(blocks, groups), threads, task_.shared.end}, task_);
     formats_ = 0;
+    form_teams(MatVec::usual_warps);
   }
 
  private:
@@ -70,16 +78,19 @@ class MatVecLaunch {
   using Kernel = void (*)(MatVec);
 
   template <class Formats>
-  static Kernel kernel_for(uint32_t tokens) {
+  static Kernel kernel_of(uint32_t tokens) {
     return tokens == 1 ? matvec<1, Formats> : tokens == 2 ? matvec<2, Formats> : matvec<4, Formats>;
   }
 
-  Kernel kernel(uint32_t tokens) const {
-    if (reading_ == Reading::floats) return kernel_for<FloatFormats>(tokens);
-    if (reading_ == Reading::decoded) return kernel_for<boost::mp11::mp_list<Decoded>>(tokens);
-    Kernel best = kernel_for<CodedFormats>(tokens);
-    if (gpu_.experimental && tokens == 1) with_format_mix(formats_, [&]<class Mix>(Mix) { best = matvec<1, Mix>; });
-    return best;
+  Kernel kernel_for(uint32_t tokens) const {
+    if (reading_ == Reading::floats) return kernel_of<FloatFormats>(tokens);
+    return reading_ == Reading::coded ? kernel_of<CodedFormats>(tokens)
+                                      : kernel_of<boost::mp11::mp_list<Decoded>>(tokens);
+  }
+
+  void form_teams(uint32_t warps) {
+    task_.team_warps = std::min(warps, std::bit_ceil(blocks_for(task_.in.rows.width, MatVec::slice_columns)));
+    task_.teams = warps / task_.team_warps;
   }
 
   /// Bounds the partial sums.
@@ -91,7 +102,8 @@ class MatVecLaunch {
     const size_t runs = tokens * columns * (coded ? 1 : sizeof(float));
     const size_t partials = runs + (coded ? tokens * columns / run_columns * sizeof(InputRun) : 0);
     const size_t squares = partials + 2 * panels * task_.team_warps * tokens * resident_lanes * sizeof(float);
-    return {narrow(runs), narrow(partials), narrow(squares), narrow(squares + tokens * MatVec::warps * sizeof(float))};
+    return {narrow(runs), narrow(partials), narrow(squares),
+            narrow(squares + tokens * MatVec::usual_warps * sizeof(float))};
   }
 
   Gpu gpu_;

@@ -88,7 +88,7 @@ __device__ inline void multiply_add(float (&sums)[4], uint4 a, uint32_t b_low, u
 /// Four 8 x 8 matrices from shared memory. Lane 8m + r gives the address of row r of matrix m.
 template <bool transposed>
 __device__ uint4 load_fragments(const uint4* row) {
-  const uint32_t address = static_cast<uint32_t>(__cvta_generic_to_shared(row));
+  const auto address = static_cast<uint32_t>(__cvta_generic_to_shared(row));
   uint4 f;
   if constexpr (transposed) {  // NOLINT(bugprone-branch-clone): the instructions differ
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"

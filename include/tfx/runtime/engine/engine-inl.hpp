@@ -174,7 +174,8 @@ TFX_INLINE void Engine::start(std::span<const Work> batch, const StepOptions& op
     throw Error(ErrorCode::invalid_argument, "the step has no layers: it starts at {} and ends at {}", first, end);
   }
   const ModelInfo& info = model_.info();
-  const bool gives_logits = end == info.layers.size() && !options.hidden_states && info.ranks.size() == 1;
+  const bool gives_logits = detail::data_of(model_).network.exit && end == info.layers.size() &&
+                            !options.hidden_states && info.ranks.size() == 1;
   if (options.shortlist > (gives_logits ? std::min(op::Shortlist::longest, info.vocabulary) : 0)) {
     throw Error(ErrorCode::invalid_argument, "this step cannot give a shortlist of {} logits", options.shortlist);
   }

@@ -158,7 +158,7 @@ class JsonSchema {
   /// Returns the last part that has the keyword, or null.
   const Value* part_with(const SchemaCase& given, std::string_view keyword) const {
     const auto has_it = [&](const Value& part) { return reader_->find(part, keyword) != nullptr; };
-    const auto found = std::find_if(given.parts.rbegin(), given.parts.rend(), has_it);
+    const auto found = std::ranges::find_if(given.parts.rbegin(), given.parts.rend(), has_it);
     return found != given.parts.rend() ? &*found : nullptr;
   }
 
@@ -185,6 +185,7 @@ class JsonSchema {
       return syntax_.part(given.types == integer_type ? "integer" : "number");
     }
     std::vector<std::pair<uint64_t, int>> steps;
+    steps.reserve(divisors.size());
     for (const Decimal& divisor : divisors) steps.emplace_back(divisor.units, divisor.exponent);
     const std::tuple key(interval.low, interval.high, given.types, steps);
     if (const auto known = numbers_.find(key); known != numbers_.end()) return known->second;
@@ -296,6 +297,7 @@ class JsonSchema {
                             : rules_->sequence({name, syntax_.part("colon"), later(schemas)});
     };
     std::vector<ListItem> named;
+    named.reserve(shape.named.size());
     for (const auto& [name, schemas, is_required] : shape.named) {
       named.push_back({member(own != nullptr ? rules_->literal(name) : syntax_.key(name), schemas), is_required});
     }

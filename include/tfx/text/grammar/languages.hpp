@@ -43,8 +43,9 @@ class Languages {
 
   Language other_than(const std::set<std::string>& texts) {
     std::vector<Language> all;
+    all.reserve(texts.size());
     for (const std::string& text : texts) all.push_back(beginning(text, Language::empty_text));
-    return complement(joined(Kind::any, std::move(all)));
+    return complement(joined(Kind::any, all));
   }
 
   Language both(Language a, Language b) { return joined(Kind::all, {a, b}); }
@@ -136,7 +137,7 @@ class Languages {
     }
     work_->spend(flat.size() * WorkBudget::step);
     std::ranges::sort(flat);
-    flat.erase(std::unique(flat.begin(), flat.end()), flat.end());
+    flat.erase(std::ranges::unique(flat).begin(), flat.end());
     return flat.empty() ? neutral : flat.size() == 1 ? flat[0] : number({.kind = kind, .parts = std::move(flat)});
   }
 
@@ -179,6 +180,7 @@ class Languages {
         return opened(rest, at_start);
       case Regex::choice: {
         std::vector<Language> options;
+        options.reserve(regex.parts.size());
         for (const Regex& part : regex.parts) options.push_back(opened(followed(part, rest), at_start));
         return joined(Kind::any, options);
       }
@@ -214,6 +216,7 @@ class Languages {
     if (given.kind == Kind::constant) return language == Language::anything ? language : Language::nothing;
     if (given.kind == Kind::step) return given.set->contains(code) ? opened(given.parts[0], false) : Language::nothing;
     std::vector<Language> parts;
+    parts.reserve(given.parts.size());
     for (const Language part : given.parts) parts.push_back(derivative(part, code, depth + 1));
     return given.kind == Kind::complement ? complement(parts[0]) : joined(given.kind, parts);
   }

@@ -38,9 +38,10 @@ class NumberRange {
   bool choose_modulus() {
     whole_.clear();
     modulus_ = 1;
+    const int decimals = static_cast<int>(decimals_);
+    const auto is_too_fine = [&](const Decimal& divisor) { return decimals > std::max(-divisor.exponent, 0) + 1; };
+    if (std::ranges::any_of(divisors_, is_too_fine)) return false;
     for (const Decimal& divisor : divisors_) {
-      const int decimals = static_cast<int>(decimals_);
-      if (decimals > std::max(-divisor.exponent, 0) + 1) return false;
       const uint64_t own = std::min(divisor.modulus(-decimals), beyond_all), more = own / std::gcd(own, modulus_);
       modulus_ = more > beyond_all / modulus_ ? beyond_all : modulus_ * more;
     }

@@ -79,9 +79,9 @@ class RegexParser : Scanner {
       rest_.remove_prefix(std::min(rest_.find('>'), rest_.size()));
       expect(">");
     }
-    widely_ ^= whole.kind == Regex::not_ahead;
+    if (whole.kind == Regex::not_ahead) widely_ = !widely_;
     whole.parts.push_back(options(depth + 1));
-    widely_ ^= whole.kind == Regex::not_ahead;
+    if (whole.kind == Regex::not_ahead) widely_ = !widely_;
     expect(")");
     return whole;
   }

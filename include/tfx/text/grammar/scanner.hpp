@@ -87,7 +87,7 @@ class Scanner {
   /// Reads a class of characters, after its '['.
   CharSet character_class() {
     const bool inverted = accept("^");
-    widely_ ^= inverted;
+    if (inverted) widely_ = !widely_;
     CharSet set;
     while (!accept("]")) {
       if (const std::optional<CharSet> more = shorthand()) {
@@ -101,7 +101,7 @@ class Scanner {
       if (last < first) fail("a range of characters runs backwards");
       set.add(first, last);
     }
-    widely_ ^= inverted;
+    if (inverted) widely_ = !widely_;
     return inverted ? set.inverse() : set;
   }
 
