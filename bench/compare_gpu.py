@@ -38,7 +38,7 @@ CASES = [
         Case("qwen3-30b-a3b", "Q4_K_M"),
         "experts on the CPU",
         4096,
-        "--device cuda --cpu-moe",
+        "--device cuda --cpu-moe --hot-experts 0",  # A large GPU would have room for them all.
         f"-fa on -ncmoe 99 -lm none -b 4096 -ub 4096 -t {CPUS}",
     ),
 ]
@@ -113,19 +113,19 @@ def best(samples: Samples, phase: str) -> list[float]:
 
 def race(args: argparse.Namespace, case: GpuCase, file: Path) -> bool:
     """Prints the case's rows of the table."""
-    generated = 8 if args.tiny else 128
+    generated, whole = 8 if args.tiny else 128, "--cpu-moe" not in case.tfx_flags
     common = ["-m", str(file), "-n", str(generated), "-r", "2", "-o", "json"]
     samples: dict[str, Samples] = defaultdict(lambda: defaultdict(list))
     for _ in range(args.rounds):
         for kernels in KERNELS:
             ours, flags = [args.tfx, "bench", *common], f"{case.tfx_flags} --gpu-kernels {kernels}"
             measure(ours, f"{flags} -p {case.prompt if kernels == KERNELS[0] else 0}", samples[kernels])
-            if "--cpu-moe" not in flags:
+            if whole:
                 measure(ours, f"{flags} -p 0 --parallel {SEQUENCES}", samples[f"{kernels} together"])
         if args.llama:
             measure([args.llama, *common], f"{case.llama_flags} -p {case.prompt}", samples["peer"])
 
-    ceilings = run_json([args.tfx, "bench", "--ceilings", "--device", "cuda", "-o", "json"])
+    ceilings = run_json([args.tfx, "bench", "--ceilings", "--device", "cuda", "-o", "json"]) if whole else []
     print("\n| Model | Kernels | Test | tfx | llama.cpp | Ratio |\n|---|---|---|---:|---:|---:|")
     remarks, complete = [], True
     for kernels, phase in ((KERNELS[0], PHASES[0]), *((kernels, "decode") for kernels in KERNELS)):

@@ -161,16 +161,22 @@ void run_block(Block& block) {
     fail("a block of an overlapped launch has not awaited its predecessor");
 }
 
-void report_faults() {
+std::array<struct sigaction, NSIG> earlier_actions{};
+
+void on_fault(int signal) {
+  if (running->launch != nullptr) fail(signal == SIGSEGV ? "an access is out of bounds" : "an access is misaligned");
+  ::sigaction(signal, &earlier_actions[static_cast<size_t>(signal)], nullptr);  // The instruction is then tried again.
+}
+
+/// A test framework puts its own handlers back for each test.
+void catch_faults() {
+  struct sigaction action{};
+  ::sigaction(SIGSEGV, nullptr, &action);
+  if (action.sa_handler == on_fault) return;
+  action = {};
+  action.sa_handler = on_fault;
   for (const int signal : {SIGSEGV, SIGILL, SIGTRAP}) {
-    static std::array<struct sigaction, NSIG> before{};
-    struct sigaction action{};
-    action.sa_handler = [](int number) {
-      if (running->launch != nullptr)
-        fail(number == SIGSEGV ? "an access is out of bounds" : "an access is misaligned");
-      ::sigaction(number, &before[static_cast<size_t>(number)], nullptr);  // The instruction is then tried again.
-    };
-    ::sigaction(signal, &action, &before[static_cast<size_t>(signal)]);
+    ::sigaction(signal, &action, &earlier_actions[static_cast<size_t>(signal)]);
   }
 }
 
@@ -187,10 +193,8 @@ void fail(const char* fault) {
 }
 
 void run(const Launch& launch) {
-  if (running == nullptr) {
-    running = new (std::malloc(sizeof(Block))) Block;
-    report_faults();
-  }
+  if (running == nullptr) running = new (std::malloc(sizeof(Block))) Block;
+  catch_faults();
   Block& block = *running;
   while (block.fibers < launch.threads) add_fiber();
   block.launch = &launch;
