@@ -39,7 +39,7 @@ TFX_INLINE CompletionBuilder::CompletionBuilder(const Model& model, const Prompt
   check_insets(model.info(), prompt.tokens.size(), prompt.insets);
   completion.prompt_tokens = prompt.tokens.size();
   if (std::unique_ptr<Guide> guide = options.constraint ? options.constraint(tokenizer_) : nullptr) {
-    guide_.emplace(std::move(guide), tokenizer_, *parser_);
+    guide_.emplace(std::move(guide), options.constraint, tokenizer_, *parser_);
   } else if (options.calls) {
     call_guide_.emplace(options.calls, tokenizer_);
   }

@@ -9,8 +9,10 @@ namespace tfx::detail {
 /// format puts before an answer. The constraint holds from there on.
 class AnswerGuide {
  public:
-  AnswerGuide(std::unique_ptr<Guide> guide, Tokenizer tokenizer, const ReplyParser& parser)
+  /// `constraint` has made `guide`, and may have to make another.
+  AnswerGuide(std::unique_ptr<Guide> guide, Constraint constraint, Tokenizer tokenizer, const ReplyParser& parser)
       : guide_(std::move(guide)),
+        constraint_(std::move(constraint)),
         tokenizer_(std::move(tokenizer)),
         parser_(&parser),
         reasons_(parser.in_reasoning()),
@@ -40,13 +42,15 @@ class AnswerGuide {
     if (openers_.empty()) return false;
     const bool has_channels = !after_reasoning_.empty();
     if (has_channels && text != openers_[0] && allows(allowed(), token)) {
-      // What the guide has followed has to be written again, if the model reasons after all.
-      if (!waits()) after_reasoning_ += piece;
       shared_ = text;
       return true;
     }
     const std::string rest = std::exchange(openers_, {})[0].substr(shared_.size());
     if (text.size() < 2 || (!has_channels && !is_tag(piece))) return false;
+    if (!shared_.empty()) {  // The guide may have followed what has turned out not to be its text.
+      guide_ = constraint_(tokenizer_);
+      guide_->adopt(*parser_->format());
+    }
     markers_.require(rest);
     return reasons_ = true;
   }
@@ -72,6 +76,7 @@ class AnswerGuide {
   }
 
   std::unique_ptr<Guide> guide_;
+  Constraint constraint_;
   Tokenizer tokenizer_;
   const ReplyParser* parser_;
   bool reasons_;
