@@ -52,7 +52,7 @@ TFX_FAULT(BadEmbedding,
 TFX_FAULT(BadHead, "a head needs `void forward(tfx::Step&, tfx::Rows in, tfx::Rows logits) const`");
 TFX_FAULT(BadReplyParser,
           "a reply parser must derive from tfx::ReplyParser, define push() and finish(), and have a constructor from "
-          "`(const tfx::ReplyContext&)`; or else it needs `static tfx::ReplyFormat reply_format()`");
+          "`(const tfx::ReplyContext&)`, unless it has `static tfx::ReplyFormat reply_format()`");
 
 template <class P>
 struct CheckConstructor : Need<std::constructible_from<P, const Loader&>, BadConstructor, P> {};
@@ -183,11 +183,13 @@ template <class P>
 struct CheckFamilyOption<Embed<P>>
     : UnlessNone<P, All<CheckEnd<P>, Need<EmbeddingPolicy<P> || FeatureEmbeddingPolicy<P>, BadEmbedding, P>>> {};
 template <class P>
-        struct CheckFamilyOption<Replies<P>>
-    : Need < (std::derived_from<P, ReplyParser> && std::constructible_from<P, const ReplyContext&>) ||
-    requires {
-  {P::reply_format()}->std::same_as<ReplyFormat>;
-}, BadReplyParser, P>{};
+concept GivesReplyFormat = requires {
+  { P::reply_format() } -> std::same_as<ReplyFormat>;
+};
+template <class P>
+concept ParsesReplies = std::derived_from<P, ReplyParser> && std::constructible_from<P, const ReplyContext&>;
+template <class P>
+struct CheckFamilyOption<Replies<P>> : Need<ParsesReplies<P> || GivesReplyFormat<P>, BadReplyParser, P> {};
 template <class P>
 struct CheckFamilyOption<InputPosition<P>> : CheckPosition<P> {};
 template <class... Parts>

@@ -2,7 +2,6 @@
 
 #include "tfx/backend/cuda/rowwise.cuh"
 #include "tfx/backend/operations/choices.hpp"
-#include "tfx/policy/hash_router.hpp"
 
 namespace tfx::detail::gpu {
 
