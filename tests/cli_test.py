@@ -119,7 +119,7 @@ class CommandLine(CommandTest):
     def test_output_flags(self):
         run = ("run", "-m", QWEN, "-p", "hello")
         self.assertEqual(self.output(*run, "--grammar", 'root ::= "a, b; c"', "--stop", ";", "--stop", "!"), "a, b\n")
-        self.assertEqual(self.output(*run, "-j", '{"const": [1]}'), "[1]\n")
+        self.assertEqual(json.loads(self.output(*run, "-j", '{"const": [1]}')), [1])
         (token,) = self.output("tokenize", "-m", QWEN, "-p", "#").split()
         self.assertEqual(self.output(*run, "-n", 3, "-l", f"{token}+99", "-l", "6-inf"), "###\n")
         self.check_fails(1, "'uniqueItems' at #", *run, "-j", '{"uniqueItems": true}')

@@ -6,7 +6,6 @@
 
 #include "tfx/model/stages.hpp"
 #include "tfx/policy/attention.hpp"
-#include "tfx/text/reply_format.hpp"
 
 namespace tfx::detail {
 
@@ -101,7 +100,8 @@ struct VariantOf<Family<name, Composition, Options...>> {
     network.first_layer = context.first_layer;
     for_each_option([&]<class Option>(std::type_identity<Option>) {
       if constexpr (requires { Option::OwnReplies::reply_format(); }) {
-        network.reply_format = std::make_shared<const ReplyFormat>(Option::OwnReplies::reply_format());
+        auto format = Option::OwnReplies::reply_format();
+        network.reply_format = std::make_shared<const decltype(format)>(std::move(format));
       } else if constexpr (requires { typename Option::OwnReplies; }) {
         network.make_reply_parser = make_reply_parser<typename Option::OwnReplies>;
       }
