@@ -4,4 +4,4 @@ foreach(name audio-decoder constraints policies scaling schemas sparse-attention
   target_link_libraries(tfx-bench-${name} PRIVATE tfx::compiled)
   tfx_add_warnings(tfx-bench-${name})
 endforeach()
-target_link_libraries(tfx-bench-policies PRIVATE benchmark::benchmark)
+target_link_libraries(tfx-bench-policies PRIVATE tfx::benchmark)

@@ -55,6 +55,5 @@ int main(int argc, char** argv) {
   add_ffns();
   add_benchmarks<RmsNorm, LayerNorm>(shape("norm", {}));
   add_benchmarks<Sequential, Sandwich, Parallel, ParallelSharedNorm>(shape("residual", {}));
-  benchmark::Initialize(&argc, argv);
-  benchmark::RunSpecifiedBenchmarks();
+  return run_benchmarks(argc, argv);
 }

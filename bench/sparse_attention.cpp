@@ -47,9 +47,9 @@ Cost decode(tfx::Engine& engine, tfx::Sequence& sequence, tfx::Token token) {
   const auto start = std::chrono::steady_clock::now();
   engine.step({&sequence, {&token, 1}}, {.profile = &profile});
   Cost cost{Milliseconds(std::chrono::steady_clock::now() - start).count()};
-  for (const auto& [name, time] : profile.kernels) {
-    if (name.ends_with("SelectKeys")) cost.indexer = Milliseconds(time).count();
-    if (name.ends_with("AttendSelected")) cost.attention = Milliseconds(time).count();
+  for (const auto& [name, operation] : profile.operations) {
+    if (name.ends_with("SelectKeys")) cost.indexer = Milliseconds(operation.time).count();
+    if (name.ends_with("AttendSelected")) cost.attention = Milliseconds(operation.time).count();
   }
   return cost;
 }

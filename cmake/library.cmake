@@ -37,7 +37,7 @@ set_target_properties(tfx_header_only PROPERTIES EXPORT_NAME tfx)
 target_link_libraries(tfx_header_only INTERFACE tfx_headers
                       "$<BUILD_INTERFACE:PCRE2::8BIT;nlohmann_json::nlohmann_json;utf8proc::utf8proc>")
 
-# One translation unit per folder, one for the kernels, and one for all that sees every family.
+# One translation unit per folder, one for the kernels, one for all that sees every family, and one for the workbench.
 file(GLOB_RECURSE definitions CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/include/*-inl.hpp)
 set(units kernels)
 foreach(header IN LISTS definitions)
@@ -46,6 +46,8 @@ foreach(header IN LISTS definitions)
     set(unit kernels)
   elseif(header MATCHES "builtin-inl")
     set(unit builtin)
+  elseif(header MATCHES "/(calibration|workbench)/")
+    set(unit workbench)
   endif()
   list(APPEND units ${unit})
   string(APPEND ${unit}_source "#include <${header}>\n")
@@ -70,3 +72,9 @@ if(CMAKE_BUILD_TYPE STREQUAL "Sanitized")
                              -fno-sanitize-address-use-after-scope)
 endif()
 set_source_files_properties(${PROJECT_BINARY_DIR}/compiled/kernels.cpp PROPERTIES COMPILE_OPTIONS "${kernel_options}")
+
+if(TARGET benchmark::benchmark)
+  add_library(tfx_benchmark INTERFACE)
+  add_library(tfx::benchmark ALIAS tfx_benchmark)
+  target_link_libraries(tfx_benchmark INTERFACE tfx_compiled benchmark::benchmark)
+endif()

@@ -30,7 +30,7 @@ class Headers(unittest.TestCase):
             self.assertNotRegex(header, "^tfx/(modality|mpi|backend/cuda)/")
 
     def test_the_examples_use_only_the_public_api(self):
-        for source in (ROOT / "examples").rglob("*.*"):
+        for source in (*(ROOT / "examples").rglob("*.*"), *(ROOT / "src/cli").rglob("*.*")):
             self.assertNotIn("tfx::detail", source.read_text(), source)
 
 

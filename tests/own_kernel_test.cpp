@@ -163,8 +163,8 @@ TEST_CASE("Own kernels ignore threads and batches, allocate nothing in decoding,
   tfx::Sequence sequence(model);
   tfx::Profile profile;
   engine.step({&sequence, std::span(tokens).first(70)}, {.profile = &profile});
-  CHECK(profile.kernels.at("own::DeltaRule").count() > 0);
-  CHECK(profile.kernels.at("op::Attend<own::SinkAndBias>").count() > 0);
+  CHECK(profile.operations.at("own::DeltaRule").time.count() > 0);
+  CHECK(profile.operations.at("op::Attend<own::SinkAndBias>").time.count() > 0);
 
   engine.step({&sequence, std::span(tokens).first(1)});
   const size_t before = allocations();

@@ -6,14 +6,12 @@
 #include "custom/policies.hpp"
 
 int main(int argc, char** argv) {
-  const tfx::BenchmarkShape shape{
-      .keys = {{"embedding_length", 2048}, {"feed_forward_length", 4096}, {"block_count", 16}}};
-  tfx::add_benchmarks<MovingAverage, tfx::ShortConv>(shape);
+  tfx::add_benchmarks<tfx::ShortConv, MovingAverage, tfx::Attention<tfx::Rope<tfx::Halves>>>(
+      {.keys = {{"block_count", 16}}, .rows = {1, 64}, .label = "mixers", .depths = {16, 256, 2048}});
 
   using boost::mp11::mp_list;
-  tfx::add_benchmarks<boost::mp11::mp_product<tfx::Block, mp_list<tfx::RmsNorm, TanhNorm>, mp_list<MovingAverage>,
-                                              mp_list<tfx::Mlp<tfx::Relu>, tfx::Mlp<Relu2>>, mp_list<tfx::Sequential>>>(
-      shape);
-  benchmark::Initialize(&argc, argv);
-  benchmark::RunSpecifiedBenchmarks();
+  using Blocks = boost::mp11::mp_product<tfx::Block, mp_list<tfx::RmsNorm, TanhNorm>, mp_list<MovingAverage>,
+                                         mp_list<tfx::Mlp<tfx::Relu>, tfx::Mlp<Relu2>>, mp_list<tfx::Sequential>>;
+  tfx::add_benchmarks<Blocks>({.keys = {{"feed_forward_length", 4096}}, .label = "blocks"});
+  return tfx::run_benchmarks(argc, argv);
 }

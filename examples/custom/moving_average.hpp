@@ -27,6 +27,7 @@ class MovingAverage {
         std::ranges::copy(average, averaged[row].begin());
       }
     }
+    step.declare_work({.bytes = (1 + states.size()) * memory_.size_bytes(), .products = in.count * in.width});
     step.ops().project(averaged, output_, out);
   }
 

@@ -102,9 +102,9 @@ struct PostNorm {
 
     void forward(tfx::Step& step, tfx::Rows x, const auto& mixer, const auto& ffn) const {
       tfx::run_branch(step, mixer, x, tfx::onto(x));
-      first_.forward(step, x, x);
+      tfx::run_norm(step, first_, x, x);
       tfx::run_branch(step, ffn, x, tfx::onto(x));
-      second_.forward(step, x, x);
+      tfx::run_norm(step, second_, x, x);
     }
 
    private:

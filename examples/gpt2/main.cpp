@@ -1,6 +1,5 @@
-#include "cli/cli.hpp"
-#include "gpt2/gpt2.hpp"
+#include <cli/cli.hpp>
 
-int main(int argc, char** argv) {
-  return cli::main(argc, argv, {tfx::load<Gpt2>, tfx::inspect<Gpt2>, tfx::convert<Gpt2>, tfx::require_family<Gpt2>});
-}
+#include "gpt2.hpp"
+
+int main(int argc, char** argv) { return cli::main<Gpt2>(argc, argv); }

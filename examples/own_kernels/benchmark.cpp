@@ -61,8 +61,8 @@ void time_kernel(benchmark::State& state, std::string_view kernel, size_t rows) 
     tfx::Profile profile;
     engine.step({&sequence, std::span(tokens).last(rows), {}, 0}, {.profile = &profile});
     double seconds = 0;
-    for (const auto& [name, time] : profile.kernels)
-      seconds += name.find(kernel) != std::string::npos ? time.count() : 0;
+    for (const auto& [name, operation] : profile.operations)
+      seconds += name.find(kernel) != std::string::npos ? operation.time.count() : 0;
     state.SetIterationTime(seconds);
     if (seconds == 0 || sequence.rewind(depth) != depth) return state.SkipWithError("the step cannot be timed again");
   }

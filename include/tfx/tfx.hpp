@@ -1,8 +1,9 @@
 #pragma once
 
-// Everything needed to load and run a model, and to compose one. Four features have headers of their own, so that
-// header-only programs pay for them only if they use them: text/grammar.hpp, and runtime/scheduler.hpp, lora.hpp and
-// convert.hpp. A program that only loads and chats compiles faster with <tfx/chat.hpp>.
+// Everything needed to load and run a model, and to compose one. Some features have headers of their own, so that
+// header-only programs pay for them only if they use them: text/grammar.hpp, and runtime/scheduler.hpp, lora.hpp,
+// convert.hpp, compare.hpp, survey.hpp and trace.hpp. A program that only loads and chats compiles faster with
+// <tfx/chat.hpp>.
 
 #include "tfx/backend/kernel.hpp"
 #include "tfx/backend/modifier.hpp"

@@ -14,6 +14,7 @@ class Archive {
   Archive& operator=(const Archive&) = delete;
   virtual ~Archive() = default;
 
+  /// Whether the values are being read, and not written.
   bool restoring() const { return restoring_; }
   /// How many tokens the state has seen.
   size_t position() const { return position_; }

@@ -33,6 +33,7 @@ class Buffer {
   }
   ~Buffer();
 
+  /// Where it lives, and its size in bytes.
   const Device& device() const { return device_; }
   size_t size() const { return bytes_.size(); }
   /// An address on `device()`.

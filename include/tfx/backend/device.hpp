@@ -58,6 +58,7 @@ class Device {
   Device() = default;
   explicit Device(std::shared_ptr<detail::Accelerator> accelerator) : accelerator_(std::move(accelerator)) {}
 
+  /// A default `Device` is the CPU. Any other has its driver's name.
   bool is_cpu() const { return !accelerator_; }
   std::string name() const { return is_cpu() ? "CPU" : accelerator_->name(); }
 

@@ -7,6 +7,7 @@
 
 namespace tfx {
 
+/// The heads of one attention, and the rules by which they score and cache.
 struct AttentionShape {
   size_t heads = 0, kv_heads = 0;
   size_t key_size = 0, value_size = 0;
@@ -17,6 +18,7 @@ struct AttentionShape {
   bool quantized = false;  ///< the cache holds Q8_0, not F16
   bool causal = true;      ///< otherwise a position also sees all the later ones that are in the cache
 
+  /// The earliest position that the window lets this one see.
   constexpr size_t first_visible(size_t position) const {
     return window == 0 || position < window ? 0 : position + 1 - window;
   }
@@ -82,6 +84,7 @@ class KvCache {
   KvCache& operator=(KvCache&&) = default;
   ~KvCache() = default;
 
+  /// What it was made with.
   const Device& device() const { return memory_.device(); }
   const AttentionShape& shape() const { return shape_; }
   /// The number of positions that it has been given.

@@ -77,6 +77,7 @@ class Operands {
  public:
   explicit Operands(detail::OperandList& list) : list_(&list) {}
 
+  /// For what the kernel only reads.
   template <class... Members>
   void read(Members&... members) {
     (add(members, detail::Access::read), ...);

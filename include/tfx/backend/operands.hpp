@@ -29,6 +29,7 @@ struct Rows {
   size_t count = 0, width = 0, stride = 0;
 
   constexpr std::span<float> operator[](size_t row) const { return {data + row * stride, width}; }
+  /// Views of some of the rows, or of some of the columns.
   constexpr Rows slice(size_t first, size_t rows) const { return {data + first * stride, rows, width, stride}; }
   constexpr Rows slice(const Segment& segment) const { return slice(segment.first_row, segment.rows); }
   constexpr Rows columns(size_t first, size_t columns) const { return {data + first, count, columns, stride}; }
@@ -130,6 +131,7 @@ struct Output {
 /// - `clamped_swiglu`: g * sigmoid(slope * g) * (u + offset), where g = min(gate, cap) and u = clamp(up, -cap, cap).
 /// - `gated_callback`: whatever `gated_function` leaves in `ups`.
 struct Elementwise {
+  /// The functions that the backends know, and the two kinds of callback.
   enum Kind : uint8_t {
     identity,
     silu,
@@ -150,6 +152,7 @@ struct Elementwise {
   void (*gated_function)(const float* gates, std::span<float> ups) = nullptr;
   float slope = 1, offset = 0;
 
+  /// Whether it takes both the gate and the up value, and whether only the CPU can run it.
   constexpr bool sees_up() const { return kind == clamped_swiglu || kind == gated_callback; }
   constexpr bool needs_host() const { return kind == callback || kind == gated_callback; }
 };
@@ -175,8 +178,10 @@ struct Rotation {
   std::array<uint32_t, max_axes> sections{};
   bool interleaved = false;
 
+  /// Whether pairs turn by a row's coordinates.
   constexpr bool has_axes() const { return sections[0] != 0; }
 
+  /// The coordinate by which this pair turns.
   constexpr uint32_t axis_of(uint32_t pair) const {
     uint32_t axes = 0, end = 0;
     for (; axes < max_axes && sections[axes] != 0; ++axes) {
@@ -186,6 +191,7 @@ struct Rotation {
     return interleaved && axes > 0 && pair / axes < sections[pair % axes] ? pair % axes : 0;
   }
 
+  /// The table for a segment that is long, or is not.
   constexpr Vector frequencies_for(bool is_long) const {
     return is_long && !long_frequencies.empty() ? long_frequencies : frequencies;
   }

@@ -92,16 +92,6 @@ inline Workload attention_workload(const AttentionShape& shape, const CachedSegm
 
 }  // namespace detail
 
-TFX_INLINE void Ops::submit(detail::KernelRef kernel) {
-  if (times_ == nullptr) return execute(kernel);
-  finish();
-  const auto start = std::chrono::steady_clock::now();
-  execute(kernel);
-  finish();
-  const auto elapsed = std::chrono::steady_clock::now() - start;
-  (*times_)[kernel.type->name()] += elapsed;
-}
-
 TFX_INLINE void Ops::look_up(const Tensor& table, std::span<const Token> indices, Rows out) {
   run(op::LookUp{&table, indices, out});
 }

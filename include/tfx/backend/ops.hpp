@@ -1,8 +1,6 @@
 #pragma once
 
-#include <chrono>
 #include <initializer_list>
-#include <map>
 
 #include "tfx/backend/cpu/cpu.hpp"
 #include "tfx/backend/operations/attention.hpp"
@@ -27,9 +25,6 @@ struct AttentionPass {
   const Normalization* key_norm = nullptr;
   const Rotation* rotation = nullptr;
 };
-
-/// Times by the name of what took them.
-using Times = std::map<std::string, std::chrono::duration<double>, std::less<>>;
 
 /// The operations that policies are written in: matrix products, and kernels. This is the boundary between a family's
 /// types and the backends. It is crossed once per operation, and all that is behind it compiles once, whatever the
@@ -67,6 +62,7 @@ class Ops : detail::NonCopyable {
   /// Chooses each row's experts. The logits are spoilt.
   void route(const RoutingRule& rule, Rows logits, Routing out);
 
+  /// Runs an `AttentionPass`, with or without a `Modifier`.
   void attend(const AttentionPass& pass);
   template <class M>
   void attend(const AttentionPass& pass, const M& modifier) {
@@ -109,13 +105,11 @@ class Ops : detail::NonCopyable {
   // The rest is for engines and backends.
 
   /// Runs a kernel that has been checked.
-  void submit(detail::KernelRef kernel);
+  void submit(detail::KernelRef kernel) { execute(kernel); }
   /// Waits until all that has been asked for is done.
   virtual void finish() {}
   /// What has been done since the last call.
   virtual Workload take_workload() = 0;
-  /// From now on, adds each kernel's time to `times`, unless that is null.
-  void time_kernels(Times* times) { times_ = times; }
 
  private:
   virtual void execute(detail::KernelRef kernel) = 0;
@@ -124,7 +118,6 @@ class Ops : detail::NonCopyable {
   detail::CachedPass prepare(const AttentionPass& pass, bool extend);
 
   Scratch tables_;
-  Times* times_ = nullptr;
 };
 
 }  // namespace tfx

@@ -13,6 +13,7 @@ inline constexpr std::string_view base64_digits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabc
 
 }  // namespace detail
 
+/// Encodes in the standard alphabet, with padding.
 inline std::string to_base64(std::span<const std::byte> bytes) {
   std::string text;
   for (size_t first = 0; first < bytes.size(); first += 3) {

@@ -4,6 +4,7 @@
 // Header-only, `x.hpp` includes them and they are inline. With TFX_COMPILED, which the `tfx::compiled` target defines,
 // each `-inl.hpp` is compiled once into the library.
 #ifdef TFX_COMPILED
+/// Marks a definition in an `-inl.hpp` file.
 #define TFX_INLINE
 #else
 #define TFX_INLINE inline
@@ -16,6 +17,7 @@
 
 namespace tfx {
 
+/// The version of the library.
 inline constexpr std::string_view version = "0.1.0";
 
 /// An index into a model's vocabulary.

@@ -16,6 +16,7 @@ struct Control {
   std::function<void(size_t done, size_t total)> progress{};
 };
 
+/// How much a line of the `Log` matters.
 enum class LogLevel : uint8_t { info, warning };
 
 /// A callback that is told what tfx decides on its own. Without one, tfx is silent.

@@ -34,6 +34,7 @@ class Error : public std::runtime_error {
   [[gnu::cold, gnu::noinline]] Error(ErrorCode code, fmt::format_string<Args...> message, Args&&... args)
       : std::runtime_error(fmt::format(message, std::forward<Args>(args)...)), code_(code) {}
 
+  /// The kind of the failure.
   ErrorCode code() const noexcept { return code_; }
 
  private:

@@ -13,6 +13,7 @@
 #ifdef __NVCC__
 #define TFX_UNAVAILABLE(sentence, ...) __VA_ARGS__ = delete
 #else
+/// Makes any use of the declaration fail to compile, with this sentence.
 #define TFX_UNAVAILABLE(sentence, ...) __attribute__((unavailable(sentence))) __VA_ARGS__
 #endif
 

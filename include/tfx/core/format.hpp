@@ -21,6 +21,7 @@ class Format {
   /// Lists the formats that hold weights.
   static std::vector<Format> all();
 
+  /// Its name, such as "Q4_K", and the number that GGUF gives it.
   std::string_view name() const;
   uint32_t gguf_id() const;
   /// The position in `all()`, for a format that holds weights.

@@ -30,6 +30,7 @@ class Tensor {
   const std::string& name() const { return name_; }
   Tensor named(std::string name) const;
 
+  /// The format, the shape, the length of a row and the number of all values.
   Format format() const { return format_; }
   const Shape& shape() const { return shape_; }
   size_t columns() const { return shape_.empty() ? 1 : shape_[0]; }
@@ -42,6 +43,7 @@ class Tensor {
   /// The bytes of a row as they are stored. They are not all of it if the tensor is `scaled` or `assembled`.
   const std::byte* row(size_t i) const { return bytes_.get() + (order_ ? (*order_)[i] : i) * row_bytes_; }
 
+  /// These give one row, or all of them, as floats.
   void decode_row(size_t i, std::span<float> out) const;
   std::vector<float> values() const;
 

@@ -28,6 +28,7 @@ class ThreadPool {
   ThreadPool& operator=(const ThreadPool&) = delete;
   ~ThreadPool();
 
+  /// The number of threads, with the caller.
   size_t size() const;
 
   /// Covers [0, count) with calls of `body`, and rethrows the first exception of any. `body` must not use this pool.

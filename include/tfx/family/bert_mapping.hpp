@@ -6,6 +6,7 @@
 
 namespace tfx {
 
+/// Reads the Hugging Face folders of BERT and RoBERTa.
 struct BertMapping {
   static void import(Checkpoint& checkpoint) {
     hf::require_text(checkpoint, "position_embedding_type", "absolute");
@@ -16,6 +17,7 @@ struct BertMapping {
     }
   }
 
+  /// The steps that the mappings of BERT's relatives share.
   static void import_weights(Checkpoint& checkpoint) {
     hf::supply_defaults(checkpoint, {{"max_position_embeddings", 512}, {"layer_norm_eps", 1e-12}});
     // BERT's classifier starts with the pooler, and RoBERTa's has a first layer of its own.
@@ -40,6 +42,7 @@ struct BertMapping {
   static void to_gguf(auto& out) { hf::export_encoder(out); }
 };
 
+/// Reads the Hugging Face folders of DistilBERT.
 struct DistilBertMapping {
   static void import(Checkpoint& checkpoint) {
     hf::alias_config(checkpoint, {{"dim", "hidden_size"},

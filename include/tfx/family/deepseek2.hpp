@@ -13,6 +13,7 @@ struct DeepSeekLatentNorms {
   }
 };
 
+/// Reads the Hugging Face folders of DeepSeek-V2 and V3.
 struct DeepSeekMapping {
   static void import(Checkpoint& checkpoint) {
     checkpoint.rename(
@@ -46,6 +47,7 @@ struct DeepSeekMapping {
     hf::require_text(checkpoint, "topk_method", "group_limited_greedy");
   }
 
+  /// The defaults and limits of DeepSeek-V3's router.
   static void settle_v3_routing(Checkpoint& checkpoint) {
     hf::require_text(checkpoint, "scoring_func", "sigmoid");
     hf::require_text(checkpoint, "topk_method", "noaux_tc");

@@ -5,6 +5,7 @@
 
 namespace tfx {
 
+/// Reads the Hugging Face folders of DeepSeek-V3.2.
 struct DeepSeek32Mapping {
   static void import(Checkpoint& checkpoint) {
     hf::supply_defaults(checkpoint, {{"max_position_embeddings", 163840}, {"index_n_heads", 64}});

@@ -8,6 +8,7 @@
 
 namespace tfx {
 
+/// Routed experts and a shared one, each with its own limit on the activation.
 using DeepSeek4Experts = Moe<HashRouter, LimitedSwiglu<>, SharedExpert<LimitedSwiglu<"swiglu_clamp_shexp">>>;
 
 /// DeepSeek-V4: compressed attention and experts, on several residual streams.

@@ -7,6 +7,7 @@
 
 namespace tfx {
 
+/// Reads the Hugging Face folders of DeepSeek-V4.
 struct DeepSeek4Mapping {
   static void import(Checkpoint& checkpoint) {
     hf::supply_defaults(checkpoint, {{"max_position_embeddings", 1048576},

@@ -4,6 +4,7 @@
 
 namespace tfx {
 
+/// Reads the Hugging Face folders of the first Gemma.
 struct GemmaMapping {
   static void import(Checkpoint& checkpoint) {
     // The first releases say "gelu" and mean its tanh form.
@@ -11,6 +12,7 @@ struct GemmaMapping {
     import_weights(checkpoint);
   }
 
+  /// The steps that all Gemmas share, such as adding 1 to the weights of the norms.
   static void import_weights(Checkpoint& checkpoint) {
     hf::supply_defaults(checkpoint, {{"max_position_embeddings", 8192}, {"rms_norm_eps", 1e-6}, {"head_dim", 256}});
     hf::import_standard_names(checkpoint);
@@ -23,6 +25,7 @@ struct GemmaMapping {
   static void to_gguf(auto& out) { out.tie_head(); }
 };
 
+/// The first Gemma.
 using Gemma = Family<"gemma", Block<RmsNorm, Attention<Rope<Halves>>, GatedFfn<GeluTanh>, Sequential>,
                      Embed<ScaledEmbedding>, HuggingFace<GemmaMapping, "gemma">, HiddenAct<GeluTanh>>;
 

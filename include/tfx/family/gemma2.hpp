@@ -4,6 +4,7 @@
 
 namespace tfx {
 
+/// Reads the Hugging Face folders of Gemma 2.
 struct Gemma2Mapping {
   static void import(Checkpoint& checkpoint) {
     checkpoint.rename({{"*.post_attention_layernorm", "*.post_attention_norm"},
@@ -46,6 +47,7 @@ struct Gemma2Attention {
   }
 };
 
+/// Gemma 2, with its capped scores and logits.
 using Gemma2 =
     Family<"gemma2", Block<RmsNorm, Attention<Rope<Halves>, ScoreCap, Gemma2Attention>, GatedFfn<GeluTanh>, Sandwich>,
            Embed<ScaledEmbedding>, Head<CappedHead>, Default<"attention.sliding_window", 4096>,

@@ -6,6 +6,7 @@
 
 namespace tfx {
 
+/// Reads the Hugging Face folders of Gemma 3.
 struct Gemma3Mapping {
   static void import(Checkpoint& checkpoint) {
     const bool has_encoder = checkpoint.config<std::string>("model_type") == "gemma3";
@@ -46,9 +47,11 @@ struct Gemma3Scale {
   }
 };
 
+/// Attention with local layers between the global ones, and a rotary base for each kind.
 using Gemma3Attention =
     Attention<LocalGlobalRope<Halves, WindowPattern<6>>, QkNorm<RmsNorm>, WindowPattern<6>, Gemma3Scale>;
 
+/// The language model of Gemma 3.
 using Gemma3 = Family<"gemma3", Block<RmsNorm, Gemma3Attention, GatedFfn<GeluTanh>, Sandwich>, Embed<ScaledEmbedding>,
                       Head<CappedHead>, Default<"rope.freq_base_swa", 10000>,
                       HuggingFace<Gemma3Mapping, "gemma3", "gemma3_text">, HiddenAct<GeluTanh>>;

@@ -20,18 +20,23 @@ struct Gemma4Heads {
   }
 };
 
+/// The attention of Gemma 4, whose last layers may share keys.
 using Gemma4Attention =
     Attention<LocalGlobalRope<Halves, WindowPattern<6>>, WindowPattern<6>, Gemma4Heads, QkNorm<RmsNorm>,
               ValueNorm<WeightlessRmsNorm>, ValuesFromKeys, If<InLastLayers<"attention.shared_kv_layers">, SharedKeys>>;
 
+/// The dense FFN with its norm.
 using Gemma4Mlp = Chain<NamedNorm<"ffn_norm", RmsNorm>, GatedFfn<GeluTanh>>;
+/// The routed experts with their norm.
 using Gemma4Experts =
     RouteBeforeNorm<"pre_ffw_norm_2", RmsNorm, Moe<NormedRouter<RmsNorm, TopK<SoftmaxGate, Renormalize>>, GeluTanh>>;
+/// The dense FFN, and beside it the experts if the file has any.
 using Gemma4Ffn =
     OneOf<When<HasTensor<"ffn_gate_inp">, Sum<Chain<Gemma4Mlp, NamedNorm<"post_ffw_norm_1", RmsNorm>>,
                                               Chain<Gemma4Experts, NamedNorm<"post_ffw_norm_2", RmsNorm>>>>,
           Gemma4Mlp>;
 
+/// One layer of Gemma 4.
 using Gemma4Layer =
     Branches<Add<NamedNorm<"attn_norm", RmsNorm>, Gemma4Attention, NamedNorm<"post_attention_norm", RmsNorm>>,
              Add<Gemma4Ffn, NamedNorm<"post_ffw_norm", RmsNorm>>,

@@ -7,6 +7,7 @@
 
 namespace tfx {
 
+/// Reads the Hugging Face folders of Gemma 4.
 struct Gemma4Mapping {
   static void import(Checkpoint& checkpoint) {
     hf::keep_text_model(checkpoint);

@@ -5,6 +5,7 @@
 
 namespace tfx {
 
+/// Reads the Hugging Face folders of EmbeddingGemma.
 struct GemmaEmbeddingMapping : Gemma3Mapping {
   static bool accepts(const Metadata& keys) { return keys.find<bool>("config.use_bidirectional_attention") == true; }
 
@@ -16,6 +17,7 @@ struct GemmaEmbeddingMapping : Gemma3Mapping {
   }
 };
 
+/// The attention of Gemma 3, in both directions.
 using GemmaEmbeddingAttention = Attention<LocalGlobalRope<Halves, WindowPattern<6>>, QkNorm<RmsNorm>, Bidirectional,
                                           CentredWindow<WindowPattern<6>>, Gemma3Scale>;
 

@@ -4,6 +4,7 @@
 
 namespace tfx {
 
+/// Reads the Hugging Face folders of GLM-4.5.
 struct Glm4MoeMapping {
   static void import(Checkpoint& checkpoint) {
     hf::supply_defaults(checkpoint, {{"max_position_embeddings", 131072},

@@ -8,6 +8,7 @@
 
 namespace tfx {
 
+/// Reads the Hugging Face folders of `Glm5Next`.
 struct Glm5NextMapping {
   static void import(Checkpoint& checkpoint) {
     hf::keep_text_model(checkpoint);
@@ -46,8 +47,10 @@ struct Glm5NextMapping {
   }
 };
 
+/// A recurrence or sparse attention, by the layer.
 using Glm5NextMixer =
     OneOf<KimiDeltaAttention<RmsNorm>, SparseLatentAttention<NoPosition, RmsNorm, SharedIndexer<PooledIndexer>>>;
+/// Experts or a dense FFN, by the layer.
 using Glm5NextFfn =
     OneOf<Moe<TopK<SigmoidGate, Renormalize>, LimitedSwiglu<>, SharedExpert<LimitedSwiglu<"swiglu_clamp_shexp">>>,
           GatedFfn<LimitedSwiglu<"swiglu_clamp_shexp">>>;

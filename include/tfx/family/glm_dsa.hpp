@@ -4,6 +4,7 @@
 
 namespace tfx {
 
+/// Reads the Hugging Face folders of `GlmDsa`.
 struct GlmDsaMapping : DeepSeek32Mapping {
   static void import(Checkpoint& checkpoint) {
     hf::supply_defaults(checkpoint, {{"max_position_embeddings", 202752},

@@ -5,6 +5,7 @@
 
 namespace tfx {
 
+/// Reads the Hugging Face folders of gpt-oss.
 struct GptOssMapping {
   static void import(Checkpoint& checkpoint) {
     hf::supply_defaults(checkpoint, {{"max_position_embeddings", 131072},

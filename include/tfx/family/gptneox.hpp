@@ -4,6 +4,7 @@
 
 namespace tfx {
 
+/// Reads the Hugging Face folders of GPT-NeoX and Pythia.
 struct GptNeoXMapping {
   static void import(Checkpoint& checkpoint) {
     checkpoint.rename({{"gpt_neox.embed_in", "token_embd"},

@@ -41,6 +41,7 @@ struct GraniteHybridMapping {
     }
   }
 
+  /// Imports the keys and tensors of the mixers.
   static void import_mixers(Checkpoint& checkpoint) {
     hf::import_mamba2(checkpoint, hf::size(checkpoint, "mamba_expand", 2) * hf::size(checkpoint, "hidden_size"),
                       hf::size(checkpoint, "mamba_n_heads", 128), hf::size(checkpoint, "mamba_n_groups", 1));

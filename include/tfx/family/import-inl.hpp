@@ -50,16 +50,16 @@ TFX_INLINE void supply_defaults(Checkpoint& checkpoint, ConfigValues defaults) {
 TFX_INLINE void require_values(const Checkpoint& checkpoint, ConfigValues values) {
   for (const auto& [name, value] : values) {
     if (const double stated = checkpoint.config<double>(name).value_or(value); stated != value) {
-      throw Error(ErrorCode::unsupported, "'{}' in config.json is {}, and this family supports only {}", name, stated,
-                  value);
+      checkpoint.refuse(Error(ErrorCode::unsupported, "'{}' in config.json is {}, and this family supports only {}",
+                              name, stated, value));
     }
   }
 }
 
 TFX_INLINE void require_text(const Checkpoint& checkpoint, std::string_view name, std::string_view value) {
   if (const auto stated = checkpoint.config<std::string>(name); stated && stated != value) {
-    throw Error(ErrorCode::unsupported, "'{}' in config.json is '{}', and this family supports only '{}'", name,
-                *stated, value);
+    checkpoint.refuse(Error(ErrorCode::unsupported, "'{}' in config.json is '{}', and this family supports only '{}'",
+                            name, *stated, value));
   }
 }
 
@@ -70,14 +70,16 @@ TFX_INLINE void ignore(Checkpoint& checkpoint, std::initializer_list<std::string
 TFX_INLINE void forbid_unless(const Checkpoint& checkpoint, std::string_view flag, std::string_view pattern) {
   if (checkpoint.config<bool>(flag) == true) return;
   if (const std::vector<std::string> found = checkpoint.names(pattern); !found.empty()) {
-    throw Error(ErrorCode::bad_model, "'{}' is not true in config.json, but there is the tensor '{}'", flag, found[0]);
+    checkpoint.refuse(
+        Error(ErrorCode::bad_model, "'{}' is not true in config.json, but there is the tensor '{}'", flag, found[0]));
   }
 }
 
 TFX_INLINE void require_if(const Checkpoint& checkpoint, std::string_view flag, std::string_view pattern) {
   forbid_unless(checkpoint, flag, pattern);
   if (checkpoint.config<bool>(flag) == true && checkpoint.names(pattern).empty()) {
-    throw Error(ErrorCode::bad_model, "'{}' is true in config.json, but there is no tensor '{}'", flag, pattern);
+    checkpoint.refuse(
+        Error(ErrorCode::bad_model, "'{}' is true in config.json, but there is no tensor '{}'", flag, pattern));
   }
 }
 
@@ -96,7 +98,8 @@ TFX_INLINE void require_layer_types(const Checkpoint& checkpoint, std::initializ
   for (const std::string& type :
        checkpoint.config<std::vector<std::string>>("layer_types").value_or(std::vector<std::string>{})) {
     if (std::ranges::count(known, type) > 0) continue;
-    throw Error(ErrorCode::unsupported, "'layer_types' in config.json has '{}', which this family lacks", type);
+    checkpoint.refuse(
+        Error(ErrorCode::unsupported, "'layer_types' in config.json has '{}', which this family lacks", type));
   }
 }
 

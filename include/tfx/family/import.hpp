@@ -26,8 +26,10 @@ void lift_config(Checkpoint& checkpoint, std::string_view object);
 /// that holds only a language model stays as it is.
 void keep_text_model(Checkpoint& checkpoint);
 
+/// Reads `head_dim`, or else divides the width among the heads.
 size_t head_size(const Checkpoint& checkpoint);
 
+/// Pairs of a name in `config.json` and a value.
 using ConfigValues = std::initializer_list<std::pair<std::string_view, double>>;
 
 /// Gives `config.json` the defaults of its transformers class, for the names that it lacks. A null stays one.

@@ -4,6 +4,7 @@
 
 namespace tfx {
 
+/// Reads the Hugging Face folders of LFM2.
 struct Lfm2Mapping {
   static void import(Checkpoint& checkpoint) {
     checkpoint.rename({{"model.embedding_norm", "output_norm"},
@@ -61,7 +62,9 @@ struct Lfm2AudioMapping : Lfm2Mapping {
   }
 };
 
+/// A short convolution or attention, by the layer.
 using Lfm2Mixer = OneOf<ShortConv, Attention<Rope<Halves>, QkNorm<RmsNorm>, SlidingWindow>>;
+/// One layer of LFM2.
 using Lfm2Block = Block<RmsNorm, Lfm2Mixer, GatedFfn<Silu>, Sequential>;
 
 /// Some files state the FFN's width from before its adjustment, so the tensors tell it.

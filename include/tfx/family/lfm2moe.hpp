@@ -4,6 +4,7 @@
 
 namespace tfx {
 
+/// Reads the Hugging Face folders of `Lfm2Moe`.
 struct Lfm2MoeMapping : Lfm2Mapping {
   static void import(Checkpoint& checkpoint) {
     hf::supply_defaults(checkpoint, {{"num_experts_per_tok", 4}, {"use_expert_bias", true}});
@@ -20,6 +21,7 @@ struct Lfm2MoeMapping : Lfm2Mapping {
   }
 };
 
+/// LFM2 with a mixture of experts.
 using Lfm2Moe =
     Family<"lfm2moe",
            Block<RmsNorm, Lfm2Mixer, OneOf<Moe<TopK<SigmoidGate, Renormalize>, Silu>, GatedFfn<Silu>>, Sequential>,

@@ -4,6 +4,7 @@
 
 namespace tfx {
 
+/// Reads the Hugging Face folders of Llama, Mistral and Mixtral.
 struct LlamaMapping {
   static void import(Checkpoint& checkpoint) {
     const auto outer = checkpoint.config<std::string>("model_type");
@@ -23,6 +24,7 @@ struct LlamaMapping {
     }
   }
 
+  /// Leaves only the language model of a SmolVLM or Idefics3 folder.
   static void keep_smolvlm_text(Checkpoint& checkpoint) {
     hf::require_text(checkpoint, "text_config.model_type", "llama");
     checkpoint.metadata.set("config.model_type", "llama");

@@ -14,6 +14,7 @@ using Llama4Attention =
                Attention<Rope<Adjacent>, If<KeyIsTrue<"attention.qk_norm">, QkNorm<WeightlessRmsNorm>>, Chunks>>,
           Attention<NoPosition, QueryTemperature<1>>>;
 
+/// A shared expert beside routed ones, whose weights multiply their inputs.
 using Llama4Experts = Sum<SharedExpert<Silu>, InputWeightedMoe<TopK<SigmoidGate>, Silu>>;
 
 /// Llama 4 Scout and Maverick.

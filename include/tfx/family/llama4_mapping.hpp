@@ -27,6 +27,7 @@ struct Llama4Defaults {
   }
 };
 
+/// Reads the Hugging Face folders of Llama 4.
 struct Llama4Mapping {
   static void import(Checkpoint& checkpoint) {
     hf::keep_text_model(checkpoint);

@@ -5,6 +5,7 @@
 
 namespace tfx {
 
+/// Reads the Hugging Face folders of MiniMax-M2.
 struct MiniMaxM2Mapping {
   static void import(Checkpoint& checkpoint) {
     hf::supply_defaults(
@@ -28,6 +29,7 @@ struct MiniMaxM2Mapping {
   }
 };
 
+/// MiniMax-M2.
 using MiniMaxM2 = Family<"minimax-m2",
                          Block<RmsNorm, Attention<Rope<Halves>, QkNorm<AcrossHeads<RmsNorm>>>,
                                Moe<TopK<SigmoidGate, Renormalize>, Silu>, Sequential>,

@@ -6,6 +6,7 @@
 
 namespace tfx {
 
+/// Reads the Hugging Face folders of Mistral 3.
 struct Mistral3Mapping {
   static void import(Checkpoint& checkpoint) {
     hf::keep_text_model(checkpoint);

@@ -24,11 +24,13 @@ struct ModernBertActivation : Gelu {
   }
 };
 
+/// One layer of ModernBERT.
 using ModernBertLayer =
     Branches<Add<OneOf<When<InLayers<0>, None>, NamedNorm<"attn_norm", LayerNorm>>,
                  Attention<LocalGlobalRope<Halves, ModernBertLocal>, Bidirectional, CentredWindow<ModernBertLocal>>>,
              Add<NamedNorm<"ffn_norm", LayerNorm>, GatedFfn<ModernBertActivation>>>;
 
+/// ModernBERT, as an encoder or a reranker.
 using ModernBert =
     Family<"modern-bert", ModernBertLayer, Prologue<NamedNorm<"token_embd_norm", LayerNorm>>, OutputNorm<LayerNorm>,
            Head<OneOf<Classifier<Gelu>, None>>, Default<"rope.freq_base_swa", 10000>,

@@ -6,6 +6,7 @@
 
 namespace tfx {
 
+/// Reads the Hugging Face folders of ModernBERT.
 struct ModernBertMapping {
   static void import(Checkpoint& checkpoint) {
     hf::supply_defaults(checkpoint, {{"max_position_embeddings", 8192}, {"global_rope_theta", 160000}});
@@ -32,6 +33,7 @@ struct ModernBertMapping {
     checkpoint.import_keys({{"classifier_activation", "classifier.activation"}});
   }
 
+  /// Imports the windows and rotary bases of the local and the global layers.
   static void import_layers(Checkpoint& checkpoint) {
     const bool scales = checkpoint.metadata.contains_prefix("config.rope_scaling.");
     if (scales) throw Error(ErrorCode::unsupported, "'rope_scaling' in config.json is not supported in this family");

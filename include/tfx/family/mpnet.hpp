@@ -5,6 +5,7 @@
 
 namespace tfx {
 
+/// Reads the Hugging Face folders of MPNet.
 struct MpNetMapping {
   static void import(Checkpoint& checkpoint) {
     // transformers computes with these two values, whatever the config says.
@@ -24,6 +25,7 @@ struct MpNetMapping {
   }
 };
 
+/// MPNet, an encoder with a relative bias.
 using MpNet = Family<"mpnet", PostNormLayer<Attention<NoPosition, Bidirectional, RelativeBias>, Mlp<Gelu>>,
                      InputPosition<AbsolutePosition>, BertPrologue, OutputNorm<None>, BertHead,
                      HuggingFace<MpNetMapping, "mpnet">, HiddenAct<Gelu>>;

@@ -7,6 +7,7 @@
 
 namespace tfx {
 
+/// Reads the Hugging Face folders of `MuseGlimmer`.
 struct MuseGlimmerMapping {
   static void import(Checkpoint& checkpoint) {
     hf::keep_text_model(checkpoint);
@@ -81,6 +82,7 @@ inline constexpr bool portable<MuseGlimmerHead> = true;
 using MuseGlimmerAttention = Attention<OneOf<When<WindowPattern<4>, Rope<Adjacent>>, NoPosition>, WindowPattern<4>,
                                        QkNorm<RmsNorm>, SeparateOutputGate>;
 
+/// The language model of Muse Glimmer.
 using MuseGlimmer = Family<
     "muse-glimmer",
     Branches<Add<NamedNorm<"attn_norm", RmsNorm>, MuseGlimmerAttention,

@@ -4,6 +4,7 @@
 
 namespace tfx {
 
+/// Reads the Hugging Face folders of `NomicBert`.
 struct NomicBertMapping {
   static void import(Checkpoint& checkpoint) {
     // The published configs have the names of the publisher's own code.
@@ -41,6 +42,7 @@ struct NomicBertMapping {
   static void to_gguf(auto& out) { hf::export_encoder(out); }
 };
 
+/// Nomic's encoder, with rotary positions and a gated FFN.
 using NomicBert =
     Family<"nomic-bert", PostNormLayer<Attention<Rope<Halves>, Bidirectional>, GatedFfn<Silu>>, BertPrologue,
            OutputNorm<None>, BertHead, HuggingFace<NomicBertMapping, "nomic_bert">, HiddenAct<Silu>>;

@@ -6,6 +6,7 @@
 
 namespace tfx {
 
+/// Reads the Hugging Face folders of OLMo 2.
 struct Olmo2Mapping {
   static void import(Checkpoint& checkpoint) {
     const bool has_windows = checkpoint.config<std::string>("model_type") == "olmo3";
@@ -29,6 +30,7 @@ struct Olmo2Mapping {
   }
 };
 
+/// Attention whose queries and keys are normalised across the heads.
 using Olmo2Attention =
     Attention<LocalGlobalRope<Halves, WindowPattern<4>>, QkNorm<AcrossHeads<RmsNorm>>, WindowPattern<4>>;
 

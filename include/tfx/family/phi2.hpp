@@ -4,6 +4,7 @@
 
 namespace tfx {
 
+/// Reads the Hugging Face folders of Phi-2.
 struct Phi2Mapping {
   static void import(Checkpoint& checkpoint) {
     hf::supply_defaults(checkpoint, {{"max_position_embeddings", 2048}, {"layer_norm_eps", 1e-5}});

@@ -4,6 +4,7 @@
 
 namespace tfx {
 
+/// Reads the Hugging Face folders of Phi-3.
 struct Phi3Mapping {
   static void import(Checkpoint& checkpoint) {
     hf::supply_defaults(

@@ -4,6 +4,7 @@
 
 namespace tfx {
 
+/// Reads the Hugging Face folders of Qwen3, and is the base for the other Qwens.
 struct QwenMapping {
   static void import(Checkpoint& checkpoint) {
     import_weights(checkpoint);
@@ -31,6 +32,7 @@ struct QwenMapping {
   static void to_gguf(auto& out) { out.ignore_window(); }
 };
 
+/// Reads the Hugging Face folders of Qwen2.
 struct Qwen2Mapping : QwenMapping {
   static void to_gguf(auto& out) {
     QwenMapping::to_gguf(out);

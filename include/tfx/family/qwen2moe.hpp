@@ -4,6 +4,7 @@
 
 namespace tfx {
 
+/// Reads the Hugging Face folders of `Qwen2Moe`.
 struct Qwen2MoeMapping : Qwen2Mapping {
   static void import(Checkpoint& checkpoint) {
     hf::supply_defaults(checkpoint, {{"num_experts_per_tok", 4}, {"norm_topk_prob", false}, {"qkv_bias", true}});
@@ -21,6 +22,7 @@ struct Qwen2MoeMapping : Qwen2Mapping {
   }
 };
 
+/// Qwen1.5 and Qwen2 with a mixture of experts.
 using Qwen2Moe =
     Family<"qwen2moe",
            Block<RmsNorm, Attention<Rope<Halves>, SlidingWindow>,

@@ -5,6 +5,7 @@
 
 namespace tfx {
 
+/// Reads the Hugging Face folders of Qwen3.5.
 struct Qwen35Mapping {
   static void import(Checkpoint& checkpoint) {
     hf::keep_text_model(checkpoint);
@@ -29,6 +30,7 @@ struct Qwen35Mapping {
   }
 };
 
+/// The gated delta rule or gated attention, by the layer.
 using Qwen35Mixer =
     OneOf<GatedDeltaNet<RmsNorm>, Attention<MultiAxisRope<Halves, InterleavedAxes>, QkNorm<RmsNorm>, OutputGate>>;
 

@@ -4,6 +4,7 @@
 
 namespace tfx {
 
+/// Reads the Hugging Face folders of `Qwen35Moe`.
 struct Qwen35MoeMapping : Qwen35Mapping {
   static void import(Checkpoint& checkpoint) {
     Qwen35Mapping::import(checkpoint);

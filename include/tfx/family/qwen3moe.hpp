@@ -4,6 +4,7 @@
 
 namespace tfx {
 
+/// Reads the Hugging Face folders of `Qwen3Moe`.
 struct Qwen3MoeMapping : QwenMapping {
   static void import(Checkpoint& checkpoint) {
     hf::supply_defaults(checkpoint, {{"num_experts_per_tok", 8}, {"norm_topk_prob", false}});
@@ -19,6 +20,7 @@ struct Qwen3MoeMapping : QwenMapping {
   }
 };
 
+/// Qwen3 with a mixture of experts.
 using Qwen3Moe = Family<"qwen3moe",
                         Block<RmsNorm, Attention<Rope<Halves>, QkNorm<RmsNorm>, SlidingWindow>,
                               OneOf<Moe<TopK<SoftmaxGate, Renormalize>, Silu>, GatedFfn<Silu>>, Sequential>,

@@ -4,6 +4,7 @@
 
 namespace tfx {
 
+/// Reads the Hugging Face folders of Qwen3-Next.
 struct Qwen3NextMapping {
   static void import(Checkpoint& checkpoint) {
     hf::supply_defaults(checkpoint, {{"num_experts_per_tok", 10}, {"norm_topk_prob", true}});
@@ -55,6 +56,7 @@ struct Qwen3NextMapping {
 using QwenPrediction =
     MultiTokenPrediction<Ignore<"attention.recurrent_layers">, Default<"attention.recurrent_layers", 0>>;
 
+/// Qwen3-Next, a hybrid of the gated delta rule and attention.
 using Qwen3Next =
     Family<"qwen3next",
            Block<RmsNorm, OneOf<GatedDeltaNet<RmsNorm>, Attention<Rope<Halves>, QkNorm<RmsNorm>, OutputGate>>,

@@ -6,8 +6,10 @@
 
 namespace tfx {
 
+/// The gated delta rule or sparse attention, by the layer.
 using Qwen4ExpMixer =
     OneOf<SigmoidGatedDeltaNet<RmsNorm>, SparseGatedAttention<Rope<Halves>, RmsNorm, BlockIndexer<Halves>>>;
+/// Routed experts, and a shared one under a gate.
 using Qwen4ExpExperts = Moe<TopK<SoftmaxGate, Renormalize>, Silu, SigmoidScaled<SharedExpert<Silu>>>;
 
 /// Qwen4-Exp, without its vision encoder: Qwen3.5 with sparse attention and n-gram embeddings, on several residual

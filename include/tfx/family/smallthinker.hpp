@@ -4,6 +4,7 @@
 
 namespace tfx {
 
+/// Reads the Hugging Face folders of SmallThinker.
 struct SmallThinkerMapping {
   static void import(Checkpoint& checkpoint) {
     hf::import_standard_names(checkpoint);
@@ -45,6 +46,7 @@ struct SmallThinkerLayers {
   }
 };
 
+/// SmallThinker, which routes before it attends.
 using SmallThinker = Family<"smallthinker",
                             Block<RmsNorm,
                                   Attention<OneOf<When<SmallThinkerLayers<"rope.layers">, Rope<Halves>>, NoPosition>,

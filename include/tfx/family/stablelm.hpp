@@ -4,6 +4,7 @@
 
 namespace tfx {
 
+/// Reads the Hugging Face folders of StableLM.
 struct StableLmMapping {
   static void import(Checkpoint& checkpoint) {
     hf::supply_defaults(

@@ -34,7 +34,8 @@ TFX_INLINE void import_standard_names(Checkpoint& checkpoint) {
   }
   const auto tied = checkpoint.config<bool>("tie_word_embeddings");
   if (tied == false && !checkpoint.tensors.contains("output.weight")) {
-    throw Error(ErrorCode::bad_model, "the tensor 'lm_head.weight' is missing, and tie_word_embeddings is false");
+    checkpoint.refuse(
+        Error(ErrorCode::bad_model, "the tensor 'lm_head.weight' is missing, and tie_word_embeddings is false"));
   }
 }
 

@@ -6,6 +6,7 @@
 
 namespace tfx {
 
+/// One layer of the decoder: self-attention, attention to the sound, and an FFN.
 using WhisperLayer = Branches<Add<NamedNorm<"attn_norm", LayerNorm>, Attention<NoPosition>>,
                               Renamed<"cross_*", Add<NamedNorm<"attn_norm", LayerNorm>, CrossAttention>>,
                               Add<NamedNorm<"ffn_norm", LayerNorm>, Mlp<Gelu>>>;

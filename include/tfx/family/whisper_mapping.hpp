@@ -6,6 +6,7 @@
 
 namespace tfx {
 
+/// Reads the Hugging Face folders of Whisper's decoder.
 struct WhisperMapping {
   static void import(Checkpoint& checkpoint) {
     checkpoint.rename({{"proj_out", "model.decoder.output"}});

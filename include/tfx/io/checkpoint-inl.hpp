@@ -81,4 +81,9 @@ TFX_INLINE void Checkpoint::erase(std::string_view pattern) {
   for (const std::string& name : names(pattern)) tensors.erase(name);
 }
 
+TFX_INLINE void Checkpoint::refuse(const Error& error) const {
+  if (objections == nullptr) throw Error(error);
+  objections->emplace_back(error.what());
+}
+
 }  // namespace tfx

@@ -22,12 +22,14 @@ namespace tfx {
 /// whole name, with or without a last `.weight` or `.bias`.
 class Checkpoint {
  public:
+  /// Tensors by name, and pairs of an old and a new name.
   using Tensors = std::map<std::string, Tensor, std::less<>>;
   using NamePairs = std::initializer_list<std::pair<std::string_view, std::string_view>>;
 
   Metadata metadata;
   Tensors tensors;
   detail::MappedFiles files{};
+  std::vector<std::string>* objections = nullptr;  ///< set only by `survey`
 
   /// The value of `general.architecture`.
   std::string architecture() const;
@@ -43,11 +45,16 @@ class Checkpoint {
   /// Takes pairs of {name in `config.json`, key}, and sets each of the architecture's keys whose name the config has.
   void import_keys(NamePairs pairs);
 
+  /// The names of the tensors that match.
   std::vector<std::string> names(std::string_view pattern) const;
   /// Takes pairs of {pattern, new name}, and renames what matches. Wildcards and the suffix carry over in order.
   void rename(NamePairs pairs);
   void edit(std::string_view pattern, const std::function<Tensor(const Tensor&)>& change);
   void erase(std::string_view pattern);
+
+  /// Throws `error`, for a setting that the family would run wrongly. `survey` notes it instead and goes on, so that it
+  /// can list them all.
+  void refuse(const Error& error) const;
 };
 
 }  // namespace tfx

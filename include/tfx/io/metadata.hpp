@@ -32,10 +32,12 @@ class Metadata {
   };
   using Entries = std::map<std::string, Value, std::less<>>;
 
+  /// All the keys, and whether there is one with a name or with a start.
   const Entries& entries() const { return entries_; }
   bool contains(std::string_view key) const;
   bool contains_prefix(std::string_view prefix) const;
 
+  /// Adds the key, or replaces its value.
   template <class T>
   void set(std::string key, T value) {
     if constexpr (std::integral<T>) {
@@ -54,6 +56,7 @@ class Metadata {
   template <class T>
   std::optional<T> find(std::string_view key, std::optional<size_t> index = {}) const;
 
+  /// As `find`, but throws if the key is missing.
   template <class T>
   T get(std::string_view key, std::optional<size_t> index = {}) const {
     if (auto value = find<T>(key, index)) return *std::move(value);
@@ -125,7 +128,7 @@ std::optional<T> Metadata::find(std::string_view key, std::optional<size_t> inde
   return std::visit([&](const auto& stored) { return read<T>(key, stored, element); }, entry->second);
 }
 
-// Each type of key costs a visit of six alternatives, so `tfx::compiled` holds those that policies usually read.
+/// Each type of key costs a visit of six alternatives, so `tfx::compiled` holds those that policies usually read.
 #define TFX_METADATA_FIND(T) std::optional<T> Metadata::find<T>(std::string_view, std::optional<size_t>) const
 #define TFX_USUAL_KEY_TYPES(instantiate)               \
   instantiate TFX_METADATA_FIND(bool);                 \

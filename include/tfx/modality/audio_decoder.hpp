@@ -92,6 +92,7 @@ class AudioDecoder {
           return load(path, options, vocoder);
         })) {}
 
+  /// Starts a decoding that takes frames as they come.
   Stream stream() const {
     const bool makes_waves = network_.model.info().outputs == detail::WaveHead::outputs();
     return Stream(

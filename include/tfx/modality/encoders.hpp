@@ -26,6 +26,7 @@ struct Encoders {
   using With = Encoders<Members..., More...>;
 };
 
+/// The encoders of images and sounds that tfx brings.
 using BuiltinEncoders = Encoders<Lfm2Vision, SmolVlmVision, Qwen35Vision, Lfm2Audio>;
 
 /// Any `Encoder` of one kind of input. Copies share it.
@@ -38,6 +39,7 @@ class AnyEncoder {
           return encoder->encode(input, control);
         }) {}
 
+  /// Returns the tokens and rows that stand for the input in a prompt.
   Media encode(const Input& input, const Control& control = {}) const { return encode_(input, control); }
 
  private:

@@ -15,6 +15,7 @@ namespace tfx {
 /// An observer gets the "waveform" at 16 kHz, "mel", "embedding", and "hidden" of each layer.
 class Lfm2Audio {
  public:
+  /// The family that it loads.
   using Network = Extend<FastConformer, Head<Projector>>;
 
   static constexpr std::string_view kind = "lfm2a";
@@ -27,6 +28,7 @@ class Lfm2Audio {
       : network_(detail::naming(path.native(),
                                 [&] { return build(backbone, detail::open_audio_encoder(path), options); })) {}
 
+  /// Returns the tokens and rows that stand for the sound in a prompt.
   Media encode(const Sound& sound, const Control& control = {}) const {
     return detail::naming("the sound", [&] {
       const std::vector<float> samples =

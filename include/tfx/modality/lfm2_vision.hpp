@@ -12,6 +12,7 @@ namespace tfx {
 /// An observer gets each tile's "patches", "embedding", "hidden" of each layer, and "features".
 class Lfm2Vision {
  public:
+  /// The family that it loads.
   using Network = Extend<Siglip, Head<PatchMerger<Projector>>>;
 
   static constexpr std::string_view kind = "lfm2";

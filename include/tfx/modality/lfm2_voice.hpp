@@ -22,6 +22,7 @@ class Lfm2Voice {
         decoder_(decoder.empty() ? published_decoder(path) : decoder, options, path) {}
   TFX_CATCH_OUT_OF_MEMORY
 
+  /// The language model, and the decoder that turns its frames into sound.
   const Model& backbone() const { return backbone_; }
   const AudioDecoder& decoder() const { return decoder_; }
 

@@ -12,6 +12,7 @@ namespace tfx {
 /// language model places by lines and columns. It is immutable, and cheap to copy.
 class Qwen35Vision {
  public:
+  /// The family that it loads.
   using Network = Extend<QwenTower, Head<PatchMerger<Projector>>>;
 
   static constexpr std::string_view kind = "qwen3vl_merger";
@@ -26,6 +27,7 @@ class Qwen35Vision {
           return std::make_shared<const Loaded>(backbone, detail::open_qwen_vision(path), options);
         })) {}
 
+  /// Returns the tokens and rows that stand for the image in a prompt.
   Media encode(const Image& image, const Control& control = {}) const {
     image.check();
     return detail::naming("the image", [&] { return loaded_->encode(image, control); });

@@ -11,6 +11,7 @@ namespace tfx {
 /// those and then all of it at the size of one. It is immutable, and cheap to copy.
 class SmolVlmVision {
  public:
+  /// The family that it loads.
   using Network = Extend<Siglip, Head<PatchMerger<LinearProjector>>>;
 
   static constexpr std::string_view kind = "idefics3";

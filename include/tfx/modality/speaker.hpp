@@ -12,6 +12,7 @@ enum class SpeechMode : uint8_t {
   sequential,   ///< Text, and frames where the model asks for them: for "Perform ASR." and "Perform TTS."
 };
 
+/// The settings of `Speaker::answer`.
 struct SpeechOptions {
   SpeechMode mode = SpeechMode::interleaved;
   /// This counts tokens and frames together.
@@ -27,6 +28,7 @@ struct SpeechOptions {
   std::vector<std::string> stop_strings{};
 };
 
+/// An answer in text and sound.
 struct Speech {
   std::string text;
   std::vector<AudioFrame> frames;
@@ -46,6 +48,7 @@ class Speaker {
       : voice_(std::move(voice)), loop_(voice_.backbone(), options), history_(voice_.backbone()) {}
   TFX_CATCH_OUT_OF_MEMORY
 
+  /// Generates the next turn.
   Speech answer(const Prompt& prompt, const SpeechOptions& options = {}) try {
     SpeechRequest request(voice_, history_, prompt, options);
     detail::ran_to_end([&] {

@@ -14,6 +14,7 @@ struct WhisperParts;
 
 /// What was said in a recording.
 struct Transcript {
+  /// A stretch of speech between two timestamps.
   struct Segment {
     double start = 0, end = 0;  ///< in seconds
     std::string text;           ///< It starts with a space where the language has those.
@@ -30,6 +31,7 @@ struct Transcript {
   std::string text() const;
 };
 
+/// The settings of a transcription.
 struct TranscribeOptions {
   /// One of `Transcriber::languages`. Without it, the first window that is not silent decides.
   std::string language{};

@@ -30,16 +30,19 @@ struct When {
 template <class C, class Option>
 using If = OneOf<When<C, Option>, None>;
 
+/// A condition that holds where the file has this tensor.
 template <Name tensor>
 struct HasTensor {
   static bool matches(const Loader& loader) { return loader.has(tensor); }
 };
 
+/// A condition that holds where this key is true. The file must have it.
 template <Name key>
 struct KeyIsTrue {
   static bool matches(const Loader& loader) { return loader.get<bool>(key); }
 };
 
+/// A condition that holds in these layers.
 template <size_t... layers>
 struct InLayers {
   static bool matches(const Loader& loader) { return ((loader.layer() == layers) || ...); }

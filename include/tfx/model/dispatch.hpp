@@ -19,7 +19,8 @@ struct Variant {
   void (*prepare)(Checkpoint& checkpoint);
   Network (*build)(LoadContext& context, const ChoiceOverride& override);
   bool trusts_yarn_magnitude;
-  const Variant* predictor;  ///< the family of its prediction layer, or null
+  const Variant* predictor;     ///< the family of its prediction layer, or null
+  std::string_view model_type;  ///< one of those that it reads, or empty
 };
 
 /// The default of the final norm is of the block's kind and, among several blocks, of the fallback's. `Branches` have
@@ -55,7 +56,7 @@ struct VariantOf;
 template <Name name, class Composition, class... Options>
 struct VariantOf<Family<name, Composition, Options...>> {
   template <class Visit>
-  static void for_each_option(const Visit& visit) {
+  static constexpr void for_each_option(const Visit& visit) {
     (visit(std::type_identity<Options>{}), ...);
   }
 
@@ -73,6 +74,14 @@ struct VariantOf<Family<name, Composition, Options...>> {
       if constexpr (requires { typename Option::Translation; }) found |= Option::reads(model_type, keys);
     });
     return found;
+  }
+
+  static constexpr std::string_view first_model_type() {
+    std::string_view type;
+    for_each_option([&]<class Option>(std::type_identity<Option>) {
+      if constexpr (requires { typename Option::Translation; }) type = type.empty() ? Option::model_type : type;
+    });
+    return type;
   }
 
   static void import(Checkpoint& checkpoint, std::string_view model_type) {
@@ -147,7 +156,8 @@ struct VariantOf<Family<name, Composition, Options...>> {
                                    prepare,
                                    build,
                                    (std::same_as<Options, TrustYarnMagnitude> || ...),
-                                   predictor(AllParts<Predictor<>, Options...>{})};
+                                   predictor(AllParts<Predictor<>, Options...>{}),
+                                   first_model_type()};
 };
 
 template <class List>

@@ -54,6 +54,7 @@ struct Predictor {};
 /// a `ReplyParser`. The default is the format that the chat template shows.
 template <class Policy>
 struct Replies {
+  /// This marks the option for the dispatcher.
   using OwnReplies = Policy;
 };
 
@@ -72,10 +73,14 @@ struct TrustYarnMagnitude {};
 /// `convert` what else llama.cpp needs. `Mapping::accepts(const Metadata&)`, if there is one, passes over some folders.
 template <class Mapping, Name... types>
 struct HuggingFace {
+  /// This marks the option for the dispatcher.
   using Translation = Mapping;
 
-  static bool reads(std::string_view model_type, [[maybe_unused]] const Metadata& keys) {
-    if (((model_type != std::string_view(types)) && ...)) return false;
+  /// The first of the `types`.
+  static constexpr std::string_view model_type = std::array<std::string_view, sizeof...(types) + 1>{types...}[0];
+  /// Whether a folder with this `model_type` and these keys is the mapping's.
+  static bool reads(std::string_view type, [[maybe_unused]] const Metadata& keys) {
+    if (((type != std::string_view(types)) && ...)) return false;
     if constexpr (requires { Mapping::accepts(keys); }) return Mapping::accepts(keys);
     return true;
   }
@@ -115,7 +120,8 @@ template <Name key>
 struct Refuse {
   static void prepare(Checkpoint& checkpoint) {
     if (checkpoint.metadata.contains(checkpoint.key(key))) {
-      throw Error(ErrorCode::unsupported, "models with the key '{}' are not supported", checkpoint.key(key));
+      checkpoint.refuse(
+          Error(ErrorCode::unsupported, "models with the key '{}' are not supported", checkpoint.key(key)));
     }
   }
 };
@@ -134,8 +140,8 @@ struct HiddenAct {
     if (named && detail::is_gelu(*named) && detail::is_gelu(own)) {
       return checkpoint.metadata.set(checkpoint.key("gelu_tanh"), named == Elementwise::gelu_tanh);
     }
-    throw Error(ErrorCode::unsupported, "config.json has hidden_act '{}', but the family uses {}", *stated,
-                detail::type_name<Activation>());
+    checkpoint.refuse(Error(ErrorCode::unsupported, "config.json has hidden_act '{}', but the family uses {}", *stated,
+                            detail::type_name<Activation>()));
   }
 };
 

@@ -72,6 +72,7 @@ struct Plan {
     size_t host_bytes = 0, device_bytes = 0;
   };
 
+  /// The bytes that a model takes on the host or on a device.
   struct Memory {
     size_t weights = 0;
     size_t state = 0;    ///< of one sequence of `tokens`
@@ -79,6 +80,7 @@ struct Plan {
 
     size_t hot_experts = 0;  ///< on a device: copies of the CPU's experts
 
+    /// The sum of them all.
     size_t total() const { return weights + state + working + hot_experts; }
   };
 

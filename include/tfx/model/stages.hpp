@@ -202,7 +202,10 @@ class ExitOf<Epilogue<Parts...>, Norm, Head> final : public KeeperOf<Exit, Head>
 
   void normalize(Step& step, Rows x) const override {
     epilogue_.update(step, x, {});
-    if constexpr (has_norm) step.run(portable<Norm>, [&] { norm_.policy.forward(step, x); });
+    if constexpr (has_norm) {
+      step.run(portable<Norm>, [&] { norm_.policy.forward(step, x); });
+      step.observe_policy<Norm>("norm", x);
+    }
   }
 
   Rows logits(Step& step, Rows x, [[maybe_unused]] LayerStates states) const override {
@@ -212,7 +215,7 @@ class ExitOf<Epilogue<Parts...>, Norm, Head> final : public KeeperOf<Exit, Head>
     Input in = x;
     if constexpr (FusedNorm<Norm>) {
       epilogue_.update(step, x, {});
-      in.norm = &norm_.policy.fused();
+      in = pending(step, norm_.policy, x);
     } else {
       normalize(step, x);
     }

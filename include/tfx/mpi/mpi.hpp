@@ -10,6 +10,7 @@
 
 namespace tfx::mpi {
 
+/// The settings of a pipeline.
 struct Options {
   /// How many layers each rank takes. Empty shares them out by free memory. Only rank 0's is read.
   std::vector<size_t> layers{};

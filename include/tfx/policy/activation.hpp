@@ -36,6 +36,7 @@ template <class P>
 concept GatedActivation = (detail::FusedActivation<P> && P::fused.sees_up()) ||
                           (!detail::FusedActivation<P> && !detail::AppliesToOne<P> && detail::AppliesToTwo<P>);
 
+/// x * sigmoid(x)
 struct Silu {
   static constexpr Elementwise fused{Elementwise::silu};
 };
@@ -45,10 +46,12 @@ struct Gelu {
   static constexpr Elementwise fused{Elementwise::gelu};
 };
 
+/// GELU's approximation by tanh, which transformers calls `gelu_new` and `gelu_pytorch_tanh`.
 struct GeluTanh {
   static constexpr Elementwise fused{Elementwise::gelu_tanh};
 };
 
+/// max(x, 0)
 struct Relu {
   static constexpr Elementwise fused{Elementwise::relu};
 };

@@ -176,6 +176,7 @@ class CachedAttention {
     if (stores_) loader.announce_cache(shape_);
   }
 
+  /// The shape that it was made with.
   const AttentionShape& shape() const { return shape_; }
 
   /// Runs the pass, and shows its weights to an observer that asks for them.

@@ -23,6 +23,17 @@ template <class P>
   requires requires { typename P::Policy; }
 struct PolicyBehind<P> : std::type_identity<typename P::Policy> {};
 
+/// A part that is made of others.
+template <class P>
+concept Composite = requires { typename P::PartTypes; };
+
+/// Shows a policy's output to an observer. That of a composite is its last part's, which has been shown.
+template <class P>
+void observe_output([[maybe_unused]] Step& step, [[maybe_unused]] Rows values) {
+  constexpr bool has_state = requires { typename P::State; };
+  if constexpr (!Composite<P>) step.observe_policy<P>(has_state ? "mixer" : "part", values);
+}
+
 }  // namespace detail
 
 /// Runs a branch in its fused form if it has one, and between unfused operations if not.
@@ -30,13 +41,16 @@ template <Branch P>
 void run_branch(Step& step, const P& branch, Input in, Output out) {
   using Policy = typename detail::PolicyBehind<P>::type;
   step.timed(detail::type_name<Policy>, [&] {
+    const bool adds_apart = out.add && (!FusedBranch<P> || step.shows_policies());
+    const Output result = adds_apart ? Output(step.scratch(out.rows.count, out.rows.width)) : out;
     if constexpr (FusedBranch<P>) {
-      step.run(portable<Policy>, [&] { branch.forward(step, in, out); });
+      step.run(portable<Policy>, [&] { branch.forward(step, in, result); });
     } else {
-      const Rows values = step.resolve(in), result = out.add ? step.scratch(out.rows.count, out.rows.width) : out.rows;
-      step.run(portable<Policy>, [&] { branch.forward(step, values, result); });
-      if (out.add) step.ops().copy(result, out);
+      const Rows values = step.resolve(in);
+      step.run(portable<Policy>, [&] { branch.forward(step, values, result.rows); });
     }
+    detail::observe_output<Policy>(step, result.rows);
+    if (adds_apart) step.ops().copy(result.rows, out);
   });
 }
 

@@ -26,10 +26,6 @@ concept PendingNorm = requires(const P& part) {
   { part.fused() } -> std::same_as<const Normalization&>;
 };
 
-/// A part that is made of others.
-template <class P>
-concept Composite = requires { typename P::PartTypes; };
-
 template <class P>
 void run_in_place(Step& step, const P& part, Rows x, [[maybe_unused]] States<StateOf<P>> states) {
   const auto work = [&] {
@@ -42,6 +38,7 @@ void run_in_place(Step& step, const P& part, Rows x, [[maybe_unused]] States<Sta
     });
   };
   Composite<P> ? work() : step.timed(type_name<P>, work);  // The time of a composite is booked to its parts.
+  PendingNorm<P> ? step.observe_policy<P>("norm", x) : observe_output<P>(step, x);
 }
 
 /// Runs a part that is an FFN or a mixer. `in` and `out` may be the same rows.
@@ -97,7 +94,7 @@ class ChainOf : public PartList<Parts...> {
     if constexpr (i == count) {
       step.ops().copy(step.resolve(in), out);
     } else if constexpr (PendingNorm<Part<i>>) {
-      forward_from<i + 1>(step, {step.resolve(in), &this->template part<i>().fused()}, out, states);
+      forward_from<i + 1>(step, pending(step, this->template part<i>(), step.resolve(in)), out, states);
     } else if constexpr (InPlacePolicy<Part<i>>) {
       Rows x = step.resolve(in);
       if (i == 0 && in.norm == nullptr) {  // These rows are the caller's.

@@ -7,6 +7,7 @@
 
 namespace tfx {
 
+/// The hyperbolic tangent, as an activation.
 struct Tanh {
   static constexpr Elementwise fused{Elementwise::soft_cap, 1};
 };

@@ -33,6 +33,7 @@ class BlockPool {
     }
   }
 
+  /// The cache of the pooled keys.
   const KeyCaches::Cache& keys() const { return keys_; }
   /// The width of a row: its values and then, if the rule has a bias, as many logits.
   size_t row_width() const { return rows_.shape.key_size; }
@@ -91,6 +92,7 @@ class Compressor {
                .rotation = rotation,
                .keeps_rows = false}) {}
 
+  /// The cache of the compressed keys.
   const KeyCaches::Cache& keys() const { return pool_.keys(); }
 
   void forward(Step& step, Input in, States<KeyCaches::State> states) const {

@@ -6,6 +6,7 @@
 
 namespace tfx {
 
+/// A policy that makes a row of each token.
 template <class P>
 concept EmbeddingPolicy =
     std::constructible_from<P, const Loader&> && requires(const P& embedding, Step& step, std::span<const Token> tokens,

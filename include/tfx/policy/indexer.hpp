@@ -21,6 +21,7 @@ concept IndexerPolicy = std::constructible_from<P, const Loader&, KeyCaches&> &&
 /// best. `attention.indexer.top_k` counts whatever the listing has, entries or positions.
 class TopKeys {
  public:
+  /// The form in which the chosen keys are listed.
   using Listing = op::SelectKeys::Listing;
 
   explicit TopKeys(const Loader& loader, size_t block = 1, Listing listing = Listing::entries)
@@ -103,6 +104,7 @@ struct IndexerKeys {
 template <class Position>
 class LightningIndexer {
  public:
+  /// Reads how many keys a row selects.
   static TopKeys top_keys(const Loader& loader) { return TopKeys(loader); }
 
   LightningIndexer(const Loader& loader, KeyCaches& caches)
@@ -134,6 +136,7 @@ class LightningIndexer {
 /// `attention.indexer.kpool` under learned weights. It selects whole blocks, and the row's own unfinished one.
 class PooledIndexer {
  public:
+  /// Reads how many keys a row selects, and in blocks of what size.
   static TopKeys top_keys(const Loader& loader) {
     const bool tail = loader.get<bool>("attention.indexer.kpool_select_tail", true);
     return TopKeys(loader, loader.size("attention.indexer.kpool"),
@@ -172,6 +175,7 @@ class PooledIndexer {
 template <class Pairing>
 class BlockIndexer {
  public:
+  /// Reads how many keys a row selects, and in blocks of what size.
   static TopKeys top_keys(const Loader& loader) {
     return TopKeys(loader, loader.size("attention.compress_ratios"), TopKeys::Listing::positions_and_tail);
   }

@@ -26,6 +26,7 @@ class KeyCaches {
     AttentionShape shape{};
     size_t block = 1;  ///< the positions that an entry stands for
 
+    /// This cache of one sequence, as an operand.
     CacheView view(const State& state) const { return CacheView(state[index], block); }
 
     /// Stores the keys of a pass that has no queries. It needs no shape and no caches, and its segments count entries.
@@ -47,6 +48,7 @@ class KeyCaches {
   explicit KeyCaches(const Loader& loader)
       : device_(loader.state_device<op::AttendSelected>()), context_(loader.context()) {}
 
+  /// Gives every sequence one more cache, with an entry for each `block` positions.
   Cache add(const AttentionShape& shape, size_t block = 1) {
     caches_.push_back({caches_.size(), shape, block});
     return caches_.back();

@@ -64,7 +64,7 @@ TFX_INLINE size_t Loader::layer_count() const {
 
 TFX_INLINE size_t Loader::vocabulary_size() const {
   const std::optional<size_t> rows = global().extent("token_embd", 1);
-  if (!rows && !find<size_t>("vocab_size"))
+  if (!rows && !find<size_t>("vocab_size") && context_->shortcomings == nullptr)
     throw Error(ErrorCode::bad_model, "the tensor 'token_embd.weight' is missing");
   return size("vocab_size", rows);
 }
@@ -145,6 +145,12 @@ TFX_INLINE void Loader::require(bool holds, std::string_view key, std::string_vi
   if (!holds) throw Error(ErrorCode::bad_model, "the key '{}' must {}", full_key(key), rule);
 }
 
+TFX_INLINE bool Loader::excuses(std::string_view key) const {
+  if (context_->shortcomings == nullptr || context_->checkpoint->metadata.contains(full_key(key))) return false;
+  context_->shortcomings->miss_key(full_key(key));
+  return true;
+}
+
 TFX_INLINE std::string Loader::full_name(std::string_view name) const {
   const size_t dot = std::min(name.find('.'), name.size());
   return fmt::format("{}{}{}{}{}", layer_ ? fmt::format("blk.{}.", *layer_) : "", prefix_, name.substr(0, dot), suffix_,
@@ -170,14 +176,16 @@ TFX_INLINE Tensor Loader::tensor(std::string_view name, const Shape& shape) cons
   if (found == nullptr) {
     const std::string missing = full_name(name) + (name.ends_with(".bias") ? "" : ".weight");
     if (context_->generate) return context_->generate(missing, shape).named(missing);
+    if (context_->shortcomings != nullptr) return context_->shortcomings->miss_tensor(missing, shape, nullptr);
     throw Error(ErrorCode::bad_model, "the tensor '{}' is missing", missing);
   }
   const auto& [stored_name, stored] = *found;
+  context_->claimed.insert(stored_name);
   if (detail::without_ones(stored.shape()) != detail::without_ones(shape)) {
+    if (context_->shortcomings != nullptr) return context_->shortcomings->miss_tensor(stored_name, shape, &stored);
     throw Error(ErrorCode::bad_model, "the tensor '{}' has the shape {}, where the model's keys call for {}",
                 stored_name, stored.shape(), shape);
   }
-  context_->claimed.insert(stored_name);
   const Tensor lent = context_->store->lend(stored.named(stored_name));
   if (shape.size() > 1) context_->origins.tensors.emplace(stored_name, lent);
   return shape.empty() || stored.columns() == shape[0] ? lent : Tensor::from(stored.values(), shape).named(stored_name);

@@ -20,6 +20,13 @@ struct EndWeights {
   std::optional<Matrix> head{};
 };
 
+/// Takes note of what a file lacks, in place of an error, so that a build can go on and find the rest.
+struct Shortcomings : NonCopyable {
+  virtual void miss_key(const std::string& key) = 0;
+  /// Returns a stand-in. `stored` is null if the tensor is missing, and otherwise has another shape.
+  virtual Tensor miss_tensor(const std::string& name, const Shape& shape, const Tensor* stored) = 0;
+};
+
 /// What the loaders of one model share.
 struct LoadContext {
   const Checkpoint* checkpoint;
@@ -35,7 +42,8 @@ struct LoadContext {
   Assignment assignment{};
   /// The layers to build. The embedding goes with the model's first, and the head with its last.
   size_t first_layer = 0, end_layer = SIZE_MAX;
-  const EndWeights* target = nullptr;  ///< if the model is a predictor
+  const EndWeights* target = nullptr;    ///< if the model is a predictor
+  Shortcomings* shortcomings = nullptr;  ///< if it is only being surveyed
 
   // What the policies have taken.
   std::set<std::string, std::less<>> claimed{};
@@ -71,6 +79,7 @@ class Loader {
   /// "ffn_up_1.bias".
   Loader renamed(std::string_view pattern) const;
 
+  /// The width of the residual stream.
   size_t width() const { return size("embedding_length"); }
   /// The number of layers, without trailing multi-token-prediction blocks.
   size_t layer_count() const;
@@ -116,12 +125,16 @@ class Loader {
     return runs_on<K>(device) ? device : Device{};
   }
 
+  /// These read a key. If it is missing, `find` returns nothing, and `get` takes the fallback or throws.
   template <class T>
   std::optional<T> find(std::string_view key) const {
     return context_->checkpoint->metadata.find<T>(full_key(key), layer_);
   }
   template <class T>
   T get(std::string_view key) const {
+    if constexpr (std::is_arithmetic_v<T>) {
+      if (excuses(key)) return T{1};
+    }
     return context_->checkpoint->metadata.get<T>(full_key(key), layer_);
   }
   template <class T>
@@ -138,6 +151,7 @@ class Loader {
   /// Throws an error that names the key, unless `holds`. `rule` continues "the key 'x' must".
   void require(bool holds, std::string_view key, std::string_view rule) const;
 
+  /// Whether the file has this tensor.
   bool has(std::string_view name) const { return find_tensor(name) != nullptr; }
   /// One dimension of a tensor, for sizes that some files do not state.
   std::optional<size_t> extent(std::string_view name, size_t dimension) const;
@@ -167,6 +181,8 @@ class Loader {
  private:
   std::string full_key(std::string_view key) const { return context_->checkpoint->key(key); }
   std::string full_name(std::string_view name) const;
+  /// Whether the key is missing, and a survey has taken note of that.
+  bool excuses(std::string_view key) const;
   size_t link_state(size_t source, const void* type) const;
   /// This layer's index among those that are being built, by which placement counts.
   std::optional<size_t> own_layer() const { return layer_ ? std::optional(*layer_ - context_->first_layer) : layer_; }

@@ -94,6 +94,7 @@ class Moe {
  public:
   /// The mixture with its experts already chosen.
   struct Routed {
+    /// Profiles book its time to the mixture.
     using Policy = Moe;
     const Moe* moe;
     Routing routing;

@@ -57,14 +57,34 @@ inline constexpr bool portable<RmsNorm> = true;
 template <>
 inline constexpr bool portable<LayerNorm> = true;
 
+/// Runs a norm so that an observer can see its output. `in` and `out` may be the same rows.
+template <class Norm>
+void run_norm(Step& step, const Norm& norm, Rows in, Rows out) {
+  norm.forward(step, in, out);
+  step.observe_policy<Norm>("norm", out);
+}
+
+namespace detail {
+
+/// `x` with the fused form of `norm` pending, unless an observer is to see the result.
+template <class Norm>
+Input pending(Step& step, const Norm& norm, Rows x) {
+  if (!step.shows_policies()) return {x, &norm.fused()};
+  const Rows values = step.resolve({x, &norm.fused()});
+  step.observe_policy<Norm>("norm", values);
+  return values;
+}
+
+}  // namespace detail
+
 /// `x` under `norm`: left pending if the norm can be fused, and computed into scratch memory if not.
 template <class Norm>
 Input normed(Step& step, const Norm& norm, Rows x) {
   if constexpr (FusedNorm<Norm>) {
-    return {x, &norm.fused()};
+    return detail::pending(step, norm, x);
   } else {
     const Rows values = step.scratch(x.count, x.width);
-    norm.forward(step, x, values);
+    run_norm(step, norm, x, values);
     return values;
   }
 }

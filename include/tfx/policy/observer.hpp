@@ -1,12 +1,9 @@
 #pragma once
 
-#include <chrono>
 #include <functional>
-#include <map>
 #include <optional>
-#include <string>
 
-#include "tfx/backend/ops.hpp"
+#include "tfx/policy/profile.hpp"
 
 namespace tfx {
 
@@ -19,11 +16,15 @@ namespace tfx {
 /// | "experts"           | the step's          | the chosen experts' indices       |
 /// | "expert_weights"    | the step's          | their weights                     |
 /// | "attention_weights" | heads, of one token | positions up to that token's own  |
+/// | "norm"              | the step's          | a norm's output                   |
+/// | "mixer"             | the step's          | that of a policy with a state     |
+/// | "part"              | the step's          | that of any other policy          |
 struct Intermediate {
   std::string_view name;
   std::optional<size_t> layer;
   std::span<const Segment> segments;  ///< which sequences and positions the values belong to
   Rows values;
+  std::string_view policy{};  ///< the type that made a "norm", a "mixer" or a "part"
 };
 
 /// A receiver of the values inside a step.
@@ -31,16 +32,8 @@ struct Observer {
   std::function<void(const Intermediate&)> receive;
   /// These are never stored during attention, so they are computed again, slowly, on request.
   bool attention_weights = false;
-};
-
-/// Times and work, summed over the steps that are given it.
-struct Profile {
-  /// By the name of the policy. A branch's time includes its norm and its residual addition, but no policy that is
-  /// listed itself.
-  Times times;
-  /// By the name of the kernel, for all operations but matrix products. These are part of the policies' times.
-  Times kernels;
-  Workload workload;
+  /// Also shows each policy's output, before any residual addition. Norms and additions then run unfused.
+  bool policies = false;
 };
 
 }  // namespace tfx

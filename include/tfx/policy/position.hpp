@@ -17,6 +17,7 @@ concept FusedPosition = PositionPolicy<P> && requires(const P& position) {
   { position.fused() } -> std::same_as<const Rotation&>;
 };
 
+/// A position that leaves the rows as they are.
 struct NoPosition {
   NoPosition(const Loader& /*loader*/, size_t /*size*/) {}
   void forward(Step& /*step*/, Rows /*x*/) const {}

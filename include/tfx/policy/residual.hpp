@@ -65,7 +65,7 @@ struct Sandwich {
     static void add(Step& step, Rows x, const Norm& before, const auto& branch, const Norm& after) {
       const Rows result = step.scratch(x.count, x.width);
       run_branch(step, branch, normed(step, before, x), result);
-      after.forward(step, result, result);
+      run_norm(step, after, result, result);
       step.ops().copy(result, onto(x));
     }
 

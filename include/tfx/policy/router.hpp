@@ -14,10 +14,12 @@ concept RouterPolicy = std::constructible_from<P, const Loader&> &&
 template <class P>
 concept RouterOption = requires(const Loader& loader, RoutingRule& rule) { P::configure(loader, rule); };
 
+/// The scores are a softmax over all the experts.
 struct SoftmaxGate {
   static void configure(const Loader& /*loader*/, RoutingRule& rule) { rule.sigmoid = false; }
 };
 
+/// Each expert's score is the sigmoid of its logit.
 struct SigmoidGate {
   static void configure(const Loader& /*loader*/, RoutingRule& rule) { rule.sigmoid = true; }
 };

@@ -36,6 +36,7 @@ class ResidualStreams {
   explicit ResidualStreams(const Loader& loader)
       : count_(loader.size(count_key)), value_(loader.consume(name, count_ * loader.width())) {}
 
+  /// The number of streams.
   size_t count() const { return count_; }
   /// The streams side by side.
   Rows all(const Step& step) const { return step.shared(value_); }

@@ -31,12 +31,20 @@ TFX_INLINE void Step::save_bytes(size_t segment, size_t row, std::span<std::byte
   if (rows_left <= frame_->journal->guesses(segment)) frame_->journal->save(segment, rows_left, state, ops());
 }
 
-TFX_INLINE void Step::book(const std::string& name, std::chrono::duration<double> time) const {
-  frame_->profile->times[name] += time;
+TFX_INLINE void Step::show(std::string_view kind, std::string (*policy)(), Rows values) const {
+  run(false, [&] { observer()->receive({kind, frame_->layer, segments(), values, policy()}); });
 }
 
-TFX_INLINE std::chrono::duration<double> Step::booked() const {
-  std::chrono::duration<double> total{};
+TFX_INLINE void Step::book(const std::string& name, std::chrono::steady_clock::time_point start,
+                           Profile::Duration earlier) const {
+  ops().finish();
+  const Profile::Duration time = std::chrono::steady_clock::now() - start, inner = booked() - earlier;
+  frame_->profile->times[name] += time - inner;
+  if (frame_->profile->traces) frame_->profile->events.push_back({name, true, frame_->layer, start, time});
+}
+
+TFX_INLINE Profile::Duration Step::booked() const {
+  Profile::Duration total{};
   for (const auto& [name, time] : frame_->profile->times) total += time;
   return total;
 }

@@ -52,6 +52,7 @@ class Step {
  public:
   explicit Step(detail::StepFrame& frame) : frame_(&frame) {}
 
+  /// The operations, on whichever device has their operands.
   Ops& ops() const { return *frame_->ops; }
 
   /// Which rows belong to which sequence, in order and without gaps.
@@ -131,9 +132,23 @@ class Step {
   /// The step's observer, which is null when nobody watches.
   const Observer* observer() const { return frame_->observer; }
 
+  /// Shows values to the observer, if there is one. By default they have the step's rows.
   void observe(std::string_view name, Rows values) const { observe(name, values, segments()); }
   void observe(std::string_view name, Rows values, std::span<const Segment> segments) const {
     if (observer() != nullptr) run(false, [&] { observer()->receive({name, frame_->layer, segments, values}); });
+  }
+
+  /// Whether the observer wants each policy's output.
+  bool shows_policies() const { return observer() != nullptr && observer()->policies; }
+  /// Shows such an observer the output of the policy `P`. `kind` is its `Intermediate::name`.
+  template <class P>
+  void observe_policy(std::string_view kind, Rows values) const {
+    if (shows_policies()) show(kind, detail::type_name<P>, values);
+  }
+
+  /// Counts work that a policy does in loops of its own, for profiles and benchmarks. Operations count theirs.
+  void declare_work(const Workload& work) const {
+    if (frame_->profile != nullptr) frame_->profile->workload += work;
   }
 
   /// Calls `work`. Unless it is `portable` and nobody watches, it may touch any row itself, wherever the model runs.
@@ -150,16 +165,16 @@ class Step {
     const auto earlier = booked();
     const auto start = std::chrono::steady_clock::now();
     work();
-    ops().finish();
-    const auto elapsed = std::chrono::steady_clock::now() - start;
-    book(name(), elapsed - (booked() - earlier));
+    book(name(), start, earlier);
   }
 
  private:
   void record(size_t segment, detail::KernelRef kernel) const;
   void save_bytes(size_t segment, size_t row, std::span<std::byte> state) const;
-  void book(const std::string& name, std::chrono::duration<double> time) const;
-  std::chrono::duration<double> booked() const;
+  void show(std::string_view kind, std::string (*policy)(), Rows values) const;
+  /// `earlier` is what had been booked at the start.
+  void book(const std::string& name, std::chrono::steady_clock::time_point start, Profile::Duration earlier) const;
+  Profile::Duration booked() const;
 
   /// Calls `move(from, to, count)` until the rows that were asked for stand first, and returns their number. No call's
   /// source overlaps its target.

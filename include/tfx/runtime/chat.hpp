@@ -5,6 +5,7 @@
 
 namespace tfx {
 
+/// The settings of a `Chat`.
 struct ChatOptions {
   /// This is the system message. An empty one leaves it to the template.
   std::string system{};

@@ -6,6 +6,7 @@ namespace tfx {
 
 /// Whether a model gives the same logits however its tokens are fed.
 struct Conformance {
+  /// One way to feed the tokens, and how far its logits strayed.
   struct Check {
     std::string name;
     double error;  ///< relative L2 distance from the run that is fed whole, at the worst position
@@ -17,6 +18,7 @@ struct Conformance {
 
   std::vector<Check> checks;
 
+  /// Whether every check is within the tolerance.
   bool passed() const {
     return std::ranges::all_of(checks, [](const Check& check) { return check.error <= tolerance; });
   }

@@ -3,6 +3,7 @@
 #include "tfx/core/paths.hpp"
 #include "tfx/io/gguf/quant_mix.hpp"
 #include "tfx/io/gguf/writer.hpp"
+#include "tfx/runtime/calibration/calibration.hpp"
 #include "tfx/runtime/convert.hpp"
 #include "tfx/runtime/export/export_keys.hpp"
 #include "tfx/runtime/export/export_layouts.hpp"
@@ -146,12 +147,26 @@ inline bool was_made_of(const std::filesystem::path& file, const std::string& so
 
 inline void check_destination(const std::filesystem::path& input, const Checkpoint& opened, const std::string& source,
                               const std::filesystem::path& output, const ConvertOptions& options) {
+  if (!options.imatrix.empty() && is_part_of(output, options.imatrix)) {
+    throw Error(ErrorCode::invalid_argument, "{} is the importance matrix", output.string());
+  }
   if (opened.files.contains(output) || is_part_of(output, input)) {
     throw Error(ErrorCode::invalid_argument, "{} is part of the model that is being converted", output.string());
   }
   if (!options.force && is_model_file(output) && !was_made_of(output, source)) {
     throw Error(ErrorCode::invalid_argument,
                 "{} is another model; choose another name, or use --force (ConvertOptions::force)", output.string());
+  }
+}
+
+inline void check_rounding(const ConvertOptions& options, const QuantMix* mix) {
+  if (options.calibration && !options.imatrix.empty()) {
+    throw Error(ErrorCode::invalid_argument, "give either a calibration text or an importance matrix, not both");
+  }
+  if ((options.calibration || !options.imatrix.empty()) &&
+      (mix == nullptr || !Format::named(mix->usual).is_quantized())) {
+    throw Error(ErrorCode::invalid_argument,
+                "calibration and importance matrices need a quantised format, such as --quant Q4_K_M");
   }
 }
 
@@ -163,6 +178,7 @@ TFX_INLINE ConvertReport convert_model(const std::filesystem::path& input, const
     throw Error(ErrorCode::invalid_argument, "cannot convert to '{}'; the choices are {}", options.quant,
                 fmt::join(quant_names(), " "));
   }
+  check_rounding(options, mix);
   throw_if_stopped(options.control.stop);
   const ModelInfo info = load_model(input, {.overrides = options.overrides}, variants, false)->info;
 
@@ -170,9 +186,10 @@ TFX_INLINE ConvertReport convert_model(const std::filesystem::path& input, const
   const std::string source = fmt::format("{:016x}", sampled_identity(out.checkpoint));
   check_destination(input, out.checkpoint, source, output, options);
   out.checkpoint.metadata.set(std::string(source_key), source);
-  const NamedRecipes tensors = naming(input.native(), [&] {
+  size_t family = 0;
+  NamedRecipes tensors = naming(input.native(), [&] {
     // The family's options are left for whoever loads the new file, or they would act twice.
-    const auto family = static_cast<size_t>(&dispatch(out.checkpoint, variants) - variants.data());
+    family = static_cast<size_t>(&dispatch(out.checkpoint, variants) - variants.data());
     out.checkpoint.metadata.update(options.overrides);
     count_prediction_layer(out, info.predictor_bytes > 0);
     export_sentence_settings(out, info);
@@ -186,8 +203,11 @@ TFX_INLINE ConvertReport convert_model(const std::filesystem::path& input, const
     if (mix == nullptr) split_scales(out);
     return choose_formats(out, mix);
   });
+  std::unique_ptr<Rounding> rounding;
+  if (options.calibration) rounding = calibrated_rounding(out, tensors, variants[family], options);
+  if (!options.imatrix.empty()) rounding = weighted_rounding(out, tensors, options.imatrix);
   const size_t bytes = naming(output.native(), [&] {
-    return GgufWriter(out.checkpoint, output, options.threads, options.control).write(tensors);
+    return GgufWriter(out.checkpoint, output, options.threads, options.control, rounding.get()).write(tensors);
   });
   return {bytes, std::move(out.warnings)};
 }

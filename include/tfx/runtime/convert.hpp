@@ -20,6 +20,14 @@ struct ConvertOptions {
   Metadata overrides{};
   /// Replaces the output even if it is a model that was not converted from this input. The input is never replaced.
   bool force = false;
+  /// A text to run the model on, so that each matrix is rounded to keep its products with such inputs.
+  std::optional<std::string> calibration{};
+  /// The most tokens of that text that are used. Time and memory grow with them.
+  size_t calibration_tokens = 16384;
+  /// A file from `llama-imatrix`, in place of a text. It tells only how much each column matters.
+  std::filesystem::path imatrix{};
+  /// It is told when a layer has been calibrated.
+  Log log{};
 };
 
 /// The outcome of `convert`.
@@ -96,6 +104,8 @@ TFX_CATCH_OUT_OF_MEMORY
 }  // namespace tfx
 
 #ifndef TFX_COMPILED
+#include "tfx/runtime/calibration/calibration-inl.hpp"
+#include "tfx/runtime/calibration/imatrix-inl.hpp"
 #include "tfx/runtime/convert-inl.hpp"
 #include "tfx/runtime/convert_builtin-inl.hpp"
 #endif

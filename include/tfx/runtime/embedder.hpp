@@ -7,6 +7,7 @@ namespace detail {
 struct EmbedderState;
 }
 
+/// The settings of `Embedder::embed`.
 struct EmbedOptions {
   /// Without one, it is `ModelInfo::pooling`.
   std::optional<Pooling> pooling{};
@@ -44,6 +45,7 @@ class Embedder {
   Embedder& operator=(Embedder&&) noexcept;
   ~Embedder();
 
+  /// Returns the vector of one text.
   std::vector<float> embed(std::string_view text, const EmbedOptions& options = {});
   std::vector<float> embed(std::span<const Token> tokens, const EmbedOptions& options = {});
 

@@ -70,8 +70,7 @@ inline bool restore_model_prefix(Checkpoint& checkpoint) {
   return true;
 }
 
-/// Finds the family, joins matrices with their scales, and gives a folder's view the keys and tensors of a GGUF file.
-inline const Variant& dispatch(Checkpoint& checkpoint, std::span<const Variant> variants) {
+TFX_INLINE const Variant& dispatch(Checkpoint& checkpoint, std::span<const Variant> variants) {
   const Variant& variant = find_family(checkpoint.metadata, variants);
   join_scales(checkpoint);
   if (const std::optional<std::string> model_type = model_type_of(checkpoint.metadata)) {

@@ -34,6 +34,8 @@ struct Recognized {
 
 /// Returns the family that runs the model with these keys, or throws.
 const Variant& find_family(const Metadata& keys, std::span<const Variant> variants);
+/// Finds the family, joins matrices with their scales, and gives a folder's view the keys and tensors of a GGUF file.
+const Variant& dispatch(Checkpoint& checkpoint, std::span<const Variant> variants);
 Recognized recognize(Checkpoint& checkpoint, const LoadOptions& options, std::span<const Variant> variants);
 /// The last step of a load: reads the tokenizer and the chat template, and logs the outcome.
 void load_text(ModelData& model, const Metadata& metadata, const std::string& name, const LoadOptions& options);

@@ -14,19 +14,26 @@ inline bool follows_pooling(std::string_view tensor) {
   return tensor.starts_with(prefix) && tensor.find_first_not_of("0123456789", prefix.size()) > prefix.size();
 }
 
-/// Every tensor must have been taken, but for those of trailing prediction blocks and of such dense layers.
-inline void require_all_claimed(LoadContext& context) {
+/// The tensors that no policy has taken, but for those of trailing prediction blocks and of such dense layers.
+inline std::vector<std::string> unclaimed_tensors(LoadContext& context) {
   const Loader global(context);
   const size_t layers = global.layer_count();
   // The keys of a folder do not count its prediction layer, so that they are the same with and without one.
   const bool predicts = context.checkpoint->tensors.contains(prediction_mark(layers));
   const size_t blocks = std::max(global.size("block_count"), layers + (predicts ? 1 : 0));
+  std::vector<std::string> names;
   for (const auto& [name, tensor] : context.checkpoint->tensors) {
     const std::optional<size_t> block = layer_of(name);
     if (context.claimed.contains(name) || (block >= layers && block < blocks)) continue;
-    if (follows_pooling(name) && context.checkpoint->architecture() != "sentence") continue;
+    if (!follows_pooling(name) || context.checkpoint->architecture() == "sentence") names.push_back(name);
+  }
+  return names;
+}
+
+inline void require_all_claimed(LoadContext& context) {
+  if (const std::vector<std::string> left = unclaimed_tensors(context); !left.empty()) {
     throw Error(ErrorCode::bad_model, "no policy of the family '{}' uses the tensor '{}', so the result would be wrong",
-                context.checkpoint->architecture(), name);
+                context.checkpoint->architecture(), left[0]);
   }
 }
 

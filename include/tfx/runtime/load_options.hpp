@@ -17,6 +17,7 @@ struct PipelineLoader;
 /// Processes that share a model, each with a range of its layers. `mpi::pipeline` makes one.
 using Pipeline = std::shared_ptr<const detail::PipelineLoader>;
 
+/// The settings of `load`.
 struct LoadOptions {
   /// Quantises the matrices that the file holds in floats. The head keeps at least 6 bits.
   std::optional<Format> quantize{};

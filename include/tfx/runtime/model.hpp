@@ -25,11 +25,13 @@ class Model {
   /// Use `load`.
   explicit Model(std::shared_ptr<const detail::ModelData> data) : data_(std::move(data)) {}
 
+  /// Its composition, sizes and placement.
   const ModelInfo& info() const;
 
   /// Throws if the model has none that tfx can run. It still runs on token ids.
   const Tokenizer& tokenizer() const;
 
+  /// Whether the file has one, even if that does not parse.
   bool has_chat_template() const;
   /// Throws if the model has none, or it does not parse.
   const ChatTemplate& chat_template() const;

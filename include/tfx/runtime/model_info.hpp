@@ -38,6 +38,7 @@ struct SentenceSettings {
 
 /// What a model is made of, and what running it takes.
 struct ModelInfo {
+  /// The totals of the tensors that have one format.
   struct Tally {
     size_t tensors = 0, weights = 0, bytes = 0;
   };

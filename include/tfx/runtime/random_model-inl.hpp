@@ -61,7 +61,14 @@ inline Tensor random_tensor(const std::string& name, const Shape& shape, const R
 }
 
 TFX_INLINE std::shared_ptr<ModelData> generate_model(const Variant& variant, const RandomModel& recipe) {
-  const Checkpoint checkpoint = random_checkpoint(variant, recipe);
+  Checkpoint checkpoint = random_checkpoint(variant, recipe);
+  for (const auto& [own_name, shape] : recipe.layer_tensors) {
+    LoadContext outline{&checkpoint};
+    for (size_t layer = Loader(outline).layer_count(); layer-- > 0;) {
+      const std::string name = fmt::format("blk.{}.{}.weight", layer, own_name);
+      checkpoint.tensors[name] = random_tensor(name, shape, recipe);
+    }
+  }
   const LoadContext source{
       .checkpoint = &checkpoint,
       .quantize = recipe.format,
@@ -78,3 +85,36 @@ TFX_INLINE std::shared_ptr<ModelData> generate_model(const Variant& variant, con
 }
 
 }  // namespace tfx::detail
+
+TFX_INLINE tfx::RandomModel tfx::RandomModel::at_size(std::map<std::string, double, std::less<>> keys) {
+  // Returns a key's value, which is `usual` unless it was given.
+  const auto settle = [&](const char* key, double usual) {
+    const double value = keys.try_emplace(key, std::max(1.0, std::floor(usual))).first->second;
+    if (value >= 1 && value <= 0x1p24 && value == std::floor(value)) return value;
+    throw Error(ErrorCode::invalid_argument, "the size '{}' cannot be {}", key, value);
+  };
+  const double width = settle("embedding_length", 2048);
+  const double usual_head =
+      keys.contains("attention.head_count") ? width / settle("attention.head_count", 1) : std::min(width, 128.0);
+  const double head = settle("attention.key_length", usual_head), heads = settle("attention.head_count", width / head);
+  settle("attention.value_length", head);
+  settle("attention.head_count_kv", std::fmod(heads, 4) == 0 ? heads / 4 : heads);
+  settle("rope.dimension_count", 2 * std::floor(head / 2));
+  settle("feed_forward_length", 4 * width);
+  settle("block_count", 16);
+  settle("vocab_size", 32000);
+  settle("ssm.state_size", head);
+  settle("ssm.group_count", heads);
+  settle("ssm.inner_size", head * settle("ssm.time_step_rank", 2 * heads));
+  settle("attention.kv_lora_rank", width / 4);
+  keys.try_emplace("attention.sliding_window", 0);
+  RandomModel recipe;
+  if (keys.contains("expert_count")) {
+    const double experts = settle("expert_count", 1);
+    settle("expert_used_count", experts / 8);
+    settle("expert_shared_feed_forward_length", settle("expert_feed_forward_length", width / 2));
+    recipe.layer_tensors["ffn_gate_inp"] = {static_cast<size_t>(width), static_cast<size_t>(experts)};
+  }
+  recipe.keys = std::move(keys);
+  return recipe;
+}

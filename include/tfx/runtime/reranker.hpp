@@ -5,6 +5,7 @@
 
 namespace tfx {
 
+/// The settings of a reranking.
 struct RerankOptions {
   /// Keeps only this many of the best documents.
   size_t top_n = SIZE_MAX;

@@ -13,6 +13,7 @@ class JobState;
 class SchedulerThread;
 }  // namespace detail
 
+/// The settings of a `Scheduler`.
 struct SchedulerOptions {
   /// This many generations run together. Each slot keeps its state afterwards, for a later prompt that begins alike.
   /// Prompts that share at least a `chunk` of tokens compute those once, also if they arrive together.

@@ -25,6 +25,7 @@ class Session {
   /// Returns an independent copy, on the same pool.
   Session fork() const;
 
+  /// The model, and the tokens that have been fed.
   const Model& model() const;
   std::span<const Token> tokens() const;
   /// How many of its tokens the latest `feed` or `assign` did not have to compute.

@@ -6,6 +6,7 @@
 
 namespace tfx::notation {
 
+/// Short names for writing a `CallNotation`.
 using enum CallNotation::Field;
 using Part = CallNotation::Part;
 

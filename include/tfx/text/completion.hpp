@@ -30,6 +30,7 @@ struct Completion {
   ToolCall open_call{};
   size_t reasoning_tokens = 0;  ///< of the generated ones, with the marker that closes the reasoning
 
+  /// Whether it has nothing to show.
   bool empty() const {
     return text.empty() && reasoning.empty() && tool_calls.empty() && logprobs.empty() && open_call.arguments.empty();
   }

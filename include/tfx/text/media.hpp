@@ -17,6 +17,7 @@ struct Inset {
   /// If it is above 0, the rows are a grid of this width, which a `MultiAxisRope` places by lines and columns.
   size_t columns = 0;
 
+  /// The position after its last row.
   size_t end() const { return position + count; }
 
   /// Returns the same rows, `distance` positions later.

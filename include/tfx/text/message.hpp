@@ -43,6 +43,7 @@ struct Message {
   std::vector<Attachment> attachments{};  ///< in order
   std::string name{};                     ///< of the speaker, for the templates that read it
 
+  /// Makes the message that answers a call.
   static Message tool_result(const ToolCall& call, std::string result) {
     return {.role = "tool", .content = std::move(result), .tool_call_id = call.id};
   }
@@ -64,6 +65,7 @@ struct Prompt {
   /// whose layers cannot rewind keeps a checkpoint there.
   size_t preamble = 0;
 
+  /// Adds an encoder's tokens and rows at the end.
   void append(const Media& media) {
     for (const Inset& inset : media.insets) insets.push_back(inset.moved_by(tokens.size()));
     tokens.insert(tokens.end(), media.tokens.begin(), media.tokens.end());

@@ -47,6 +47,7 @@ struct CallNotation {
     Field field = Field::none;
     std::vector<std::string> texts{};
   };
+  /// Parts that follow one another.
   using Pattern = std::vector<Part>;
 
   Pattern open{}, call{}, separator{}, close{};

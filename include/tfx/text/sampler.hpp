@@ -19,6 +19,7 @@ class Setting {
   }
 
   operator T() const { return value_; }
+  /// Whether it was set, and this setting if so or else the other.
   bool given() const { return given_; }
   Setting or_else(Setting other) const { return given_ ? *this : other; }
 
@@ -98,6 +99,7 @@ class Sampler {
 
 /// The log-probabilities that the model itself gave at one position, before any sampling stage or constraint.
 struct Logprobs {
+  /// A token and the natural logarithm of its probability.
   struct Entry {
     Token token;
     float logprob;

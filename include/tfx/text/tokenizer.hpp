@@ -44,6 +44,7 @@ class Tokenizer {
  public:
   explicit Tokenizer(const Metadata& metadata);
 
+  /// The number of tokens.
   size_t size() const;
 
   /// Any bytes are accepted.

@@ -70,10 +70,12 @@ class Cpu {
     });
   }
 
+  /// The number of threads that `parallel` uses.
   size_t threads() const { return workers_.size(); }
   /// From now on, appends the number of items of each parallel loop to `sizes`.
   void record_loops(std::vector<size_t>& sizes) { loop_sizes_ = &sizes; }
 
+  /// The target's kernels, the cache of rotations, and the work that has been counted.
   const detail::Kernels& kernels() const { return *kernels_; }
   detail::TurnTable& turns() { return *turns_; }
   void count(size_t bytes, size_t products) { workload_ += {bytes, products}; }

@@ -35,6 +35,7 @@ TFX_UNAVAILABLE("TFX_EXPORT needs `void run(const Kernel&, tfx::Cpu&)` in the ne
 
 }  // namespace tfx::detail
 
+/// One target's entry in `TFX_EXPORT`.
 #define TFX_TARGET_FORM(target, space)                                                                              \
   , ::tfx::detail::target_form(target, [](const auto& kernel, ::tfx::Cpu& on) -> decltype(space::run(kernel, on)) { \
     return space::run(kernel, on);                                                                                  \

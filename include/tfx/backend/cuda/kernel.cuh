@@ -10,6 +10,7 @@
 
 namespace tfx::cuda {
 
+/// The size of a launch.
 struct Grid {
   dim3 blocks;
   uint32_t threads;

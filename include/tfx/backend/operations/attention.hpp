@@ -80,6 +80,7 @@ void attention_weights_on_cpu(const CachedPass& pass, const ErasedModifier& modi
 
 namespace op {
 
+/// The kernel behind `Ops::attend`.
 template <class Modifier = Modifiers<>>
 struct Attend {
   detail::CachedPass pass;

@@ -41,6 +41,7 @@ struct DeltaRule {
   Rows out;
   StateView state;  ///< [value_heads][key_size][value_size]
 
+  /// The sizes of one head.
   constexpr size_t key_size() const { return q.width / key_heads; }
   constexpr size_t value_size() const { return v.width / value_heads; }
 
@@ -75,6 +76,7 @@ struct ChannelDeltaRule {
   Rows out;
   StateView state;  ///< [heads][size of a key][size of a value]
 
+  /// The size of one head.
   constexpr size_t size() const { return q.width / decay.size(); }
 
   void operands(Operands& operands) {
@@ -105,6 +107,7 @@ struct SelectiveScan {
   Rows out;
   StateView state;  ///< [heads][state_size][head_size]
 
+  /// The sizes that the operands imply.
   constexpr size_t heads() const { return decay.size(); }
   constexpr size_t head_size() const { return x.width / heads(); }
   constexpr size_t state_size() const { return b.width / groups; }

@@ -88,6 +88,7 @@ struct Gate {
   void run(Cpu& cpu) const;
 };
 
+/// The kernel behind `Ops::normalize`.
 struct Normalize {
   Normalization norm;
   Rows in, out;
@@ -149,6 +150,7 @@ struct Weigh {
   size_t first_expert = 0, experts = SIZE_MAX;
   std::span<const uint32_t> slots{};  ///< if given, the number under which each expert counts in that range
 
+  /// Whether this expert is in the range that is summed.
   constexpr bool counts(uint32_t expert) const {
     return (slots.empty() ? expert : slots[expert]) - first_expert < experts;
   }

@@ -15,6 +15,7 @@ struct Shortlist {
 
   Rows logits, out;
 
+  /// The number of tokens that each row keeps.
   constexpr size_t length() const { return out.width / 2; }
 
   void operands(Operands& operands) {

@@ -44,6 +44,7 @@ struct PoolBlocks {
   Vector bias;  ///< [block][the logits of a row]
   Rows out;     ///< a key for each block
 
+  /// The values that one position gives to the pooling.
   constexpr size_t values_per_row() const { return overlapping ? 2 * out.width : out.width; }
 
   void operands(Operands& operands) {
@@ -124,6 +125,7 @@ struct AttendSelected {
   Vector sinks;         ///< optional: for each head, a score that joins the softmax and has no value
   Rows q, out;          ///< heads side by side
 
+  /// The shape of the first source, and the sources that are in use.
   const AttentionShape& shape() const { return sources[0].cache.shape; }
   std::span<const Source> used() const { return {sources.data(), sources[1].cache.shape.heads > 0 ? 2U : 1U}; }
 

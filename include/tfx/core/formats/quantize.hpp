@@ -20,12 +20,25 @@ inline int nearest(float value, int low, int high) {
   return static_cast<int>(above_low + 0.5F) + low;  // NOLINT(bugprone-incorrect-roundings): never negative
 }
 
+/// The nearest level of a coding, but never -128.
+template <Coding coding>
+float nearest_level(float value) {
+  constexpr int low = std::max(coding.lowest(), -127), high = coding.highest();
+  return static_cast<float>(nearest(value, low, high));
+}
+
 inline float inverse_or_zero(float value) { return value == 0 ? 0 : 1 / value; }
 
+/// The numbers of levels that `fit_group` adds to a group's range. Their counts are multiples of a vector's lanes.
+inline constexpr std::array<float, 12> few_stretches{0, -0.25F, 0.25F, -0.5F, 0.5F, -0.75F, 0.75F, -1, 1};
+inline constexpr std::array<float, 20> many_stretches{0,      -0.1F, 0.1F,  -0.2F, 0.2F,   -0.3F, 0.3F,
+                                                      -0.45F, 0.45F, -0.6F, 0.6F,  -0.75F, 0.75F, -0.9F,
+                                                      0.9F,   -1.1F, 1.1F,  -1.3F, 1.3F,   1.6F};
+
 /// Tries grids a little narrower and wider than the values' range, fits each by weighted least squares and keeps the
-/// best. Large weights count for more, because they tend to meet large activations.
-template <Coding coding>
-Line fit_group(const float* x) {
+/// best. Without `given` importances, large weights count for more, because they tend to meet large activations.
+template <Coding coding, size_t tries>
+Line fit_group(const float* x, const float* given, const std::array<float, tries>& stretches) {
   constexpr size_t n = coding.group;
   float low = 0, high = 0, squares = 0;
   for (size_t i = 0; i < n; ++i) {
@@ -37,28 +50,30 @@ Line fit_group(const float* x) {
   // Eight bits gain nothing from a search, and other engines' kernels expect no level of -128.
   if constexpr (coding.bits == 8) return {std::abs(extreme) / 127, 0};
 
-  const float typical = std::sqrt(squares / n);
-  std::array<float, n> importance{};
+  // The innermost loops run over the grids, so that they vectorise without reordering a sum.
+  std::array<float, tries> levels_per_unit{}, sums_l{}, sums_ll{}, sums_lx{};
+  for (size_t t = 0; t < tries; ++t) {
+    levels_per_unit[t] = coding.minima ? (coding.highest() + stretches[t]) * inverse_or_zero(high - low)
+                                       : (coding.lowest() + stretches[t]) * inverse_or_zero(extreme);
+  }
+  const float typical = std::sqrt(squares / n), origin = coding.minima ? low : 0;
   double sum = 0, sum_x = 0;
   for (size_t i = 0; i < n; ++i) {
-    importance[i] = typical + std::abs(x[i]);
-    sum += importance[i];
-    sum_x += importance[i] * x[i];
+    const float value = x[i], importance = given != nullptr ? given[i] : typical + std::abs(value);
+    sum += importance;
+    sum_x += importance * value;
+    for (size_t t = 0; t < tries; ++t) {
+      const float l = nearest_level<coding>((value - origin) * levels_per_unit[t]);
+      sums_l[t] += importance * l;
+      sums_ll[t] += importance * l * l;
+      sums_lx[t] += importance * l * value;
+    }
   }
 
   Line best;
   double best_gain = 0;  // the weighted sum of squares that a line explains
-  for (const float stretch : {0.0F, -0.25F, 0.25F, -0.5F, 0.5F, -0.75F, 0.75F, -1.0F, 1.0F}) {
-    const float levels_per_unit = coding.minima ? (coding.highest() + stretch) * inverse_or_zero(high - low)
-                                                : (coding.lowest() + stretch) * inverse_or_zero(extreme);
-    const float origin = coding.minima ? low : 0;
-    float sum_l = 0, sum_ll = 0, sum_lx = 0;
-    for (size_t i = 0; i < n; ++i) {
-      const auto l = static_cast<float>(nearest((x[i] - origin) * levels_per_unit, coding.lowest(), coding.highest()));
-      sum_l += importance[i] * l;
-      sum_ll += importance[i] * l * l;
-      sum_lx += importance[i] * l * x[i];
-    }
+  for (size_t t = 0; t < tries; ++t) {
+    const float sum_l = sums_l[t], sum_ll = sums_ll[t], sum_lx = sums_lx[t];
     double floor = 0;
     if constexpr (coding.minima) {
       const double spread = sum * sum_ll - double{sum_l} * sum_l;
@@ -74,13 +89,45 @@ Line fit_group(const float* x) {
   return best;
 }
 
+/// Moves group g's integer scale and minimum to whichever of their neighbours has the least weighted error.
 template <Coding coding>
-Codes<coding> quantize_block(const float* x) {
+void refine_group(const float* x, const float* importance, size_t g, Codes<coding>& codes) {
+  constexpr size_t tries = coding.minima ? 12 : 4;
+  constexpr int limit = coding.scale_limit;
+  std::array<int, tries> scales{}, minima{};
+  std::array<float, tries> steps{}, floors{}, levels_per_unit{}, errors{};
+  for (size_t t = 0; t < tries; ++t) {
+    constexpr std::array moves{0, -1, 1, 2};
+    scales[t] =
+        std::clamp(codes.scale[g] + moves[t % 4], coding.minima ? 0 : -limit, coding.minima ? limit : limit - 1);
+    minima[t] = std::clamp(codes.minimum[g] + moves[t / 4], 0, limit);
+    steps[t] = static_cast<float>(codes.d) * static_cast<float>(scales[t]);
+    floors[t] = static_cast<float>(codes.dmin) * static_cast<float>(minima[t]);
+    levels_per_unit[t] = inverse_or_zero(steps[t]);
+  }
+  for (size_t i = g * coding.group; i < (g + 1) * coding.group; ++i) {
+    const float value = x[i], weight = importance[i];
+    for (size_t t = 0; t < tries; ++t) {
+      const float error =
+          steps[t] * nearest_level<coding>((value + floors[t]) * levels_per_unit[t]) - floors[t] - value;
+      errors[t] += weight * error * error;
+    }
+  }
+  const auto best = static_cast<size_t>(std::ranges::min_element(errors) - errors.begin());
+  codes.scale[g] = static_cast<int8_t>(scales[best]);
+  codes.minimum[g] = static_cast<uint8_t>(minima[best]);
+}
+
+/// `importance`, if there is one, says what the squared error of each weight costs. The search is then wider.
+template <Coding coding>
+Codes<coding> quantize_block(const float* x, const float* importance = nullptr) {
   static_assert(!coding.has_codebook());
   std::array<Line, coding.groups()> lines;
   Line largest;
   for (size_t g = 0; g < lines.size(); ++g) {
-    lines[g] = fit_group<coding>(x + g * coding.group);
+    const size_t first = g * coding.group;
+    lines[g] = importance != nullptr ? fit_group<coding>(x + first, importance + first, many_stretches)
+                                     : fit_group<coding>(x + first, nullptr, few_stretches);
     if (std::abs(lines[g].step) > std::abs(largest.step)) largest.step = lines[g].step;
     largest.floor = std::max(largest.floor, lines[g].floor);
   }
@@ -100,6 +147,7 @@ Codes<coding> quantize_block(const float* x) {
       codes.scale[g] =
           static_cast<int8_t>(signed_scales ? nearest(scale, -limit, limit - 1) : nearest(scale, 0, limit));
       codes.minimum[g] = static_cast<uint8_t>(nearest(lines[g].floor * inverse_or_zero(dmin), 0, limit));
+      if (importance != nullptr) refine_group(x, importance, g, codes);
     }
     const float levels_per_unit = inverse_or_zero(d * static_cast<float>(codes.scale[g]));
     const float floor = dmin * static_cast<float>(codes.minimum[g]);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "tfx/core/non_copyable.hpp"
 #include "tfx/core/tensor.hpp"
 
 namespace tfx::detail {
@@ -16,5 +17,13 @@ struct TensorRecipe {
 };
 
 using NamedRecipes = std::vector<std::pair<std::string, TensorRecipe>>;
+
+/// A better way to round some matrices than to take each weight's nearest level.
+struct Rounding : NonCopyable {
+  /// This is called for each tensor, in the order of the file, before its rows.
+  virtual void begin(const std::string& name, const TensorRecipe& tensor) = 0;
+  /// Writes a row of that tensor, or returns false to leave it to the format. Several threads call it at once.
+  virtual bool encode(size_t row, std::span<const float> values, std::byte* stored) const = 0;
+};
 
 }  // namespace tfx::detail

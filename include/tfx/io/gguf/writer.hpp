@@ -19,8 +19,9 @@ namespace tfx::detail {
 class GgufWriter {
  public:
   /// `source` holds the keys, and the files that the tensors are read from.
-  GgufWriter(const Checkpoint& source, const std::filesystem::path& path, size_t threads, const Control& control)
-      : source_(&source), control_(&control), pool_(threads), file_(path) {}
+  GgufWriter(const Checkpoint& source, const std::filesystem::path& path, size_t threads, const Control& control,
+             Rounding* rounding = nullptr)
+      : source_(&source), control_(&control), rounding_(rounding), pool_(threads), file_(path) {}
 
   /// Replaces the file, and returns its size.
   size_t write(const NamedRecipes& tensors) {
@@ -33,6 +34,8 @@ class GgufWriter {
     emit(std::as_bytes(std::span(header.bytes())));
     pad();
     for (const auto& [name, tensor] : tensors) {
+      if (rounding_ != nullptr) rounding_->begin(name, tensor);
+      rows_done_ = 0;
       for (const Tensor& part : tensor.parts) {
         write_rows((tensor.change ? tensor.change(part) : part).named(name), tensor.format);
         if (tensor.change) evict(part, 0, part.rows());
@@ -59,9 +62,10 @@ class GgufWriter {
       evict(tensor, first, count);
       emit(batch_);
     }
+    rows_done_ += tensor.rows();
   }
 
-  static void recode(const Tensor& tensor, size_t row, std::span<float> values, Format format, std::byte* stored) {
+  void recode(const Tensor& tensor, size_t row, std::span<float> values, Format format, std::byte* stored) const {
     if (format == tensor.format() && tensor.scale_columns() == 0) {
       std::memmove(stored, tensor.blocks(row, stored), format.row_bytes(tensor.columns()));
       return;
@@ -75,7 +79,7 @@ class GgufWriter {
                     *outside, format.name());
       }
     }
-    format.encode(values, stored);
+    if (rounding_ == nullptr || !rounding_->encode(rows_done_ + row, values, stored)) format.encode(values, stored);
   }
 
   void evict(const Tensor& tensor, size_t first, size_t count) const {
@@ -100,10 +104,12 @@ class GgufWriter {
 
   const Checkpoint* source_;
   const Control* control_;
+  Rounding* rounding_;
   ThreadPool pool_;
   AtomicFile file_;
   std::vector<std::byte> batch_;
   size_t done_ = 0, total_ = 0;
+  size_t rows_done_ = 0;  // in the earlier parts of the tensor that is being written
 };
 
 }  // namespace tfx::detail

@@ -147,13 +147,16 @@ class ConformerConvolution {
 template <>
 inline constexpr bool portable<RelativeAttention> = true;
 
+/// An FFN that adds half of its result.
 using HalfStepFfn = Add<NamedNorm<"ffn_norm", LayerNorm>, Mlp<Silu>, Scale<1, 2>>;
+/// Attention and a convolution between two such FFNs.
 using ConformerLayer = Branches<HalfStepFfn,                                                   //
                                 Add<NamedNorm<"attn_norm", LayerNorm>, RelativeAttention>,     //
                                 Add<NamedNorm<"norm_conv", LayerNorm>, ConformerConvolution>,  //
                                 Renamed<"*_1", HalfStepFfn>,                                   //
                                 NamedNorm<"output_norm", LayerNorm>>;
 
+/// The network that turns a mel spectrogram into rows.
 using FastConformer = Family<"clip.audio", ConformerLayer, Embed<MelSubsampler>, OutputNorm<None>, Head<None>>;
 
 }  // namespace tfx

@@ -78,6 +78,7 @@ class WhisperStem {
   Linear first_, second_;
 };
 
+/// The network that turns a window of sound into the rows that the decoder attends to.
 using WhisperEncoder =
     Family<"whisper-encoder", Block<LayerNorm, Attention<NoPosition, Bidirectional>, Mlp<Gelu>, Sequential>,
            Embed<WhisperStem>, InputPosition<AbsolutePosition>, Head<None>>;

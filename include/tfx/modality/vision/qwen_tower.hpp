@@ -30,6 +30,7 @@ class AxialRope {
 template <>
 inline constexpr bool portable<AxialRope> = true;
 
+/// The network that turns the patches of an image into rows, in Qwen's models.
 using QwenTower =
     Family<"clip.vision", Block<LayerNorm, Attention<AxialRope, Bidirectional>, Mlp<GeluTanh>, Sequential>,
            Embed<PatchEmbedding>, InputPosition<GridPosition<AlignedCorners>>, Head<None>>;

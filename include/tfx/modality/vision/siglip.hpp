@@ -56,11 +56,13 @@ class PatchEmbedding {
 
 /// A way to resize a square of vectors to a grid: as an image is resized, with a bilinear filter.
 struct Antialiased {
+  /// The resampling of one axis.
   static detail::Resampler along(size_t from, size_t to) { return {from, to, detail::Filter::bilinear}; }
 };
 
 /// The same by interpolating between the corners.
 struct AlignedCorners {
+  /// The resampling of one axis.
   static detail::Resampler along(size_t from, size_t to) { return detail::Resampler::with_aligned_corners(from, to); }
 };
 
@@ -133,6 +135,7 @@ class PatchMerger {
   Projection projector_;
 };
 
+/// SigLIP's network, which turns the patches of an image into rows.
 using Siglip = Family<"clip.vision", Block<LayerNorm, Attention<NoPosition, Bidirectional>, Mlp<GeluTanh>, Sequential>,
                       Embed<PatchEmbedding>, InputPosition<GridPosition<Antialiased>>, Head<None>>;
 

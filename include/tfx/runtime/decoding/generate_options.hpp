@@ -7,6 +7,7 @@
 
 namespace tfx {
 
+/// The settings of one generation.
 struct GenerateOptions {
   size_t max_tokens = SIZE_MAX;
   Sampling sampling{};

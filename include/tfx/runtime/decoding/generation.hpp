@@ -13,8 +13,10 @@ namespace tfx {
 /// If reading throws, the generation is over and the session is still usable.
 class Generation {
  public:
+  /// An input iterator over the pieces of the text. Advancing it runs the model.
   class Iterator {
    public:
+    /// The traits of an input iterator.
     using value_type = std::string_view;
     using difference_type = ptrdiff_t;
 
@@ -42,6 +44,7 @@ class Generation {
   Generation& operator=(Generation&&) noexcept;
   ~Generation();
 
+  /// It is a range of the pieces of the text.
   Iterator begin() { return Iterator(*this); }
   static std::default_sentinel_t end() { return {}; }
 
@@ -51,10 +54,12 @@ class Generation {
   std::string text();
 
   // These cover all that has been read so far.
+  /// The other parts of the `completion` so far.
   const std::string& reasoning() const { return completion().reasoning; }
   const std::vector<ToolCall>& tool_calls() const { return completion().tool_calls; }
   const std::vector<Logprobs>& logprobs() const { return completion().logprobs; }
 
+  /// Why it has ended.
   StopReason reason() const { return completion().reason; }
   /// The stop string that has ended the text, if one has.
   const std::string& stop_string() const { return completion().stop_string; }

@@ -24,6 +24,7 @@ class Engine {
   /// adapters.
   explicit Engine(Model model, std::shared_ptr<ThreadPool> pool = {}, const std::vector<Adapter>& adapters = {});
 
+  /// The model that it runs.
   const Model& model() const { return model_; }
 
   /// Advances any number of sequences by any number of rows. Returns the rows asked for, in the order of `batch`;

@@ -3,6 +3,7 @@
 #include "tfx/backend/cpu/cpu_ops.hpp"
 #include "tfx/backend/operations/shortlist.hpp"
 #include "tfx/policy/journal.hpp"
+#include "tfx/policy/profiled_ops.hpp"
 #include "tfx/runtime/adapter.hpp"
 #include "tfx/runtime/engine/executor.hpp"
 #include "tfx/runtime/engine/sequence.hpp"
@@ -33,6 +34,7 @@ class LocalExecutor final : public Executor {
       ops_[0] = std::move(placed);
     }
     for (const auto& [adapter, scale] : adapters_) ops_.push_back(adapter->wrap(*ops_.back(), frame_, scale));
+    profiled_ = std::make_unique<ProfiledOps>(*ops_.back(), frame_);
   }
 
   void start(std::span<const Work> batch, const StepOptions& options) override {
@@ -82,11 +84,11 @@ class LocalExecutor final : public Executor {
     }
 
     throw_if_stopped(options.stop);
-    frame_ = {ops_.back().get(), &scratch_, segments, outputs, options.observer, options.profile, placed_};
+    Ops* ops = options.profile != nullptr ? profiled_.get() : ops_.back().get();
+    frame_ = {ops, &scratch_, segments, outputs, options.observer, options.profile, placed_};
     frame_.stop = options.stop;
     open_journal(batch, first == 0 && end == network.layers.size());
-    ops_[0]->time_kernels(options.profile != nullptr ? &options.profile->kernels : nullptr);
-    ops_[0]->take_workload();  // A step that failed has left its own.
+    ops_[0]->take_workload();  // Steps without a profile have left theirs.
     try {
       const Rows result = run(batch, end, options);
       for (const Work& work : batch) state_of(*work.sequence).journal = frame_.journal;
@@ -170,6 +172,7 @@ class LocalExecutor final : public Executor {
   StepFrame frame_;
   std::vector<std::unique_ptr<Ops>> ops_;  // The backend's are first, and each adapter's wrap those before them.
   PlacedOps* placed_ = nullptr;            // These are the backend's again, if the model has a device.
+  std::unique_ptr<Ops> profiled_;
   Arena scratch_;
   Arena last_scratch_;  // It keeps the last step's result while this step reads it.
   Rows result_;

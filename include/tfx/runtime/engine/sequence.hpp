@@ -21,6 +21,7 @@ class Sequence {
   Sequence& operator=(Sequence&& other) noexcept;
   ~Sequence();
 
+  /// The model that it was made for.
   const Model& model() const;
 
   /// The number of positions that have passed through every layer.
@@ -38,6 +39,7 @@ class Sequence {
   /// checkpoints are kept. A model whose layers all rewind keeps none.
   void checkpoint();
 
+  /// Forgets every position.
   void clear();
 
  private:

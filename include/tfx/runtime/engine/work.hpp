@@ -59,6 +59,7 @@ struct Work {
   Capture capture{};
 };
 
+/// The settings of one `Engine::step`.
 struct StepOptions {
   /// Runs layers [first_layer, end_layer). A step that starts past layer 0 takes, as embeddings, the rows that the
   /// layers before it returned. One that stops short returns the residual stream. A pipeline runs them all.

@@ -18,6 +18,7 @@ using TokenMask = std::span<const uint64_t>;
 /// the fastest, because it never copies the whole vocabulary.
 class Candidates {
  public:
+  /// A token that may be sampled.
   struct Entry {
     Token token;
     float logit;  ///< -infinity or NaN takes the token out

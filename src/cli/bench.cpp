@@ -3,6 +3,7 @@
 
 #include <nlohmann/json.hpp>
 #include <random>
+#include <tfx/runtime/trace.hpp>
 
 #include "cli/commands.hpp"
 #include "cli/files.hpp"
@@ -47,13 +48,14 @@ class Bench {
     sequences_[0].checkpoint();
   }
 
-  Result measure(const Test& test, size_t repetitions, bool profile) {
+  Result measure(const Test& test, size_t repetitions, bool profile, bool traces) {
     set_depth(test.depth);
     sequences_.resize(test.sequences, tfx::Sequence(sequences_[0]));
     Result result{test};
     run({std::min(test.prompt, batch_), std::min<size_t>(test.generated, 1), test.depth, test.sequences, test.verifies},
         {});  // Warms up.
     for (size_t i = 0; i < repetitions; ++i) {
+      result.profile.traces = traces && i == 0;
       const double seconds = run(test, {.profile = profile ? &result.profile : nullptr});
       result.rates.push_back(test.tokens() / seconds);
       result.seconds += seconds;
@@ -144,8 +146,15 @@ void print_profile(const Result& result) {
     rest -= time.count();
   }
   row("other", rest);
-  fmt::print("\n| ms/token | share | kernel, within those |\n|---:|---:|---|\n");
-  for (const auto& [kernel, time] : result.profile.kernels) row(kernel, time.count());
+  fmt::print("\n| ms/token | share | GB/s | GMAC/s | operation, within those |\n|---:|---:|---:|---:|---|\n");
+  std::multimap<double, std::string, std::greater<>> by_time;
+  for (const auto& [name, operation] : result.profile.operations) {
+    const double seconds = operation.time.count();
+    by_time.emplace(
+        seconds, fmt::format("{:>5.1f} | {:>5.0f} | {}", static_cast<double>(operation.workload.bytes) / seconds / 1e9,
+                             static_cast<double>(operation.workload.products) / seconds / 1e9, name));
+  }
+  for (const auto& [seconds, columns] : by_time) row(columns, seconds);
   fmt::print("\n{:.1f} GB/s read, {:.0f} GMAC/s\n",
              static_cast<double>(result.profile.workload.bytes) / result.seconds / 1e9,
              static_cast<double>(result.profile.workload.products) / result.seconds / 1e9);
@@ -153,23 +162,62 @@ void print_profile(const Result& result) {
 
 nlohmann::ordered_json to_json(const Result& result, const ModelArguments& model, const tfx::ModelInfo& info,
                                size_t threads) {
-  nlohmann::ordered_json row{{"model_filename", model.name},   {"simd", info.simd},
-                             {"n_threads", threads},           {"n_batch", info.plan.batch},
-                             {"n_ranks", info.ranks.size()},   {"gpu_info", info.plan.device},
-                             {"n_prompt", result.test.prompt}, {"n_gen", result.test.generated},
-                             {"n_depth", result.test.depth},   {"n_parallel", result.test.sequences},
-                             {"avg_ts", result.mean()},        {"stddev_ts", result.deviation()},
+  nlohmann::ordered_json row{{"model_filename", model.name.empty() ? info.architecture : model.name},
+                             {"simd", info.simd},
+                             {"n_threads", threads},
+                             {"n_batch", info.plan.batch},
+                             {"n_ranks", info.ranks.size()},
+                             {"gpu_info", info.plan.device},
+                             {"n_prompt", result.test.prompt},
+                             {"n_gen", result.test.generated},
+                             {"n_depth", result.test.depth},
+                             {"n_parallel", result.test.sequences},
+                             {"avg_ts", result.mean()},
+                             {"stddev_ts", result.deviation()},
                              {"samples_ts", result.rates}};
   if (result.test.verifies) row["verifies"] = true;
   for (const auto& [policy, time] : result.profile.times) row["profile"][policy] = time.count() / result.seconds;
-  for (const auto& [kernel, time] : result.profile.kernels) row["kernels"][kernel] = time.count() / result.seconds;
+  for (const auto& [name, operation] : result.profile.operations) {
+    row["operations"][name] = operation.time.count() / result.seconds;
+  }
   return row;
+}
+
+/// Makes the model of `--family`, with room for every test.
+tfx::Model generate_model(const ModelArguments& model, const BenchArguments& arguments) {
+  if (model.families.generate == nullptr || model.ranks != nullptr) {
+    throw std::invalid_argument("--family needs one process, and a program that starts with cli::main<F>");
+  }
+  tfx::RandomModel recipe = tfx::RandomModel::at_size(arguments.sizes);
+  size_t context = std::max<size_t>(model.options.context, 1);
+  for (const Test& test : list_tests(arguments)) context = std::max(context, test.depth + test.prompt + test.generated);
+  recipe.keys["context_length"] = static_cast<double>(context);
+  recipe.format = model.options.quantize.value_or(tfx::Format::named("Q4_K"));
+  recipe.options = model.options;
+  recipe.options.placement = with_devices(model.options.placement, model.devices);
+  tfx::Model made = model.families.generate(arguments.family, recipe);
+  const tfx::ModelInfo& info = made.info();
+  fmt::print(stderr, "[{} layers, width {}, vocabulary {}, {} in {}]\n", info.layers.size(), info.width,
+             info.vocabulary, format_bytes(info.weight_bytes), recipe.format.name());
+  for (const std::string& layer : std::set(info.layers.begin(), info.layers.end())) fmt::print(stderr, "[{}]\n", layer);
+  return made;
+}
+
+void write_trace(const std::string& path, const std::vector<Result>& results) {
+  std::vector<tfx::Profile::Event> events;
+  for (const Result& result : results)
+    events.insert(events.end(), result.profile.events.begin(), result.profile.events.end());
+  tfx::AtomicFile file(path);
+  file.write(tfx::trace_json(events));
+  file.commit();
 }
 
 }  // namespace
 
 void bench(const ModelArguments& model_arguments, const BenchArguments& arguments) {
-  const bool json = arguments.output == "json";
+  const bool json = arguments.output == "json", traces = !arguments.trace.empty(),
+             profiles = arguments.profile || traces;
+  if (traces) model_arguments.check_output(arguments.trace, {});
   const auto pool = std::make_shared<tfx::ThreadPool>(model_arguments.options.threads, model_arguments.options.pinning);
   auto rows = nlohmann::ordered_json::array();
   if (arguments.ceilings) {
@@ -188,13 +236,14 @@ void bench(const ModelArguments& model_arguments, const BenchArguments& argument
   }
 
   std::vector<Result> results;
-  if (!model_arguments.name.empty()) {
-    const tfx::Model model = model_arguments.load();
+  if (!model_arguments.name.empty() || !arguments.family.empty()) {
+    const tfx::Model model =
+        arguments.family.empty() ? model_arguments.load() : generate_model(model_arguments, arguments);
     tfx::require_kind(model.info(), tfx::ModelKind::language_model);
     Bench bench(model, pool);
     if (!json) fmt::print("| {:<20} | threads | {:>18} |\n|{:-<22}|--------:|{:->20}|\n", "test", "tokens/s", "", ":");
     for (const Test& test : list_tests(arguments)) {
-      const Result& result = results.emplace_back(bench.measure(test, arguments.repetitions, arguments.profile));
+      const Result& result = results.emplace_back(bench.measure(test, arguments.repetitions, profiles, traces));
       rows.push_back(to_json(result, model_arguments, model.info(), pool->size()));
       if (!json) {
         emit(fmt::format("| {:<20} | {:>7} | {:>9.2f} ± {:<6.2f} |\n", test.name(), pool->size(), result.mean(),
@@ -203,7 +252,8 @@ void bench(const ModelArguments& model_arguments, const BenchArguments& argument
     }
   }
   if (json) fmt::print("{}\n", rows.dump(2, ' ', false, nlohmann::ordered_json::error_handler_t::replace));
-  if (!json && arguments.profile) std::ranges::for_each(results, print_profile);
+  if (!json && profiles) std::ranges::for_each(results, print_profile);
+  if (traces) write_trace(arguments.trace, results);
 }
 
 }  // namespace cli

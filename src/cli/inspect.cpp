@@ -33,6 +33,27 @@ void print_embedding(const tfx::ModelInfo& info) {
   }
 }
 
+bool is_mismatch(const tfx::Error& error) {
+  return error.code() == tfx::ErrorCode::bad_model || error.code() == tfx::ErrorCode::unsupported;
+}
+
+/// Before it fails on a model that is on this machine, it says all that can be said of that.
+tfx::ModelInfo inspect_or_survey(ModelArguments model) {
+  if (model.ranks != nullptr) return model.inspect();
+  try {
+    model.name = model.path();
+  } catch (const tfx::Error& error) {
+    if (!is_mismatch(error)) throw;
+    throw tfx::Error(error.code(), "{}; `info --survey` downloads and describes it all the same", error.what());
+  }
+  try {
+    return model.inspect();
+  } catch (const tfx::Error& error) {
+    if (is_mismatch(error)) survey(model);
+    throw;
+  }
+}
+
 std::vector<tfx::Token> read_token_ids(const std::string& path) {
   std::vector<tfx::Token> tokens;
   std::istringstream words(read_text(path));
@@ -50,7 +71,7 @@ std::vector<tfx::Token> read_token_ids(const std::string& path) {
 }  // namespace
 
 void info(const ModelArguments& model) {
-  const tfx::ModelInfo info = model.inspect();
+  const tfx::ModelInfo info = inspect_or_survey(model);
   if (!info.name.empty()) print_field("name", info.name);
   print_field("architecture", info.architecture);
   if (info.kind != tfx::ModelKind::language_model) print_field("kind", tfx::describe(info.kind));

@@ -24,6 +24,8 @@ class ProgressBar {
     return [this](size_t done, size_t total) { show(done, total); };
   }
 
+  bool is_visible() const { return terminal_; }
+
   /// Frees the line for other output, until the next report.
   void clear() {
     if (std::exchange(shown_, {})) static_cast<void>(std::fputs("\r\033[K", stderr));

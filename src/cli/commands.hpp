@@ -3,6 +3,7 @@
 // Each command's arguments, and the function that carries it out. Results go to stdout and all else to stderr.
 
 #include <tfx/modality/transcriber.hpp>
+#include <tfx/runtime/compare.hpp>
 
 #include "cli/cli.hpp"
 #include "cli/devices.hpp"
@@ -104,7 +105,21 @@ struct BenchArguments {
   std::vector<size_t> prompts{512}, generations{128}, verified, depths{0}, sequences{1};
   size_t repetitions = 5;
   std::string output = "md";
+  std::string trace, family;
+  std::map<std::string, double, std::less<>> sizes;
   bool profile = false, ceilings = false;
+};
+
+struct CompareArguments {
+  std::string recording;
+  tfx::CompareOptions options;
+  bool quiet = false;
+};
+
+struct ConvertArguments {
+  std::string output;
+  std::optional<std::string> text_file;
+  tfx::ConvertOptions options;
 };
 
 struct PerplexityArguments {
@@ -123,9 +138,11 @@ void render_template(const std::string& template_file, const std::string& contex
 void list_models();
 void remove_models(const std::vector<std::string>& names);
 void info(const ModelArguments& model);
+void survey(const ModelArguments& model);
 void tokenize(const ModelArguments& model, const std::string& text);
 void logits(const ModelArguments& model, const std::string& tokens_file, const std::string& output_file);
-void convert(const ModelArguments& model, const std::string& output, const std::string& quant, bool force);
+void convert(const ModelArguments& model, const ConvertArguments& arguments);
+void compare(const ModelArguments& model, CompareArguments arguments);
 void bench(const ModelArguments& model, const BenchArguments& arguments);
 void perplexity(const ModelArguments& model, const PerplexityArguments& arguments);
 

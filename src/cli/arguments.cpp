@@ -1,34 +1,13 @@
 // The grammar of the command line. Flags follow llama.cpp's.
 
-#include <CLI/CLI.hpp>
-#include <charconv>
-
 #include "cli/commands.hpp"
 #include "cli/completions.hpp"
 #include "cli/files.hpp"
 #include "cli/placement_flags.hpp"
+#include "cli/workbench_flags.hpp"
 
 namespace cli {
 namespace {
-
-CLI::Range at_least(int64_t least) { return {least, int64_t{UINT32_MAX}, least == 0 ? "COUNT" : "POSITIVE"}; }
-
-/// An option that may be given many times, with one value each. `use` returns whether it understood the value.
-void add_repeated(CLI::App& command, const char* names, const char* description,
-                  std::function<bool(const std::string&)> use) {
-  command
-      .add_option(
-          names, [use = std::move(use)](const CLI::results_t& values) { return std::ranges::all_of(values, use); },
-          description)
-      ->type_name("TEXT")
-      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
-}
-
-template <class Number>
-bool read_number(std::string_view text, Number& number) {
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  return error == std::errc{} && end == text.data() + text.size();
-}
 
 /// Reads KEY=TYPE:VALUE, and returns whether it is of that form.
 bool read_override(const std::string& given, tfx::Metadata& overrides) {
@@ -310,32 +289,6 @@ void add_text(CLI::App& command, TextOrFile& given, bool required = true) {
   source.require_option(required ? 1 : 0, 1);
 }
 
-void add_bench(CLI::App& command, BenchArguments& arguments) {
-  const auto add_list = [&](const char* names, std::vector<size_t>& values, int64_t least, const char* description) {
-    command.add_option(names, values, description)->delimiter(',')->check(at_least(least))->capture_default_str();
-  };
-  add_list("-p,--n-prompt", arguments.prompts, 0, "Tokens to prefill");
-  add_list("-n,--n-gen", arguments.generations, 0, "Tokens to decode");
-  add_list("--verify", arguments.verified, 1, "Rows in one step of speculation, whose later half is rejected");
-  add_list("-d,--n-depth", arguments.depths, 0, "Tokens already in the cache");
-  add_list("--parallel", arguments.sequences, 1, "Sequences that decode together");
-  command.add_option("-r,--repetitions", arguments.repetitions)->check(at_least(1))->capture_default_str();
-  command.add_option("-o,--output", arguments.output)->check(CLI::IsMember({"md", "json"}))->capture_default_str();
-  command.add_flag("--profile", arguments.profile, "Show where the time goes, by policy and by kernel");
-  command.add_flag("--ceilings", arguments.ceilings, "Measure this machine's bandwidth and int8 rate; needs no model");
-  command.get_option("-m")->required(false);
-}
-
-void add_perplexity(CLI::App& command, PerplexityArguments& arguments) {
-  command.add_option("-f,--file", arguments.text_file, "The text");
-  command.add_option("--chunks", arguments.chunks, "The most chunks to score")->check(at_least(1));
-  CLI::Option* base = command.add_option("--kl-divergence-base,--save-all-logits", arguments.base_file,
-                                         "Where to save the log-probabilities");
-  command.add_flag("--kl-divergence", arguments.compare, "Compare with that file, on its text, and do not write it")
-      ->needs(base);
-  command.get_option("-c")->description("Tokens in a chunk; 0 is 512");
-}
-
 /// CLI11 would read llama.cpp's `-ngl` as `-n gl`, so such flags get their long names first. The result is reversed, as
 /// `App::parse` takes it.
 std::vector<std::string> spell_out(CLI::App& app, std::span<char*> given) {
@@ -425,7 +378,9 @@ int parse_and_run(int argc, char** argv, const Families& families, Ranks& ranks)
   template_command.callback([&] { render_template(generation.template_file, context_file, now); });
 
   CLI::App& info_command = add_model_command(app, "info", "Describe a model", model);
-  info_command.callback([&] { info(model); });
+  bool surveys = false;
+  info_command.add_flag("--survey", surveys, "List its keys and tensors, as for a model that does not load");
+  info_command.callback([&] { surveys ? survey(model) : info(model); });
 
   CLI::App& tokenize_command = *app.add_subcommand("tokenize", "Print a text's token ids");
   TextOrFile text;
@@ -441,22 +396,23 @@ int parse_and_run(int argc, char** argv, const Families& families, Ranks& ranks)
   logits_command.callback([&] { logits(model, input_file, output_file); });
 
   CLI::App& convert_command = *app.add_subcommand("convert", "Write a GGUF file that llama.cpp also runs");
-  std::string quant;
+  ConvertArguments conversion;
   add_model_name(convert_command, model);
-  convert_command.add_option("-o,--output", output_file)->required();
-  convert_command.add_option("--quant", quant, "By default, weights keep their formats")
-      ->check(CLI::IsMember(tfx::quant_names(), CLI::ignore_case));
-  convert_command.add_option("-t,--threads", model.options.threads, "0 is as many as this process may use")
-      ->check(CLI::Range(size_t{0}, tfx::ThreadPool::max_threads));
-  bool force = false;
-  convert_command.add_flag("--force", force, "Replace the output even if it is another model");
-  convert_command.callback([&] { convert(model, output_file, quant, force); });
+  add_conversion(convert_command, conversion);
+  convert_command.callback([&] { convert(model, conversion); });
+
+  CompareArguments comparison;
+  CLI::App& compare_command = add_model_command(app, "compare", "Find where a model departs from PyTorch's", model);
+  add_comparison(compare_command, comparison);
+  add_adapters(compare_command, model);
+  compare_command.callback([&] { compare(model, comparison); });
 
   BenchArguments bench_arguments;
   CLI::App& bench_command = add_model_command(app, "bench", "Measure prefill and decode speed", model);
   add_bench(bench_command, bench_arguments);
   bench_command.callback([&] {
-    if (model.name.empty() && !bench_arguments.ceilings) throw CLI::RequiredError("--model");
+    if (model.name.empty() && bench_arguments.family.empty() && !bench_arguments.ceilings)
+      throw CLI::RequiredError("--model");
     bench(model, bench_arguments);
   });
 

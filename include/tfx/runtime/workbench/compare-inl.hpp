@@ -1,0 +1,188 @@
+#pragma once
+
+#include <set>
+
+#include "tfx/runtime/compare.hpp"
+#include "tfx/runtime/engine/engine.hpp"
+#include "tfx/runtime/workbench/recording.hpp"
+
+namespace tfx {
+namespace detail {
+
+/// Relative L2 distances between rows.
+struct Distance {
+  double mean = 0, worst = 0;
+};
+
+/// With a `base`, errors are relative to what the reference has added to that, which a large stream would hide.
+inline Distance distance_of(Rows ours, const Tensor& reference, const Tensor* base = nullptr) {
+  std::vector<double> errors(ours.count), sizes(ours.count);
+  std::vector<float> theirs(ours.width), before(ours.width);
+  for (size_t row = 0; row < ours.count; ++row) {
+    reference.decode_row(row, theirs);
+    if (base != nullptr) base->decode_row(row, before);
+    double whole = 0, added = 0;
+    for (size_t i = 0; i < ours.width; ++i) {
+      const double value = theirs[i], error = ours[row][i] - value, change = value - before[i];
+      errors[row] += error * error, whole += value * value, added += change * change;
+    }
+    sizes[row] = std::clamp(added, 1e-4 * whole, whole);
+  }
+  // A row that is next to nothing among the others would make much of its rounding.
+  std::vector<double> sorted = sizes;
+  std::ranges::replace_if(sorted, [](double size) { return std::isnan(size); }, 0.0);
+  std::ranges::sort(sorted);
+  const double least = std::max(1e-2 * sorted[sorted.size() / 2], 1e-60);
+  Distance distance;
+  for (size_t row = 0; row < ours.count; ++row) {
+    const double error = std::sqrt(errors[row] / std::max(sizes[row], least)),
+                 known = std::isnan(error) ? HUGE_VAL : error;
+    distance = {distance.mean + known / static_cast<double>(ours.count), std::max(distance.worst, known)};
+  }
+  return distance;
+}
+
+/// Receives a step's values, and holds each against a recording.
+class Comparer {
+ public:
+  Comparer(const ModelInfo& info, const Recording& recording, const CompareOptions& options)
+      : info_(&info), recording_(&recording), options_(&options) {}
+
+  void receive(const Intermediate& value) {
+    if (!value.policy.empty()) return compare_policy(value);
+    if (value.name == "embedding") compare_whole({{}, {}, info_->input}, value.values, "layers.0.input");
+    if (value.name != "hidden") return;
+    const size_t layer = *value.layer;
+    compare_whole({layer, {}, info_->layers[layer]}, value.values, fmt::format("layers.{}.output", layer));
+  }
+
+  Comparison finish(Rows output) {
+    compare_whole({{}, {}, info_->output}, output, "output");
+    for (const std::vector<size_t>& suspects : unexplained_) {
+      const auto culprit = std::ranges::find_if(suspects, [&](size_t i) { return !harmless_.contains(place_of(i)); });
+      if (culprit != suspects.end()) entries_[*culprit].diverges = true;
+    }
+    return {std::move(entries_)};
+  }
+
+ private:
+  using Entry = Comparison::Entry;
+
+  // A norm repeats the reference but for a few roundings of floats, and a product but for the order of its sums.
+  // A mixer may keep its state in F16.
+  static constexpr double norm_tolerance = 1e-5, part_tolerance = 1e-4, mixer_tolerance = 1e-2;
+  /// Values that are further apart on average may not be meant to be the same.
+  static constexpr double resemblance = 0.1;
+
+  double tolerance(std::string_view kind) const {
+    if (options_->tolerance) return *options_->tolerance;
+    for (const auto& [name, tally] : info_->formats) {
+      if (Format::named(name).is_quantized()) return 0.5;
+    }
+    const bool exact = options_->feed && suspects_.empty() && is_fed_ && info_->plan.device.empty() &&
+                       info_->exact_rows == SIZE_MAX && kind != "mixer";
+    return !exact ? mixer_tolerance * (options_->feed ? 1 : 3) : kind == "norm" ? norm_tolerance : part_tolerance;
+  }
+
+  void compare_policy(const Intermediate& value) {
+    const Rows ours = value.values;
+    if (recording_->has_only_hidden_states()) {
+      is_fed_ = false;
+      const bool is_final_norm = value.name == "norm" && !value.layer && has_entered_;
+      if (is_final_norm) compare_whole({{}, {}, std::string(value.policy)}, ours, "after.final_norm");
+      return;
+    }
+    Entry entry{value.layer, ++ordinal_, std::string(value.policy)};
+    entry.tolerance = tolerance(value.name);
+    std::optional<Recording::Value> nearest;
+    Distance least{std::max(resemblance, entry.tolerance)};
+    for (const Recording::Value& candidate : candidates(value)) {
+      if (const Distance distance = distance_of(ours, candidate.tensor); distance.mean < least.mean) {
+        least = distance, nearest = candidate;
+      }
+    }
+    if (nearest) settle(entry, ours, *nearest, least.worst);
+    if (!nearest) suspects_.push_back(entries_.size());
+    entries_.push_back(std::move(entry));
+  }
+
+  std::vector<Recording::Value> candidates(const Intermediate& value) const {
+    const size_t width = value.values.width;
+    if (value.values.count != recording_->tokens().size()) return {};
+    if (value.layer) return recording_->within(fmt::format("layers.{}.", *value.layer), width);
+    std::vector<Recording::Value> values = recording_->within(has_entered_ ? "after." : "before.", width);
+    if (const auto end = recording_->find(has_entered_ ? "output" : "layers.0.input", width)) values.push_back(*end);
+    return values;
+  }
+
+  /// Compares a value whose counterpart is known. It decides about the policies before it that had none.
+  void compare_whole(Entry entry, Rows ours, const std::string& name) {
+    const auto reference =
+        ours.count == recording_->tokens().size() ? recording_->find(name, ours.width) : std::nullopt;
+    entry.tolerance = tolerance("part");
+    if (reference) {
+      const auto input = entry.layer && options_->feed && !suspects_.empty()
+                             ? recording_->find(fmt::format("layers.{}.input", *entry.layer), ours.width)
+                             : std::nullopt;
+      settle(entry, ours, *reference, distance_of(ours, reference->tensor, input ? &input->tensor : nullptr).worst);
+      if (entry.diverges) unexplained_.push_back(suspects_);
+      for (const size_t i : entry.diverges ? std::vector<size_t>{} : suspects_) harmless_.insert(place_of(i));
+      suspects_.clear();
+    } else if (recording_->has_only_hidden_states() && entry.layer) {
+      suspects_.push_back(entries_.size());
+    }
+    is_fed_ = reference.has_value();
+    has_entered_ = true;
+    ordinal_ = 0;
+    entries_.push_back(std::move(entry));
+  }
+
+  void settle(Entry& entry, Rows ours, const Recording::Value& reference, double error) const {
+    entry.counterpart = reference.name;
+    entry.error = error;
+    entry.diverges = error > entry.tolerance;
+    for (size_t row = 0; options_->feed && row < ours.count; ++row) reference.tensor.decode_row(row, ours[row]);
+  }
+
+  /// It is the same for the same policy in layers of the same composition.
+  std::string place_of(size_t i) const {
+    const Entry& entry = entries_[i];
+    return fmt::format("{} {} {}", entry.layer ? info_->layers[*entry.layer] : "", entry.ordinal.value_or(0),
+                       entry.policy);
+  }
+
+  const ModelInfo* info_;
+  const Recording* recording_;
+  const CompareOptions* options_;
+  std::vector<Entry> entries_;
+  std::vector<size_t> suspects_;                  // the entries without a counterpart, since the last whole value
+  std::vector<std::vector<size_t>> unexplained_;  // those that came before a whole value that diverged
+  std::set<std::string> harmless_;                // the places of those that came before one that matched
+  size_t ordinal_ = 0;
+  bool has_entered_ = false, is_fed_ = true;
+};
+
+}  // namespace detail
+
+TFX_INLINE Comparison compare(const Model& model, const std::filesystem::path& recording,
+                              const CompareOptions& options) try {
+  const ModelInfo& info = model.info();
+  if (info.ranks.size() > 1) throw Error(ErrorCode::unsupported, "a comparison needs all the layers in one process");
+  return detail::naming(recording.native(), [&] {
+    const detail::Recording reference(recording, info.layers.size());
+    detail::Comparer comparer(info, reference, options);
+    const Observer observer{.receive = [&](const Intermediate& value) { comparer.receive(value); }, .policies = true};
+    Engine engine(model, detail::with_defaults(options.session, model).pool, options.session.adapters);
+    Sequence sequence(model);
+    Comparison result =
+        comparer.finish(engine.step({.sequence = &sequence, .tokens = reference.tokens(), .outputs = all_rows},
+                                    {.hidden_states = info.outputs == 0, .observer = &observer}));
+    if (result.entries.back().counterpart.empty() && !reference.find("layers.0.input", info.width)) {
+      throw Error(ErrorCode::bad_file, "neither its layers nor its output have this model's width");
+    }
+    return result;
+  });
+}
+TFX_CATCH_OUT_OF_MEMORY
+
+}  // namespace tfx
