@@ -107,7 +107,9 @@ def read_symbols(folder: Path) -> list[Symbol]:
             kind, name = compound.attrib["kind"], text_of(compound.find("compoundname"))
             if kind != "file" and not re.fullmatch(r"(tfx|cli)(::(?!detail)\w+)*", name):
                 continue
-            bases = [text_of(base).split("::")[-1] for base in compound.iterfind("basecompoundref")]  # for their constructors
+            bases = [
+                text_of(base).split("::")[-1] for base in compound.iterfind("basecompoundref")
+            ]  # for their constructors
             members = [
                 symbol_of(member, ("" if kind == "file" else f"{name}::") + text_of(member.find("name")))
                 for member in compound.iterfind("sectiondef/memberdef")

@@ -34,7 +34,7 @@ function(tfx_add_tests name label)
   target_compile_definitions(${name} PRIVATE
     ${tfx_fixtures} TFX_SHARED_DATA="${TFX_SHARED_DATA}" TFX_SANITIZED=$<CONFIG:Sanitized>)
   # Their time goes into the library, so they may as well compile quickly.
-  target_compile_options(${name} PRIVATE $<IF:$<CONFIG:Sanitized>,-O0,-O1>)
+  target_compile_options(${name} PRIVATE -O0)
   tfx_add_warnings(${name})
   add_dependencies(tfx-all-tests ${name})
   catch_discover_tests(${name} PROPERTIES SKIP_RETURN_CODE 4 LABELS ${label})
@@ -43,22 +43,26 @@ endfunction()
 configure_file(.clang-tidy . COPYONLY)  # for the unified sources
 
 tfx_add_tests(tfx-tests core)
+# Scalar code takes longer to run than to optimise. Being linked first, this unit's inline functions serve the others.
+tfx_add_unified_sources(tfx-tests scalar attention_test.cpp kernel_test.cpp)
+set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/UnifiedSource-scalar.cpp PROPERTIES
+                            COMPILE_OPTIONS $<$<NOT:$<CONFIG:Sanitized>>:-O1>)
 tfx_add_unified_sources(tfx-tests models
   adapter_test.cpp composition_test.cpp convert_test.cpp gguf_test.cpp hugging_face_test.cpp layout_test.cpp
   dense_families_test.cpp hybrid_test.cpp model_file_test.cpp reference_test.cpp scales_test.cpp settings_test.cpp)
 tfx_add_unified_sources(tfx-tests runtime
-  attention_test.cpp control_test.cpp fast_mode_test.cpp format_test.cpp kernel_test.cpp long_rope_test.cpp
+  control_test.cpp fast_mode_test.cpp format_test.cpp long_rope_test.cpp
   many_cores_test.cpp predictor_test.cpp runtime_test.cpp scheduler_test.cpp session_file_test.cpp sparse_test.cpp
   speculation_test.cpp thread_test.cpp topology_test.cpp)
 tfx_add_unified_sources(tfx-tests text
   conversation_test.cpp grammar_test.cpp reply_format_test.cpp retrieval_test.cpp sampler_test.cpp template_test.cpp
   tokenizer_test.cpp tool_test.cpp)
+tfx_add_unified_sources(tfx-tests workbench calibration_test.cpp compare_test.cpp survey_test.cpp)
 tfx_add_unified_sources(tfx-tests robustness failure_test.cpp property_test.cpp)
-set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/UnifiedSource-robustness.cpp PROPERTIES COMPILE_OPTIONS -O0)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   # It compiles kernels for this machine's own vectors, so it shares no program with other tests.
   tfx_add_tests(tfx-dense-tests core dense_product_test.cpp)
-  target_compile_options(tfx-dense-tests PRIVATE -march=native)
+  target_compile_options(tfx-dense-tests PRIVATE -march=native $<$<NOT:$<CONFIG:Sanitized>>:-O1>)
 endif()
 tfx_add_tests(tfx-vision-tests vision vision_test.cpp)
 target_link_libraries(tfx-vision-tests PRIVATE tfx_cli_files)
@@ -99,7 +103,7 @@ foreach(case IN LISTS cases)
 endforeach()
 
 if(Python3_FOUND AND TFX_BUILD_EXAMPLES)
-  foreach(name chat cli device_cli files hub serve docs headers outputs protocols retrieval text_files transcribe)
+  foreach(name chat cli device_cli files hub serve docs headers outputs protocols retrieval text_files transcribe workbench)
     add_test(NAME ${name}_test COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/${name}_test.py -v)
     set_tests_properties(${name}_test PROPERTIES
       ENVIRONMENT "TFX_BIN=$<TARGET_FILE_DIR:tfx_command>;TFX_SANITIZED=$<CONFIG:Sanitized>")

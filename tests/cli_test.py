@@ -174,11 +174,12 @@ class CommandLine(CommandTest):
 
     @unittest.skipUnless((BIN / "tfx-custom-benchmark").exists(), "built without benchmarks")
     def test_policy_benchmark(self):
-        flags = ("--benchmark_filter=^ShortConv/rows:1", "--benchmark_min_time=0.01", "--benchmark_format=json")
-        (case,) = json.loads(self.output(*flags, program="tfx-custom-benchmark"))["benchmarks"]
+        flags = ("--benchmark_filter=ShortConv/rows:1/depth:16/", "--benchmark_repetitions=1")
+        self.output(*flags, f"--benchmark_out={self.folder / 'out'}", program="tfx-custom-benchmark")
+        (case,) = json.loads((self.folder / "out").read_text())["benchmarks"]
         weights = 4 * 2048 * 2048 * 144 / 256
         self.assertAlmostEqual(case["GB/s"] * 1e9 / case["tokens/s"] / weights, 1)
-        self.assertEqual(case["state_B/token"], 2 * 2048 * 4)
+        self.assertEqual(case["state_B"], 2 * 2048 * 4)
         self.assertGreater(case["ceiling%"], 0)
 
 

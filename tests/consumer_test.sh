@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Builds examples/minimal as three host projects outside the checkout, and has each generate text. So must
-# the installed program.
+# Checks the packages from outside the checkout. The archive's program must run alone, examples/gpt2 and the tutorial
+# must build against the archive, and examples/minimal must generate text in three host projects.
 #
 #   tests/consumer_test.sh BUILD DEPENDENCIES "CLANG++ [FLAGS]"
 #
@@ -23,14 +23,26 @@ cpack --config "$build/CPackConfig.cmake" -B archive >/dev/null
 tar -C unpacked --strip-components 1 -xf archive/tfx-*.tar.gz
 if grep -rF "$root" unpacked/lib*/cmake; then echo "the package is not relocatable" >&2; exit 1; fi
 
-# The program must need nothing of the build, from wherever its prefix has been moved to.
-cmake --install "$build" --prefix installed >/dev/null
-mv installed "moved prefix"
-if ldd "moved prefix/bin/tfx" | grep -F -e "$root" -e "$dependencies" -e "not found"; then
-  echo "the installed program is not relocatable" >&2
+# The program must need nothing of the build, and of the system only the C library.
+mv unpacked "moved prefix"
+prefix="$work/moved prefix"
+if ldd "$prefix/bin/tfx" | grep -v -F "$prefix" | grep -v -E 'vdso|ld-linux|/lib(c|m|mvec|dl|pthread|resolv|rt|util)[.]so'; then
+  echo "the archive's program needs libraries from elsewhere" >&2
   exit 1
 fi
-"moved prefix/bin/tfx" run -m "$root/tests/data/vision/model" --image "$root/tests/data/vision/files/exif-6.jpg" -p hello -n 4 >/dev/null
+"$prefix/bin/tfx" run -m "$root/tests/data/vision/model" --image "$root/tests/data/vision/files/exif-6.jpg" -p hello -n 4 >/dev/null
+python3 "$prefix/bin/tfx-report" --help >/dev/null
+
+# The main build has optimised these, and here they only have to link and run.
+for example in gpt2 tutorial; do
+  cp -r "$prefix/share/tfx/examples/$example" .
+  cmake -S $example -B $example/build -DCMAKE_PREFIX_PATH="$prefix" -DCMAKE_BUILD_TYPE=None >/dev/null
+done
+cmake --build gpt2/build >/dev/null
+gpt2/build/tfx-gpt2 run -m "$root/tests/data/models/gpt2.gguf" -p hello -n 4 >/dev/null
+cmake --build tutorial/build --target neo-benchmark >/dev/null
+tutorial/build/neo-benchmark --benchmark_list_tests | grep OwnMlp >/dev/null
+echo "the examples build against the archive, after $SECONDS s"
 
 # The example takes no seed, and a reply that is sampled from random weights may end before its first word.
 PYTHONPATH="$root/tests" python3 -B - "$root/tests/data/models/qwen3.gguf" >greedy.gguf <<'END'
@@ -41,9 +53,7 @@ END
 consume() {
   local way=$1
   shift
-  cmake -S project -B "$way" -DWAY="$way" -DCMAKE_PREFIX_PATH="$work/unpacked;$dependencies" \
-    -DCMAKE_EXE_LINKER_FLAGS="-L$dependencies/lib -Wl,-rpath,$dependencies/lib" \
-    -DTFX_WARNINGS_AS_ERRORS=ON --no-warn-unused-cli "$@" >/dev/null
+  cmake -S project -B "$way" -DWAY="$way" -DTFX_WARNINGS_AS_ERRORS=ON --no-warn-unused-cli "$@" >/dev/null
   cmake --build "$way" --parallel "$(nproc)" >/dev/null
   local text
   text=$("$way/host" greedy.gguf hello | wc -c)
@@ -51,7 +61,12 @@ consume() {
   echo "$way: $text bytes of text, after $SECONDS s"
 }
 
-consume package
+consume package -DCMAKE_PREFIX_PATH="$prefix"
 package/kernels >/dev/null
-CXX=$clang consume subdirectory -DSOURCE="$work/source"
-consume fetch -DSOURCE="file://$work/source" -DTFX_FAMILIES=Qwen3
+
+# Each further family and SIMD target would only take time, so the mask leaves SSE2 and AVX2. The main build and
+# clang-tidy see them all.
+from_source=(-DCMAKE_PREFIX_PATH="$dependencies" -DCMAKE_EXE_LINKER_FLAGS="-L$dependencies/lib -Wl,-rpath,$dependencies/lib"
+             -DCMAKE_CXX_FLAGS=-DHWY_DISABLED_TARGETS=0x19f8 -DTFX_FAMILIES=Qwen3)
+CXX=$clang consume subdirectory -DSOURCE="$work/source" "${from_source[@]}"
+consume fetch -DSOURCE="file://$work/source" "${from_source[@]}"

@@ -110,7 +110,7 @@ class OrdinaryText(CommandTest):
         (folder / "config.json").write_text(json.dumps(config))
         self.check_model(folder, DATA / "odd/llama")
         (folder / "config.json").write_text(json.dumps(config | {"rms_norm_eps": math.inf}))
-        self.check_fails(1, "is 'Infinity', where a number is needed", "info", "-m", folder)
+        self.check_fails(1, "is 'Infinity', where a number is needed", "run", "-m", folder, "-p", "x")
 
     def test_a_token_list(self):
         lines = QWEN.with_suffix(".tokens").read_text().replace(" ", "\n")

@@ -143,7 +143,7 @@ TEST_CASE("The calls that published templates write are read back") {
   if (const char* more = std::getenv("TFX_TEMPLATES")) {
     for (const auto& file : fs::directory_iterator(more)) files.push_back(file);
   } else {
-    for (const auto& file : fs::directory_iterator(shared_data("templates/README.md").parent_path())) {
+    for (const auto& file : fs::directory_iterator(shared_data("templates"))) {
       if (file.path().extension() == ".jinja") files.push_back(file);
     }
   }

@@ -12,7 +12,9 @@ target_link_libraries(tfx-neo PRIVATE tfx::cli)
 add_library(gelu_kernel OBJECT gelu_kernel.cpp)
 target_include_directories(gelu_kernel PRIVATE .)  # The file includes itself by name.
 target_link_libraries(gelu_kernel PUBLIC tfx::compiled)
-target_link_libraries(tfx-neo PRIVATE gelu_kernel)
+
+add_executable(tfx-fast-neo fast_main.cpp)
+target_link_libraries(tfx-fast-neo PRIVATE tfx::cli gelu_kernel)
 
 add_executable(neo-benchmark benchmark.cpp)
 target_link_libraries(neo-benchmark PRIVATE tfx::benchmark gelu_kernel)

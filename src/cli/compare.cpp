@@ -15,7 +15,8 @@ std::string module_of(const Entry& entry) {
 }
 
 std::string subject_of(const Entry& entry) {
-  return entry.layer && !entry.ordinal ? "the layer's output" : entry.policy;
+  if (entry.ordinal) return entry.policy;
+  return entry.layer ? "the layer's output" : "the output of " + entry.policy;
 }
 
 void print_entries(const tfx::Comparison& comparison) {
@@ -33,9 +34,11 @@ std::string describe(const Entry& entry) {
   const std::string place = !entry.layer    ? "outside the layers"
                             : entry.ordinal ? fmt::format("in layer {}, policy {}", *entry.layer, *entry.ordinal)
                                             : fmt::format("in layer {}", *entry.layer);
-  const std::string finding = entry.counterpart.empty() ? "it is like nothing that the reference computed there"
-                                                        : fmt::format("it is {:.1e} from '{}', where {:.0e} is allowed",
-                                                                      entry.error, module_of(entry), entry.tolerance);
+  const std::string finding =
+      entry.counterpart.empty() ? "it is like nothing that the reference computed there"
+                                : fmt::format("it is up to {:.1e} from '{}', and beyond {:.0e} at the positions {:.60}",
+                                              entry.error, module_of(entry), entry.tolerance,
+                                              format_ranges({entry.positions.begin(), entry.positions.end()}));
   return fmt::format("the first divergence is {}: {}; {}", place, entry.policy, finding);
 }
 
@@ -47,6 +50,9 @@ void compare(const ModelArguments& model_arguments, CompareArguments arguments) 
   const tfx::Comparison comparison = tfx::compare(model, arguments.recording, arguments.options);
   if (!arguments.quiet) print_entries(comparison);
   emit("");
+  if (comparison.entries.back().counterpart.empty()) {
+    fmt::print(stderr, "warning: the head is not checked, as the recording has no output of its shape\n");
+  }
   if (const Entry* first = comparison.first_divergence()) throw std::runtime_error(describe(*first));
 }
 

@@ -44,11 +44,11 @@ void survey(const ModelArguments& model) {
   for (const auto& [key, value] : found.keys) fmt::print("  {}\n", printable(fmt::format("{} = {}", key, value)));
   print_groups("tensors, as [inputs, outputs], which is PyTorch's shape reversed", found.tensors);
 
+  if (found.family.empty()) return emit("\nnearest family: none, as no mapping knows these names\n");
   size_t tensors = 0;
   for (const tfx::Survey::Group& group : found.tensors) tensors += group.count;
   fmt::print("\n{} family: {}, which reads {} of the {} tensors\n", found.is_named ? "its" : "nearest", found.family,
              found.tensors_read, tensors);
-  if (found.tensors_read == 0 && !found.is_named) return emit("No family knows these names, so they need a mapping.\n");
   print_lines("refused", found.objections);
   print_lines("missing keys", found.missing_keys);
   print_groups("missing tensors", found.missing);

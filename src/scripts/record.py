@@ -98,7 +98,8 @@ def record(module: torch.nn.Module, ids: list[int], holder: str | None = None) -
     events, result = run(module, ids)
     if isinstance(result, Mapping):
         result = result.get("logits", result)
-    values = name_values(events, find_layers(module, events, holder), list(rows_in(result, len(ids))))
+    output = list(rows_in(result, len(ids))) or list(rows_in(result, 1))  # A head may pool the rows into one.
+    values = name_values(events, find_layers(module, events, holder), output)
     return values | {"tokens": torch.tensor(ids, dtype=torch.int32)}
 
 
@@ -111,6 +112,8 @@ def load_transformers(name: str, trusts: bool) -> torch.nn.Module:
     loader = getattr(transformers, "" if has_own_code else stated, transformers.AutoModelForCausalLM)
     model = loader.from_pretrained(name, dtype=torch.float32, attn_implementation="eager", trust_remote_code=trusts)
     model.config.get_text_config().use_cache = False
+    if hasattr(model, "set_experts_implementation"):  # The grouped products take only some sizes.
+        model.set_experts_implementation("eager")
     return model
 
 

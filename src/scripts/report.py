@@ -176,6 +176,11 @@ def roofline(figure: Any, cases: list[Case]) -> None:
         own = [(x, case) for x, case in zip(intensities, cases, strict=True) if case.title == title]
         rates = [case.mean("GMAC/s") for _, case in own]
         axes.plot([x for x, _ in own], rates, linestyle="", alpha=0.8, label=title, **style_of(own[0][1], cases))
+    for axis in (axes.xaxis, axes.yaxis):
+        low, high = axis.get_view_interval()
+        ticks = [tick for power in range(-3, 6) for m in (1, 2, 5) if low <= (tick := m * 10.0**power) <= high]
+        axis.set_ticks(ticks, [f"{tick:g}" for tick in ticks])
+    axes.minorticks_off()
     axes.set_title("A point above the slope reads from a cache.", fontsize="medium")
     axes.grid(alpha=0.3)
     figure.legend(loc="outside lower center", fontsize="small")
@@ -189,6 +194,7 @@ def draw(args: argparse.Namespace) -> None:
 
     for case in cases:
         case.title = case.title.replace("$", r"\$")  # A label is text, and no formula.
+    matplotlib.rcParams["svg.fonttype"] = "none"
     figure = matplotlib.figure.Figure(layout="constrained")
     plot(figure, cases, args.x, args.baseline) if args.command == "plot" else roofline(figure, cases)
     figure.savefig(args.output, dpi=110)

@@ -14,7 +14,11 @@ inline constexpr bool sanitized = TFX_SANITIZED;
 /// Skips the test if the third-party data is not there.
 inline fs::path shared_data(std::string_view name) {
   fs::path path = fs::path(TFX_SHARED_DATA) / name;
-  if (!fs::exists(path)) SKIP("third-party data is missing: " << path);
+  if (!fs::exists(path)) {
+    SKIP(
+        "third-party data is missing: " << path
+                                        << "; tests/fixtures/make_third_party_data.py makes it of a copy of llama.cpp");
+  }
   return path;
 }
 

@@ -30,6 +30,7 @@ struct Comparison {
     double error = 0;           ///< the relative L2 distance from that, at the worst position
     double tolerance = 0;
     bool diverges = false;
+    std::vector<size_t> positions{};  ///< where the error is beyond the tolerance
   };
 
   std::vector<Entry> entries;  ///< in the order in which they were computed

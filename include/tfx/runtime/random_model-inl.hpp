@@ -69,12 +69,18 @@ TFX_INLINE std::shared_ptr<ModelData> generate_model(const Variant& variant, con
       checkpoint.tensors[name] = random_tensor(name, shape, recipe);
     }
   }
-  const LoadContext source{
-      .checkpoint = &checkpoint,
-      .quantize = recipe.format,
-      .context = checkpoint.metadata.get<size_t>(checkpoint.key("context_length")),
-      .quantized_cache = recipe.options.quantized_cache,
-      .generate = [&](const std::string& name, const Shape& shape) { return random_tensor(name, shape, recipe); }};
+  std::map<Shape, Tensor> matrices;
+  const auto generate = [&](const std::string& name, const Shape& shape) {
+    if (!recipe.repeats_matrices || shape.size() < 2 || name.ends_with(".bias"))
+      return random_tensor(name, shape, recipe);
+    if (!matrices.contains(shape)) matrices[shape] = random_tensor(name, shape, recipe);
+    return matrices[shape];
+  };
+  const LoadContext source{.checkpoint = &checkpoint,
+                           .quantize = recipe.format,
+                           .context = checkpoint.metadata.get<size_t>(checkpoint.key("context_length")),
+                           .quantized_cache = recipe.options.quantized_cache,
+                           .generate = generate};
   ChoiceOverride in_turn;
   if (recipe.choice_offset) {
     in_turn = [&](size_t layer, size_t count) { return (layer + *recipe.choice_offset) % count; };
@@ -108,7 +114,7 @@ TFX_INLINE tfx::RandomModel tfx::RandomModel::at_size(std::map<std::string, doub
   settle("ssm.inner_size", head * settle("ssm.time_step_rank", 2 * heads));
   settle("attention.kv_lora_rank", width / 4);
   keys.try_emplace("attention.sliding_window", 0);
-  RandomModel recipe;
+  RandomModel recipe{.repeats_matrices = true};
   if (keys.contains("expert_count")) {
     const double experts = settle("expert_count", 1);
     settle("expert_used_count", experts / 8);

@@ -17,6 +17,8 @@ struct RandomModel {
   LoadOptions options{};
   /// Tensors that every layer has, by their names within it, for the conditions that go by what a file holds.
   std::map<std::string, Shape> layer_tensors{};
+  /// Gives the matrices of one shape the same values. They are as slow to multiply, and much faster to make.
+  bool repeats_matrices = false;
 
   /// A model for timing. The sizes that `keys` leaves out are in the usual proportions to the width, which is 2048 by
   /// default. With an `expert_count`, the layers have routers, so a family that may have experts does.

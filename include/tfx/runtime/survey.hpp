@@ -23,7 +23,7 @@ struct Survey {
   std::map<std::string, std::string> keys;  ///< with their values as text, but for the tokenizer's
   std::vector<Group> tensors;               ///< under the file's own names
 
-  std::string family;
+  std::string family;     ///< empty if no family reads any of the tensors
   bool is_named = false;  ///< whether the checkpoint asks for that family; if not, it is the one that reads the most
 
   // These have the names that the family's mapping gives.

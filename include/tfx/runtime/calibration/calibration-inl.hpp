@@ -42,7 +42,6 @@ class Calibration final : public Rounding {
     Checkpoint view = out.checkpoint;
     for (const auto& [name, recipe] : recipes)
       view.tensors[name] = tensors_.try_emplace(name, recipe).first->second.weights();
-    table_ = tensors_.contains("output.weight") ? nullptr : find("token_embd.weight");
 
     const size_t length = std::min<size_t>(512, view.metadata.get<size_t>(view.key("context_length")));
     auto texts = calibration_texts(out, options, length);
@@ -61,7 +60,7 @@ class Calibration final : public Rounding {
     if (current_ != nullptr) current_->release();
     const size_t end = std::min(layer_of(name).value_or(max_layers) + 1, runner_->layers());
     while (runner_->layers_done() < end) run_layer();
-    current_ = find(name);
+    current_ = &tensors_.at(name);
     if (current_->grid() != nullptr && !current_->is_whole()) missed_.push_back(name);
     if (++written_ == tensors_.size()) warn_of_plain_rounding(*out_, missed_, "the text did not reach all of");
   }
@@ -77,15 +76,13 @@ class Calibration final : public Rounding {
     bool is_in_layer;
   };
 
-  CalibratedTensor* find(const std::string& name) { return tensors_.contains(name) ? &tensors_.at(name) : nullptr; }
-
   /// Policies cut tensors up and reorder them, so a row is known again by its address.
   void admit(std::optional<size_t> layer) {
     for (auto& [name, tensor] : tensors_) {
       if (layer_of(name) != layer) continue;
       tensor.join_parts();
-      // A head that is only a copy of the table has the table's addresses.
-      if (tensor.grid() == nullptr || (name == "token_embd.weight" && table_ == nullptr)) continue;
+      // A table that is the head too is left alone, as what a look-up loses is as much as the head gains.
+      if (tensor.grid() == nullptr || name == "token_embd.weight") continue;
       for (size_t row = 0; row < tensor.weights().rows(); ++row) {
         places_.emplace(tensor.weights().row(row), Place{&tensor, row, layer.has_value()});
       }
@@ -105,7 +102,7 @@ class Calibration final : public Rounding {
       const auto first = places_.find(matrix->row(0));
       if (first == places_.end() || inputs.rows.empty() || matrix->columns() != inputs.width) continue;
       CalibratedTensor& target = *first->second.tensor;
-      if (!feedback) feedback.emplace(inputs, &target == table_, *kernels_, *pool_, options_->control.stop);
+      if (!feedback) feedback.emplace(inputs, *kernels_, *pool_, options_->control.stop);
       if (!feedback->usable()) return;
 
       std::vector<StripRounder::Row> rows;
@@ -134,7 +131,6 @@ class Calibration final : public Rounding {
   std::shared_ptr<ThreadPool> pool_;
   const Kernels* kernels_ = nullptr;
   std::map<std::string, CalibratedTensor> tensors_;
-  const CalibratedTensor* table_ = nullptr;  // the embedding table, if it is the head too
   CalibratedTensor* current_ = nullptr;
   std::unordered_map<const std::byte*, Place> places_;  // of the rows that wait to be rounded
   std::optional<LayerRunner> runner_;

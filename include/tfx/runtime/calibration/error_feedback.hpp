@@ -20,20 +20,13 @@ struct InputSamples {
   size_t width = 0;
 };
 
-inline float knob(const char* name, float usual) {
-  const char* v = std::getenv(name);
-  return v ? std::strtof(v, nullptr) : usual;
-}
-
 /// How the error of each column is to be made up for by the others, for one set of inputs.
 class ErrorFeedback {
  public:
   /// The columns that share one matrix product.
   static constexpr size_t block = 128;
 
-  /// `also_a_table` is for weights that are looked up too, so that their errors matter in every direction.
-  ErrorFeedback(const InputSamples& inputs, bool also_a_table, const Kernels& kernels, ThreadPool& pool,
-                const std::stop_token& stop)
+  ErrorFeedback(const InputSamples& inputs, const Kernels& kernels, ThreadPool& pool, const std::stop_token& stop)
       : width_(inputs.width), samples_(inputs.rows.size()), kernels_(&kernels), order_(width_), importance_(width_) {
     std::vector<float> energy(width_);
     for (const float* row : inputs.rows) kernels.add_product(row, row, energy);
@@ -44,7 +37,7 @@ class ErrorFeedback {
     std::iota(order_.begin(), order_.end(), size_t{0});
     std::ranges::stable_sort(order_, {}, [&](size_t column) { return energy[column]; });
     const float mean = static_cast<float>(total) / static_cast<float>(width_);
-    choose_damping(energy, mean, also_a_table);
+    choose_damping(energy, mean);
     triangle_ = Pages(width_ * (width_ + 1) / 2 * sizeof(float));
     factorize(inputs, pool, stop);
     bound_importance(importance_);
@@ -56,19 +49,20 @@ class ErrorFeedback {
   std::span<const size_t> order() const { return order_; }
   /// By column, what a squared error costs once the columns that are rounded later have made up for it.
   std::span<const float> importance() const { return importance_; }
+  /// By place in the order, what is added to the diagonal of H.
+  std::span<const float> damping() const { return damping_; }
   /// Entry k > j is the share of the error of `order()[k]` that is added to `order()[j]` before that is rounded.
   float* shares(size_t j) const { return reinterpret_cast<float*>(triangle_.data()) + j * width_ - j * (j + 1) / 2; }
 
  private:
   /// The fewer samples there are for each column, the more of their correlations is chance, and the more is added to
   /// the diagonal. The median stands for a usual column, because a few huge ones often make up most of the mean.
-  void choose_damping(std::span<const float> energy, float mean, bool also_a_table) {
+  /// The factors gave the least error on unseen text in SmolLM2-1.7B, where half or twice them adds about 1%.
+  void choose_damping(std::span<const float> energy, float mean) {
     const float scarcity = std::max(static_cast<float>(width_) / static_cast<float>(samples_), 0.05F);
     const float usual = std::max(energy[order_[width_ / 2]], 1e-4F * mean);
-    const float common = knob("K_COMMON", 0.2F) * scarcity * usual + (also_a_table ? knob("K_TABLE", 1) * usual : 0),
-                own = knob("K_OWN", 0.1F) * scarcity;
     damping_.reserve(width_);
-    for (const size_t column : order_) damping_.push_back(own * energy[column] + common);
+    for (const size_t column : order_) damping_.push_back(scarcity * (0.5F * energy[column] + 0.35F * usual));
   }
 
   /// Cholesky's method, a block of rows at a time. The panels hold X and then R, so that one product gives a block of

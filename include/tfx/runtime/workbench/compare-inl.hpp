@@ -9,13 +9,9 @@
 namespace tfx {
 namespace detail {
 
-/// Relative L2 distances between rows.
-struct Distance {
-  double mean = 0, worst = 0;
-};
-
-/// With a `base`, errors are relative to what the reference has added to that, which a large stream would hide.
-inline Distance distance_of(Rows ours, const Tensor& reference, const Tensor* base = nullptr) {
+/// Returns the relative L2 distance of each row. With a `base`, it is relative to what the reference has added to that,
+/// which a large stream would hide.
+inline std::vector<double> row_errors(Rows ours, const Tensor& reference, const Tensor* base = nullptr) {
   std::vector<double> errors(ours.count), sizes(ours.count);
   std::vector<float> theirs(ours.width), before(ours.width);
   for (size_t row = 0; row < ours.count; ++row) {
@@ -33,13 +29,11 @@ inline Distance distance_of(Rows ours, const Tensor& reference, const Tensor* ba
   std::ranges::replace_if(sorted, [](double size) { return std::isnan(size); }, 0.0);
   std::ranges::sort(sorted);
   const double least = std::max(1e-2 * sorted[sorted.size() / 2], 1e-60);
-  Distance distance;
   for (size_t row = 0; row < ours.count; ++row) {
-    const double error = std::sqrt(errors[row] / std::max(sizes[row], least)),
-                 known = std::isnan(error) ? HUGE_VAL : error;
-    distance = {distance.mean + known / static_cast<double>(ours.count), std::max(distance.worst, known)};
+    const double error = std::sqrt(errors[row] / std::max(sizes[row], least));
+    errors[row] = std::isnan(error) ? HUGE_VAL : error;
   }
-  return distance;
+  return errors;
 }
 
 /// Receives a step's values, and holds each against a recording.
@@ -95,36 +89,34 @@ class Comparer {
     Entry entry{value.layer, ++ordinal_, std::string(value.policy)};
     entry.tolerance = tolerance(value.name);
     std::optional<Recording::Value> nearest;
-    Distance least{std::max(resemblance, entry.tolerance)};
+    double least = std::max(resemblance, entry.tolerance);
     for (const Recording::Value& candidate : candidates(value)) {
-      if (const Distance distance = distance_of(ours, candidate.tensor); distance.mean < least.mean) {
-        least = distance, nearest = candidate;
-      }
+      const std::vector<double> errors = row_errors(ours, candidate.tensor);
+      const double mean = std::accumulate(errors.begin(), errors.end(), 0.0) / static_cast<double>(ours.count);
+      if (mean < least) least = mean, nearest = candidate;
     }
-    if (nearest) settle(entry, ours, *nearest, least.worst);
+    if (nearest) settle(entry, ours, *nearest, row_errors(ours, nearest->tensor));
     if (!nearest) suspects_.push_back(entries_.size());
     entries_.push_back(std::move(entry));
   }
 
   std::vector<Recording::Value> candidates(const Intermediate& value) const {
-    const size_t width = value.values.width;
-    if (value.values.count != recording_->tokens().size()) return {};
-    if (value.layer) return recording_->within(fmt::format("layers.{}.", *value.layer), width);
-    std::vector<Recording::Value> values = recording_->within(has_entered_ ? "after." : "before.", width);
-    if (const auto end = recording_->find(has_entered_ ? "output" : "layers.0.input", width)) values.push_back(*end);
+    const Rows like = value.values;
+    if (value.layer) return recording_->within(fmt::format("layers.{}.", *value.layer), like);
+    std::vector<Recording::Value> values = recording_->within(has_entered_ ? "after." : "before.", like);
+    if (const auto end = recording_->find(has_entered_ ? "output" : "layers.0.input", like)) values.push_back(*end);
     return values;
   }
 
   /// Compares a value whose counterpart is known. It decides about the policies before it that had none.
   void compare_whole(Entry entry, Rows ours, const std::string& name) {
-    const auto reference =
-        ours.count == recording_->tokens().size() ? recording_->find(name, ours.width) : std::nullopt;
+    const std::optional<Recording::Value> reference = recording_->find(name, ours);
     entry.tolerance = tolerance("part");
     if (reference) {
-      const auto input = entry.layer && options_->feed && !suspects_.empty()
-                             ? recording_->find(fmt::format("layers.{}.input", *entry.layer), ours.width)
-                             : std::nullopt;
-      settle(entry, ours, *reference, distance_of(ours, reference->tensor, input ? &input->tensor : nullptr).worst);
+      const bool judges_change = entry.layer && options_->feed && !suspects_.empty();
+      const auto input =
+          judges_change ? recording_->find(fmt::format("layers.{}.input", *entry.layer), ours) : std::nullopt;
+      settle(entry, ours, *reference, row_errors(ours, reference->tensor, input ? &input->tensor : nullptr));
       if (entry.diverges) unexplained_.push_back(suspects_);
       for (const size_t i : entry.diverges ? std::vector<size_t>{} : suspects_) harmless_.insert(place_of(i));
       suspects_.clear();
@@ -137,10 +129,13 @@ class Comparer {
     entries_.push_back(std::move(entry));
   }
 
-  void settle(Entry& entry, Rows ours, const Recording::Value& reference, double error) const {
+  void settle(Entry& entry, Rows ours, const Recording::Value& reference, const std::vector<double>& errors) const {
     entry.counterpart = reference.name;
-    entry.error = error;
-    entry.diverges = error > entry.tolerance;
+    entry.error = std::ranges::max(errors);
+    for (size_t row = 0; row < errors.size(); ++row) {
+      if (errors[row] > entry.tolerance) entry.positions.push_back(row);
+    }
+    entry.diverges = !entry.positions.empty();
     for (size_t row = 0; options_->feed && row < ours.count; ++row) reference.tensor.decode_row(row, ours[row]);
   }
 
@@ -177,8 +172,8 @@ TFX_INLINE Comparison compare(const Model& model, const std::filesystem::path& r
     Comparison result =
         comparer.finish(engine.step({.sequence = &sequence, .tokens = reference.tokens(), .outputs = all_rows},
                                     {.hidden_states = info.outputs == 0, .observer = &observer}));
-    if (result.entries.back().counterpart.empty() && !reference.find("layers.0.input", info.width)) {
-      throw Error(ErrorCode::bad_file, "neither its layers nor its output have this model's width");
+    if (std::ranges::all_of(result.entries, &std::string::empty, &Comparison::Entry::counterpart)) {
+      throw Error(ErrorCode::bad_file, "none of its values has the shape of this model's");
     }
     return result;
   });

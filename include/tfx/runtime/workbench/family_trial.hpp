@@ -23,9 +23,9 @@ class FamilyTrial final : Shortcomings {
     attempt([&] { build(variant); });
   }
 
-  /// The less it is, the nearer the family.
+  /// The less it is, the nearer the family. Shapes are left out, because a family that reads fewer keys meets more.
   std::pair<size_t, size_t> distance() const {
-    return {left_over_.tensors() + misshapen_.tensors(), missing_.list().size() + keys_.size() + objections_.size()};
+    return {left_over_.tensors(), missing_.list().size() + keys_.size() + objections_.size()};
   }
 
   size_t tensors_read() const { return read_; }

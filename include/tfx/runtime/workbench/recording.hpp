@@ -1,5 +1,6 @@
 #pragma once
 
+#include "tfx/backend/operands.hpp"
 #include "tfx/io/open.hpp"
 
 namespace tfx::detail {
@@ -29,19 +30,19 @@ class Recording {
 
   std::span<const Token> tokens() const { return tokens_; }
 
-  /// Returns nothing unless there is such a value, with a row of this width for each token.
-  std::optional<Value> find(const std::string& name, size_t width) const {
+  /// Returns nothing unless there is such a value, with the shape of `like`.
+  std::optional<Value> find(const std::string& name, Rows like) const {
     const auto found = file_.tensors.find(name);
-    if (found == file_.tensors.end() || !fits(found->second, width)) return std::nullopt;
+    if (found == file_.tensors.end() || !fits(found->second, like)) return std::nullopt;
     return Value{name, found->second};
   }
 
-  /// The values of this width whose names have this start.
-  std::vector<Value> within(const std::string& section, size_t width) const {
+  /// The values of that shape whose names have this start.
+  std::vector<Value> within(const std::string& section, Rows like) const {
     std::vector<Value> values;
     for (auto at = file_.tensors.lower_bound(section); at != file_.tensors.end() && at->first.starts_with(section);
          ++at) {
-      if (fits(at->second, width)) values.push_back({at->first, at->second});
+      if (fits(at->second, like)) values.push_back({at->first, at->second});
     }
     return values;
   }
@@ -50,8 +51,8 @@ class Recording {
   bool has_only_hidden_states() const { return only_hidden_states_; }
 
  private:
-  bool fits(const Tensor& tensor, size_t width) const {
-    return tensor.columns() == width && tensor.rows() == tokens_.size();
+  static bool fits(const Tensor& tensor, Rows like) {
+    return tensor.columns() == like.width && tensor.rows() == like.count;
   }
 
   size_t count(fmt::format_string<size_t&> name) const {

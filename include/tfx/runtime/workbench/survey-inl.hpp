@@ -38,9 +38,21 @@ inline Checkpoint renamed_for(Checkpoint view, const Variant& variant) {
 
 /// Of families that are equally near, one with a similar name is likeliest, and after that the most common one.
 inline size_t kinship(const Metadata& keys, const Variant& variant) {
-  const std::string stated =
-      keys.find<std::string>("config.model_type").value_or(keys.find<std::string>("general.architecture").value_or(""));
-  const auto shared = static_cast<size_t>(std::ranges::mismatch(stated, variant.name).in1 - stated.begin());
+  const auto plain = [](std::string_view text) {
+    std::string letters;
+    for (const unsigned char c : text) {
+      if (std::isalnum(c) != 0) letters += static_cast<char>(std::tolower(c));
+    }
+    return letters;
+  };
+  const std::string name = plain(variant.name);
+  size_t shared = 0;
+  for (const char* key : {"config.model_type", "config.architectures", "general.architecture"}) {
+    const auto found = keys.entries().find(key);
+    if (found == keys.entries().end()) continue;
+    const std::string stated = plain(text_of(found->second));
+    shared = std::max(shared, static_cast<size_t>(std::ranges::mismatch(stated, name).in1 - stated.begin()));
+  }
   return shared >= 3 ? shared : variant.name == "llama" ? 1 : 0;
 }
 
@@ -72,12 +84,11 @@ TFX_INLINE Survey survey_model(const std::filesystem::path& path, const Metadata
     return survey;
   }
   checkpoint.metadata = std::move(model_keys);
-  std::optional<std::tuple<bool, std::pair<size_t, size_t>, size_t>> best;
+  std::optional<std::pair<std::pair<size_t, size_t>, size_t>> best;
   for (const Variant& variant : joined<Variant>({own, others})) {
     const FamilyTrial trial(renamed_for(checkpoint, variant), variant, {});
-    const std::tuple rank{trial.tensors_read() == 0, trial.distance(),
-                          SIZE_MAX - kinship(checkpoint.metadata, variant)};
-    if (best && *best <= rank) continue;
+    const std::pair rank{trial.distance(), SIZE_MAX - kinship(checkpoint.metadata, variant)};
+    if (trial.tensors_read() == 0 || (best && *best <= rank)) continue;
     best = rank;
     survey.family = variant.name;
     trial.report(survey);
