@@ -1,4 +1,4 @@
-// Every built-in policy, at the sizes of a model 2048 wide.
+// The common policies, at the sizes of a model 2048 wide, and one family at several sizes.
 
 #include <tfx/runtime/benchmark.hpp>
 
@@ -55,5 +55,9 @@ int main(int argc, char** argv) {
   add_ffns();
   add_benchmarks<RmsNorm, LayerNorm>(shape("norm", {}));
   add_benchmarks<Sequential, Sandwich, Parallel, ParallelSharedNorm>(shape("residual", {}));
+  add_benchmarks<Qwen3>({.keys = {{"embedding_length", 1024}, {"feed_forward_length", 3072}, {"block_count", 4}},
+                         .label = "family",
+                         .widths = {256, 1024, 2048},
+                         .formats = {Format::named("Q4_K"), Format::named("Q8_0")}});
   return run_benchmarks(argc, argv);
 }

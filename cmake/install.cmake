@@ -15,7 +15,7 @@ endif()
 install(EXPORT tfx NAMESPACE tfx:: DESTINATION ${tfx_package_dir} FILE tfxTargets.cmake)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/ TYPE INCLUDE FILES_MATCHING PATTERN *.hpp PATTERN *.cuh)
 install(FILES ${PROJECT_SOURCE_DIR}/LICENSE ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/CHANGELOG.md
-        DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/tfx)
+              ${PROJECT_SOURCE_DIR}/CONTRIBUTING.md DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/tfx)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/tfx)
 
 configure_package_config_file(${CMAKE_CURRENT_LIST_DIR}/tfxConfig.cmake.in ${PROJECT_BINARY_DIR}/package/tfxConfig.cmake
@@ -25,8 +25,7 @@ write_basic_package_version_file(${PROJECT_BINARY_DIR}/package/tfxConfigVersion.
 file(GLOB finders ${CMAKE_CURRENT_LIST_DIR}/find_*.cmake)
 install(FILES ${PROJECT_BINARY_DIR}/package/tfxConfig.cmake ${PROJECT_BINARY_DIR}/package/tfxConfigVersion.cmake ${finders}
         DESTINATION ${tfx_package_dir})
-install(DIRECTORY ${PROJECT_SOURCE_DIR}/examples/gpt2 ${PROJECT_SOURCE_DIR}/examples/tutorial
-        DESTINATION ${CMAKE_INSTALL_DATADIR}/tfx/examples)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/examples DESTINATION ${CMAKE_INSTALL_DATADIR}/tfx PATTERN build EXCLUDE)
 
 # The conda-forge environment ends with the build folder, so the package takes along what its users need of it.
 if(tfx_conda_ready)

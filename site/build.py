@@ -38,7 +38,7 @@ def for_site(page: Path) -> str:
     return re.sub(r"`[^`\n]+`", lambda code: code[0].replace("\\|", "|"), text)  # Only GitHub needs that escape.
 
 
-def navigation() -> list[dict[str, object]]:
+def navigation() -> list[object]:
     """It follows the README's table, whose rows with a bold first cell start a section."""
     sections: dict[str, list[dict[str, str]]] = {}
     pattern = r"^\| (?:\*\*(.+?)\*\*|\[(.+?)\]\(docs/(\S+)\))"
@@ -46,7 +46,7 @@ def navigation() -> list[dict[str, object]]:
         sections.setdefault(section or list(sections)[-1], []).extend([{title: page}] if page else [])
     sections["Reference"] = [{folder: f"reference-{folder}.md"} for folder in FOLDERS]
     sections["Project"] = [{"Changelog": "changelog.md"}, {"Contributing": "contributing.md"}]
-    return [{"Home": "index.md"}, *({name: pages} for name, pages in sections.items())]
+    return [{"Home": "index.md"}, *[{name: pages} for name, pages in sections.items()]]
 
 
 def main() -> None:
@@ -64,7 +64,7 @@ def main() -> None:
         (OUT / "pages" / name).write_bytes(for_site(path).encode() if path.suffix == ".md" else path.read_bytes())
     shutil.copy(ROOT / "site/style.css", OUT / "pages")
     (OUT / "mkdocs.yml").write_text((ROOT / "site/mkdocs.yml").read_text() + f"nav: {json.dumps(navigation())}\n")
-    subprocess.run(["mkdocs", "build", "--strict"], cwd=OUT, check=True)
+    subprocess.run(["mkdocs", "build", "--strict"], cwd=OUT, env=os.environ | {"NO_MKDOCS_2_WARNING": "1"}, check=True)
 
 
 if __name__ == "__main__":

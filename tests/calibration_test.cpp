@@ -110,7 +110,8 @@ TEST_CASE("Error feedback chooses the levels that the published method does") {
     for (size_t r = 0; r < count; ++r) {
       std::vector<float> actual(width);
       format.decode(rows[r].stored, actual);
-      equal_rows += std::ranges::equal(actual, expected[r], [](double a, double b) { return std::abs(a - b) < 1e-5; });
+      if (std::ranges::equal(actual, expected[r], [](double a, double b) { return std::abs(a - b) < 1e-5; }))
+        ++equal_rows;
     }
     CHECK(equal_rows >= count - 1);
   }

@@ -111,3 +111,6 @@ if __name__ == "__main__":
         check("a transposed matrix", variant({"20.self_attn.o_proj": torch.t}), "layer 20, policy 2: Attention")
         check("an epsilon", variant(rms_norm_eps=1e-6), "layer 0, policy 1: RmsNorm")
         check("a window off by one", variant(sliding_window=33), "layer 0, policy 2: Attention")
+        record(variant(sliding_window=512))
+        check("a long window", variant(sliding_window=512), "")
+        check("a long window off by one", variant(sliding_window=513), "layer 0, policy 2: Attention")

@@ -40,6 +40,9 @@ void spoil_final_norm(Checkpoint& view) {
 void spoil_embedding(Checkpoint& view) {
   tfx::hf::map_values(view, "token_embd", [](float w) { return w * 1.01F; });
 }
+void hasten_decay(Checkpoint& view) {
+  tfx::hf::map_values(view, "blk.0.ssm_a", [](float a) { return a * 1.002F; });
+}
 void poison_ffn(Checkpoint& view) {
   tfx::hf::map_values(view, "blk.0.ffn_up", [](float /*w*/) { return NAN; });
 }
@@ -75,6 +78,15 @@ TEST_CASE("Each planted mistake is found in its layer and policy") {
   check_blames(compare_gemma<GemmaWith<spoil_final_norm>>(), {}, 1, "NamedNorm<\"output_norm\"");
   check_blames(compare_gemma<GemmaWith<spoil_embedding>>(), {}, {}, "ScaledEmbedding");
   check_blames(compare_gemma<GemmaWith<poison_ffn>>(), 0, 5, "GatedFfn");
+}
+
+TEST_CASE("A mixer that does not attend is held to the precision of floats") {
+  const fs::path recording = data_path("recordings/qwen3next.safetensors");
+  using Hasty = tfx::Extend<tfx::Qwen3Next, Mistake<hasten_decay>>;
+  CHECK(tfx::compare(tfx::load(data_path("odd/qwen3next")), recording).first_divergence() == nullptr);
+  const tfx::Comparison wrong = tfx::compare(tfx::load<Hasty>(data_path("odd/qwen3next")), recording);
+  check_blames(wrong, 0, 2, "GatedDeltaNet");
+  CHECK(wrong.first_divergence()->error < 1e-2);
 }
 
 TEST_CASE("With the reference's inputs, a mistake does not reach the later layers") {

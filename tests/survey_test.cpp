@@ -93,7 +93,7 @@ TEST_CASE("A survey of a model that loads finds nothing wrong") {
       if (path.extension() != ".gguf" && !entry.is_directory()) continue;
       INFO(path);
       const tfx::Survey found = tfx::survey(path);
-      CHECK(found.objections == Names{});
+      CHECK(found.objections.empty());
       CHECK(found.missing.size() + found.misshapen.size() + found.left_over.size() + found.missing_keys.size() == 0);
     }
   }

@@ -18,7 +18,7 @@ class Checking(CommandTest):
     def test_compare_lists_each_policy_and_passes_a_right_model(self):
         result = tfx("compare", "-m", GEMMA, RECORDING)
         self.assertEqual((result.returncode, result.stderr), (0, ""))
-        self.assertRegex(result.stdout, r"\n +2 +\S+ +mlp:out +GatedFfn<GeluTanh>\n")
+        self.assertRegex(result.stdout, r"\n +2 +\S+ +mlp:out +5\. GatedFfn<GeluTanh>\n")
         self.assertNotIn("DIVERGES", result.stdout)
         self.assertEqual(self.output("compare", "-q", "-m", GEMMA, RECORDING), "")
 
@@ -94,6 +94,17 @@ class Measuring(CommandTest):
         self.assertIn("| 100.0 ± 2.5% | 200.0 ± 2.5% | 2.00× ± 3.5%, faster |", table)
         self.assertRegex(table, r"depth 1 .*within noise")
         self.assertIn("not a whole file of results", self.report("diff", QWEN, QWEN, status=1))
+
+    @unittest.skipUnless((BIN / "tfx-bench-policies").exists(), "the benchmarks are not built")
+    def test_a_sweep_scales_a_whole_family(self):
+        results = self.folder / "results.json"
+        flags = ("--benchmark_filter=qwen3/rows:1/depth:0/width:256/", "--benchmark_repetitions=1")
+        self.output(*flags, f"--benchmark_out={results}", program="tfx-bench-policies")
+        cases = json.loads(results.read_text())["benchmarks"]
+        weights = 4 * (4 * 256 * 256 + 3 * 256 * 768) + 256 * 32000
+        self.assertEqual({case["name"].split("/")[5] for case in cases}, {"format:Q4_K", "format:Q8_0"})
+        for case in cases:
+            self.assertAlmostEqual(case["GMAC/s"] * 1e9 / case["tokens/s"] / weights, 1, places=2)
 
     @unittest.skipUnless((BIN / "neo-benchmark").exists(), "the benchmarks are not built")
     def test_policies_stand_against_their_baseline(self):

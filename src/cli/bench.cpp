@@ -137,16 +137,16 @@ std::vector<Test> list_tests(const BenchArguments& arguments) {
 void print_profile(const Result& result) {
   const double tokens = result.test.tokens() * static_cast<double>(result.rates.size());
   const auto row = [&](std::string_view name, double seconds) {
-    fmt::print("| {:>8.3f} | {:>4.1f}% | {} |\n", 1000 * seconds / tokens, 100 * seconds / result.seconds, name);
+    fmt::print("| {:>8.1f} | {:>4.1f}% | {} |\n", 1e6 * seconds / tokens, 100 * seconds / result.seconds, name);
   };
-  fmt::print("\n{}\n| ms/token | share | policy |\n|---:|---:|---|\n", result.test.name());
+  fmt::print("\n{}\n| µs/token | share | policy |\n|---:|---:|---|\n", result.test.name());
   double rest = result.seconds;
   for (const auto& [policy, time] : result.profile.times) {
     row(policy, time.count());
     rest -= time.count();
   }
   row("other", rest);
-  fmt::print("\n| ms/token | share | GB/s | GMAC/s | operation, within those |\n|---:|---:|---:|---:|---|\n");
+  fmt::print("\n| µs/token | share | GB/s | GMAC/s | operation, within those |\n|---:|---:|---:|---:|---|\n");
   std::multimap<double, std::string, std::greater<>> by_time;
   for (const auto& [name, operation] : result.profile.operations) {
     const double seconds = operation.time.count();

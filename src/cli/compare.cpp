@@ -15,7 +15,7 @@ std::string module_of(const Entry& entry) {
 }
 
 std::string subject_of(const Entry& entry) {
-  if (entry.ordinal) return entry.policy;
+  if (entry.ordinal) return fmt::format("{}. {}", *entry.ordinal, entry.policy);
   return entry.layer ? "the layer's output" : "the output of " + entry.policy;
 }
 
@@ -23,6 +23,9 @@ void print_entries(const tfx::Comparison& comparison) {
   constexpr std::string_view row = "{:>5}  {:>7}  {:<9}{:<32} {}\n";
   fmt::print(row, "layer", "error", "", "reference", "policy");
   for (const Entry& entry : comparison.entries) {
+    const bool repeats_head =
+        &entry == &comparison.entries.back() && comparison.entries.end()[-2].counterpart == "output";
+    if (repeats_head) break;
     const bool is_matched = !entry.counterpart.empty();
     fmt::print(row, entry.layer ? std::to_string(*entry.layer) : "",
                is_matched ? fmt::format("{:.1e}", entry.error) : "-", entry.diverges ? "DIVERGES" : "",

@@ -49,6 +49,8 @@ void survey(const ModelArguments& model) {
   for (const tfx::Survey::Group& group : found.tensors) tensors += group.count;
   fmt::print("\n{} family: {}, which reads {} of the {} tensors\n", found.is_named ? "its" : "nearest", found.family,
              found.tensors_read, tensors);
+  if (!found.is_named && 2 * found.tensors_read < tensors) return emit("That is too few to start from.\n");
+  fmt::print("What follows has the names that its mapping gives.\n");
   print_lines("refused", found.objections);
   print_lines("missing keys", found.missing_keys);
   print_groups("missing tensors", found.missing);

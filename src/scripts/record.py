@@ -39,7 +39,8 @@ def rows_in(value: Any, tokens: int) -> Iterator[torch.Tensor]:
         for member in value:
             yield from rows_in(member, tokens)
     elif isinstance(value, torch.Tensor) and value.is_floating_point() and value.dim() >= 2 and value.numel() > 0:
-        if value.shape[0] == tokens or (value.dim() > 2 and value.shape[:2] == (1, tokens)):
+        batched = value.dim() > 2 and value.shape[:2] == (1, tokens)
+        if batched or value.shape[0] == tokens:
             yield value.detach().reshape(tokens, -1).to("cpu", torch.float32, copy=True).contiguous()
 
 

@@ -176,12 +176,18 @@ def roofline(figure: Any, cases: list[Case]) -> None:
         own = [(x, case) for x, case in zip(intensities, cases, strict=True) if case.title == title]
         rates = [case.mean("GMAC/s") for _, case in own]
         axes.plot([x for x, _ in own], rates, linestyle="", alpha=0.8, label=title, **style_of(own[0][1], cases))
+    tops = {
+        (case.point["rows"], round(math.log(x), 1)): (x, case.mean("GMAC/s"))
+        for x, case in sorted(zip(intensities, cases, strict=True), key=lambda pair: pair[1].mean("GMAC/s"))
+    }
+    for (rows, _), place in tops.items():
+        axes.annotate(f"rows: {rows}", place, xytext=(7, 2), textcoords="offset points", fontsize="x-small")
     for axis in (axes.xaxis, axes.yaxis):
         low, high = axis.get_view_interval()
         ticks = [tick for power in range(-3, 6) for m in (1, 2, 5) if low <= (tick := m * 10.0**power) <= high]
         axis.set_ticks(ticks, [f"{tick:g}" for tick in ticks])
     axes.minorticks_off()
-    axes.set_title("A point above the slope reads from a cache.", fontsize="medium")
+    axes.set_title("Roofline (a point above the slope reads from a cache)", fontsize="medium")
     axes.grid(alpha=0.3)
     figure.legend(loc="outside lower center", fontsize="small")
 

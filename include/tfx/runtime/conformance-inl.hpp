@@ -307,7 +307,7 @@ TFX_INLINE Conformance check_conformance(const Model& model, uint64_t seed) {
 TFX_INLINE std::string Conformance::report() const {
   std::string lines;
   for (const Check& check : checks) {
-    lines += fmt::format("{:<6}{:<26}{:.1e}\n", check.error <= tolerance ? "ok" : "FAIL", check.name, check.error);
+    lines += fmt::format("{:<6}{:<36}{:.1e}\n", check.error <= tolerance ? "ok" : "FAIL", check.name, check.error);
   }
   return lines;
 }

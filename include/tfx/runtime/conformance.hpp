@@ -31,14 +31,15 @@ struct Conformance {
 /// that is not causal gets only whole sequences. Named inputs are made up, and without a head the hidden states count.
 Conformance check_conformance(const Model& model, uint64_t seed = 1);
 
-/// The same on tiny random models of a family, whose layers take each alternative of each `OneOf` in turn.
+/// The same on two tiny random models of a family, whose layers take each alternative of each `OneOf` in turn.
 /// Give `recipe.keys` whatever keys your own policies require.
 template <class F>
 Conformance check_conformance(RandomModel recipe = {}) {
   Conformance all;
   for (const size_t offset : {0U, 1U}) {
     recipe.choice_offset = offset;
-    const Conformance one = check_conformance(make_random_model<F>(recipe), recipe.seed + offset);
+    Conformance one = check_conformance(make_random_model<F>(recipe), recipe.seed + offset);
+    for (Conformance::Check& check : one.checks) check.name = fmt::format("model {}, {}", offset + 1, check.name);
     all.checks.insert(all.checks.end(), one.checks.begin(), one.checks.end());
   }
   return all;

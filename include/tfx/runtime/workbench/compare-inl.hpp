@@ -36,11 +36,29 @@ inline std::vector<double> row_errors(Rows ours, const Tensor& reference, const 
   return errors;
 }
 
+/// One key more or less in a long window is lost among the roundings to F16, unless it is held against the positions
+/// before. Returns the level that several later errors exceed though the first half or more is far below it, if any.
+inline std::optional<double> level_of_jump(std::span<const double> errors, double least) {
+  constexpr double factor = 3;
+  constexpr ptrdiff_t several = 3;
+  constexpr size_t least_before = 32;
+  double level = least;
+  for (size_t row = 0; row < errors.size(); level = std::max(level, factor * errors[row++])) {
+    if (row < std::max(least_before, errors.size() / 2)) continue;
+    if (std::ranges::count_if(errors.subspan(row), [&](double error) { return error > level; }) >= several)
+      return level;
+  }
+  return std::nullopt;
+}
+
 /// Receives a step's values, and holds each against a recording.
 class Comparer {
  public:
   Comparer(const ModelInfo& info, const Recording& recording, const CompareOptions& options)
       : info_(&info), recording_(&recording), options_(&options) {}
+
+  /// The step must be given this, because it tells which policies attend.
+  Profile* profile() { return &profile_; }
 
   void receive(const Intermediate& value) {
     if (!value.policy.empty()) return compare_policy(value);
@@ -62,9 +80,9 @@ class Comparer {
  private:
   using Entry = Comparison::Entry;
 
-  // A norm repeats the reference but for a few roundings of floats, and a product but for the order of its sums.
-  // A mixer may keep its state in F16.
-  static constexpr double norm_tolerance = 1e-5, part_tolerance = 1e-4, mixer_tolerance = 1e-2;
+  // A norm repeats the reference but for a few roundings of floats, and any other policy but for the order of its sums.
+  // Attention keeps its keys and values in F16.
+  static constexpr double norm_tolerance = 1e-5, part_tolerance = 1e-4, half_tolerance = 1e-2;
   /// Values that are further apart on average may not be meant to be the same.
   static constexpr double resemblance = 0.1;
 
@@ -73,17 +91,26 @@ class Comparer {
     for (const auto& [name, tally] : info_->formats) {
       if (Format::named(name).is_quantized()) return 0.5;
     }
-    const bool exact = options_->feed && suspects_.empty() && is_fed_ && info_->plan.device.empty() &&
-                       info_->exact_rows == SIZE_MAX && kind != "mixer";
-    return !exact ? mixer_tolerance * (options_->feed ? 1 : 3) : kind == "norm" ? norm_tolerance : part_tolerance;
+    const bool rounds =
+        attentions() > attentions_undone_ || !info_->plan.device.empty() || info_->exact_rows != SIZE_MAX;
+    if (!options_->feed) return rounds ? 3 * half_tolerance : 10 * part_tolerance;
+    return rounds ? half_tolerance : kind == "norm" && suspects_.empty() ? norm_tolerance : part_tolerance;
+  }
+
+  /// The calls so far of any kernel that attends.
+  size_t attentions() const {
+    size_t calls = 0;
+    for (const auto& [name, operation] : profile_.operations)
+      calls += name.starts_with("op::Attend") ? operation.calls : 0;
+    return calls;
   }
 
   void compare_policy(const Intermediate& value) {
     const Rows ours = value.values;
     if (recording_->has_only_hidden_states()) {
-      is_fed_ = false;
-      const bool is_final_norm = value.name == "norm" && !value.layer && has_entered_;
-      if (is_final_norm) compare_whole({{}, {}, std::string(value.policy)}, ours, "after.final_norm");
+      if (value.name == "norm" && !value.layer && has_entered_ && !std::exchange(has_final_norm_, true)) {
+        compare_whole({{}, {}, std::string(value.policy)}, ours, "after.final_norm");
+      }
       return;
     }
     Entry entry{value.layer, ++ordinal_, std::string(value.policy)};
@@ -96,6 +123,7 @@ class Comparer {
       if (mean < least) least = mean, nearest = candidate;
     }
     if (nearest) settle(entry, ours, *nearest, row_errors(ours, nearest->tensor));
+    if (nearest && value.name == "mixer" && suspects_.empty()) forget_roundings();
     if (!nearest) suspects_.push_back(entries_.size());
     entries_.push_back(std::move(entry));
   }
@@ -120,10 +148,10 @@ class Comparer {
       if (entry.diverges) unexplained_.push_back(suspects_);
       for (const size_t i : entry.diverges ? std::vector<size_t>{} : suspects_) harmless_.insert(place_of(i));
       suspects_.clear();
+      forget_roundings();
     } else if (recording_->has_only_hidden_states() && entry.layer) {
       suspects_.push_back(entries_.size());
     }
-    is_fed_ = reference.has_value();
     has_entered_ = true;
     ordinal_ = 0;
     entries_.push_back(std::move(entry));
@@ -132,12 +160,18 @@ class Comparer {
   void settle(Entry& entry, Rows ours, const Recording::Value& reference, const std::vector<double>& errors) const {
     entry.counterpart = reference.name;
     entry.error = std::ranges::max(errors);
+    if (entry.ordinal && options_->feed && !options_->tolerance && entry.tolerance == half_tolerance) {
+      entry.tolerance = std::min(entry.tolerance, level_of_jump(errors, part_tolerance).value_or(HUGE_VAL));
+    }
     for (size_t row = 0; row < errors.size(); ++row) {
       if (errors[row] > entry.tolerance) entry.positions.push_back(row);
     }
     entry.diverges = !entry.positions.empty();
     for (size_t row = 0; options_->feed && row < ours.count; ++row) reference.tensor.decode_row(row, ours[row]);
   }
+
+  /// Says that the reference's value has taken the place of all that attention has rounded.
+  void forget_roundings() { attentions_undone_ = options_->feed ? attentions() : 0; }
 
   /// It is the same for the same policy in layers of the same composition.
   std::string place_of(size_t i) const {
@@ -153,8 +187,9 @@ class Comparer {
   std::vector<size_t> suspects_;                  // the entries without a counterpart, since the last whole value
   std::vector<std::vector<size_t>> unexplained_;  // those that came before a whole value that diverged
   std::set<std::string> harmless_;                // the places of those that came before one that matched
-  size_t ordinal_ = 0;
-  bool has_entered_ = false, is_fed_ = true;
+  Profile profile_;
+  size_t ordinal_ = 0, attentions_undone_ = 0;
+  bool has_entered_ = false, has_final_norm_ = false;
 };
 
 }  // namespace detail
@@ -169,9 +204,9 @@ TFX_INLINE Comparison compare(const Model& model, const std::filesystem::path& r
     const Observer observer{.receive = [&](const Intermediate& value) { comparer.receive(value); }, .policies = true};
     Engine engine(model, detail::with_defaults(options.session, model).pool, options.session.adapters);
     Sequence sequence(model);
-    Comparison result =
-        comparer.finish(engine.step({.sequence = &sequence, .tokens = reference.tokens(), .outputs = all_rows},
-                                    {.hidden_states = info.outputs == 0, .observer = &observer}));
+    Comparison result = comparer.finish(
+        engine.step({.sequence = &sequence, .tokens = reference.tokens(), .outputs = all_rows},
+                    {.hidden_states = info.outputs == 0, .observer = &observer, .profile = comparer.profile()}));
     if (std::ranges::all_of(result.entries, &std::string::empty, &Comparison::Entry::counterpart)) {
       throw Error(ErrorCode::bad_file, "none of its values has the shape of this model's");
     }

@@ -19,7 +19,7 @@ class Recording {
       throw Error(ErrorCode::bad_file, "it has no tensor 'tokens', so it is not a recording from tfx-record");
     }
     for (const float id : ids->second.values()) {
-      if (!(id >= 0 && id < 0x1p24F)) throw Error(ErrorCode::bad_file, "{} is not a token id", id);
+      if (std::isnan(id) || id < 0 || id >= 0x1p24F) throw Error(ErrorCode::bad_file, "{} is not a token id", id);
       tokens_.push_back(static_cast<Token>(id));
     }
     if (!file_.tensors.contains("layers.0.output")) rename_hidden_states();
