@@ -55,7 +55,7 @@ def main() -> None:
     (OUT / "pages").mkdir(parents=True)
     subprocess.run(["doxygen", "site/Doxyfile"], cwd=ROOT, check=True)
     symbols = reference.read_symbols(OUT / "xml")
-    if bare := reference.undocumented(symbols, ROOT):
+    if bare := reference.undocumented(symbols):
         sys.exit("\n".join(f"{one.header}:{one.line}: {one.name} has no /// comment" for one in bare))
 
     for folder, text in reference.pages(symbols).items():

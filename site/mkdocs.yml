@@ -6,7 +6,7 @@ extra_css: [style.css]
 theme:
   name: material
   font: false  # The site loads nothing from elsewhere.
-  features: [navigation.tabs, navigation.footer, content.code.copy, search.highlight]
+  features: [navigation.tabs, toc.integrate, navigation.footer, content.code.copy, search.highlight]
   palette:
     - {media: "(prefers-color-scheme: light)", scheme: default, primary: black}
     - {media: "(prefers-color-scheme: dark)", scheme: slate, primary: black}

@@ -122,27 +122,14 @@ def read_symbols(folder: Path) -> list[Symbol]:
             if kind == "file":
                 symbols += [member for member in members if member.name.startswith("TFX_")]
             elif kind == "namespace":
-                symbols += members
+                symbols += [member for member in members if member.short_name != "catch"]  # of a function try block
             elif compound.get("prot") != "private":
                 symbols.append(symbol_of(compound, name))
                 symbols[-1].members = members
     return sorted(symbols, key=lambda one: (one.header, one.line))
 
 
-def without_comment(symbols: list[Symbol], root: Path) -> list[Symbol]:
-    """A comment also covers a name's overloads, and what follows it before a blank line."""
-
-    def follows_comment(symbol: Symbol) -> bool:
-        above = (root / symbol.header).read_text().split("\n")[: symbol.line]
-        indent = len(above[-1]) - len(above[-1].lstrip())
-        paragraph = "\n".join(above).rsplit("\n\n", 1)[-1]
-        return re.search(rf"^ {{{indent}}}///", paragraph, re.MULTILINE) is not None
-
-    covered = {symbol.name for symbol in symbols if symbol.comment}
-    return [symbol for symbol in symbols if symbol.name not in covered and not follows_comment(symbol)]
-
-
-def undocumented(symbols: list[Symbol], root: Path) -> list[Symbol]:
+def undocumented(symbols: list[Symbol]) -> list[Symbol]:
     """A class's comment speaks for its data, constructors and operators, and a concept's for what it requires."""
     classes = {symbol.name for symbol in symbols if symbol.kind in ("class", "struct")}
     names = [
@@ -157,7 +144,8 @@ def undocumented(symbols: list[Symbol], root: Path) -> list[Symbol]:
             for member in symbol.members
             if member.kind != "variable" and member.short_name not in exempt and not OPERATOR.match(member.short_name)
         ]
-    return without_comment(names, root)
+    covered = {symbol.name for symbol in names if symbol.comment}  # One comment serves all of a name's overloads.
+    return [symbol for symbol in names if symbol.name not in covered]
 
 
 def section_of(symbol: Symbol) -> str:
@@ -165,7 +153,7 @@ def section_of(symbol: Symbol) -> str:
     rows = [
         "| `{}` | {} |".format(
             " ".join(member.declaration.split()).removesuffix(";"),
-            " ".join(member.comment.replace("|", "&#124;").split()),
+            " ".join(member.comment.replace("|", "&#124;").replace("\n- ", "<br>").split()),
         )
         for member in symbol.members
     ]

@@ -11,8 +11,8 @@ prefix=$PWD/build/newest/compilers
 
 for compiler in "$@"; do
   "$prefix/bin/$compiler" --version | head -n 1
-  cmake --preset test -B "build/newest/$compiler" -DCMAKE_CXX_COMPILER="$prefix/bin/$compiler" \
+  cmake --preset test -G Ninja -B "build/newest/$compiler" -DCMAKE_CXX_COMPILER="$prefix/bin/$compiler" \
     -DTFX_BUILD_TESTS=OFF -DTFX_BUILD_BENCHMARKS=OFF -DTFX_INSTALL=OFF >/dev/null
-  cmake --build "build/newest/$compiler" --parallel "$(nproc)" --target tfx_command tfx-gpt2
+  cmake --build "build/newest/$compiler" --parallel "$(nproc)" --target tfx_command tfx-gpt2 -- -k 0
   "build/newest/$compiler/bin/tfx" compare -q -m tests/data/hf/gemma2 tests/data/recordings/gemma2.safetensors
 done

@@ -177,7 +177,7 @@ def roofline(figure: Any, cases: list[Case]) -> None:
         rates = [case.mean("GMAC/s") for _, case in own]
         axes.plot([x for x, _ in own], rates, linestyle="", alpha=0.8, label=title, **style_of(own[0][1], cases))
     tops = {
-        (case.point["rows"], round(math.log(x), 1)): (x, case.mean("GMAC/s"))
+        (case.point["rows"], case.point["format"]): (x, case.mean("GMAC/s"))
         for x, case in sorted(zip(intensities, cases, strict=True), key=lambda pair: pair[1].mean("GMAC/s"))
     }
     for (rows, _), place in tops.items():

@@ -33,11 +33,13 @@ class Buffer {
   }
   ~Buffer();
 
-  /// Where it lives, and its size in bytes.
+  /// Where it lives.
   const Device& device() const { return device_; }
+  /// In bytes.
   size_t size() const { return bytes_.size(); }
   /// An address on `device()`.
   std::byte* data() const { return bytes_.data(); }
+  /// All of it, as an operand of a kernel.
   StateView floats() { return {{reinterpret_cast<float*>(data()), size() / sizeof(float)}, device_}; }
 
   /// Keeps the contents; the address may change.

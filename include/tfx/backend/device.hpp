@@ -58,8 +58,9 @@ class Device {
   Device() = default;
   explicit Device(std::shared_ptr<detail::Accelerator> accelerator) : accelerator_(std::move(accelerator)) {}
 
-  /// A default `Device` is the CPU. Any other has its driver's name.
+  /// A default `Device` is the CPU.
   bool is_cpu() const { return !accelerator_; }
+  /// "CPU", or the name that its driver gives.
   std::string name() const { return is_cpu() ? "CPU" : accelerator_->name(); }
 
   /// For backends. Null for the CPU.

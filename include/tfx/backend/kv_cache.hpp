@@ -84,8 +84,9 @@ class KvCache {
   KvCache& operator=(KvCache&&) = default;
   ~KvCache() = default;
 
-  /// What it was made with.
+  /// Where it lives.
   const Device& device() const { return memory_.device(); }
+  /// The shape that it was made for.
   const AttentionShape& shape() const { return shape_; }
   /// The number of positions that it has been given.
   size_t size() const { return size_; }

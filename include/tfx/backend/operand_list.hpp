@@ -97,6 +97,7 @@ class Operands {
   void temporary(Members&... members) {
     (add(members, detail::Access::temporary), ...);
   }
+  /// For an `Output`, which is updated if it adds and overwritten if not.
   void write(Output& out) { add(out.rows, detail::access_of(out)); }
 
   /// For a short list that the host makes anew in each step, such as positions. A GPU gets all such lists in one

@@ -29,9 +29,10 @@ struct Rows {
   size_t count = 0, width = 0, stride = 0;
 
   constexpr std::span<float> operator[](size_t row) const { return {data + row * stride, width}; }
-  /// Views of some of the rows, or of some of the columns.
+  /// A view of some of the rows.
   constexpr Rows slice(size_t first, size_t rows) const { return {data + first * stride, rows, width, stride}; }
   constexpr Rows slice(const Segment& segment) const { return slice(segment.first_row, segment.rows); }
+  /// A view of some of the columns.
   constexpr Rows columns(size_t first, size_t columns) const { return {data + first, count, columns, stride}; }
   /// Every run of `part` columns as a row of its own, such as one row per head. The rows must have no gaps.
   constexpr Rows split(size_t part) const { return {data, count * (width / part), part, part}; }
@@ -152,8 +153,9 @@ struct Elementwise {
   void (*gated_function)(const float* gates, std::span<float> ups) = nullptr;
   float slope = 1, offset = 0;
 
-  /// Whether it takes both the gate and the up value, and whether only the CPU can run it.
+  /// Whether it takes both the gate and the up value.
   constexpr bool sees_up() const { return kind == clamped_swiglu || kind == gated_callback; }
+  /// Whether only the CPU can run it.
   constexpr bool needs_host() const { return kind == callback || kind == gated_callback; }
 };
 

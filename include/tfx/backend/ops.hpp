@@ -53,11 +53,13 @@ class Ops : detail::NonCopyable {
   void copy(Rows in, Output out, float scale = 1);
   /// x *= factors, value by value; factors of width 1 scale whole rows.
   void multiply(Rows x, Rows factors);
+  /// x = function(x)
   void activate(const Elementwise& function, Rows x);
   /// ups = activation(gates) * ups, or whatever an activation that sees both makes of them. The gates are spoilt.
   void gate(const Elementwise& activation, Rows gates, Rows ups);
   /// `in` and `out` may be the same rows.
   void normalize(const Normalization& norm, Rows in, Rows out);
+  /// Turns each head of `x` by the position of its row.
   void rotate(const Rotation& rotation, std::span<const Segment> segments, Rows x);
   /// Chooses each row's experts. The logits are spoilt.
   void route(const RoutingRule& rule, Rows logits, Routing out);

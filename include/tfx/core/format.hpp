@@ -14,15 +14,18 @@ class Format {
  public:
   Format() = default;
 
-  /// Looks a name up, ignoring case. `named` throws if no format has it.
+  /// Looks a name up, ignoring case. It throws if no format has it.
   static Format named(std::string_view name);
+  /// As `named`, but returns nothing for an unknown name.
   static std::optional<Format> find(std::string_view name);
+  /// The same for the number that GGUF gives a format.
   static std::optional<Format> from_gguf_id(uint32_t id);
   /// Lists the formats that hold weights.
   static std::vector<Format> all();
 
-  /// Its name, such as "Q4_K", and the number that GGUF gives it.
+  /// Its name, such as "Q4_K".
   std::string_view name() const;
+  /// The number that GGUF gives it.
   uint32_t gguf_id() const;
   /// The position in `all()`, for a format that holds weights.
   size_t index() const { return index_; }
@@ -33,10 +36,12 @@ class Format {
   bool is_quantized() const;
   /// Whether it brings its own layout and decoder, which only the CPU's kernels have.
   bool has_own_layout() const;
+  /// Whether tfx writes it.
   bool can_encode() const;
 
   /// The number of values in a block. A row holds whole blocks.
   size_t block_size() const;
+  /// The bytes of a row of this many values.
   size_t row_bytes(size_t columns) const;
 
   /// Reads whole blocks from `stored`, which needs no alignment. Integers come out as the nearest floats.

@@ -28,23 +28,30 @@ class Tensor {
 
   /// The name that placement rules match. `Loader` sets it, and the tensors made from this one keep it.
   const std::string& name() const { return name_; }
+  /// Returns the same view with this name.
   Tensor named(std::string name) const;
 
-  /// The format, the shape, the length of a row and the number of all values.
+  /// How its values are stored.
   Format format() const { return format_; }
+  /// The contiguous dimension is first.
   const Shape& shape() const { return shape_; }
+  /// The length of a row.
   size_t columns() const { return shape_.empty() ? 1 : shape_[0]; }
+  /// The number of values.
   size_t size() const { return std::accumulate(shape_.begin(), shape_.end(), size_t{1}, std::multiplies{}); }
   /// The product of all dimensions but the first.
   size_t rows() const { return columns() == 0 ? 0 : size() / columns(); }
+  /// The bytes that a row takes as it is stored.
   size_t row_bytes() const { return row_bytes_; }
+  /// The same for all the rows.
   size_t bytes() const { return rows() * row_bytes_; }
 
   /// The bytes of a row as they are stored. They are not all of it if the tensor is `scaled` or `assembled`.
   const std::byte* row(size_t i) const { return bytes_.get() + (order_ ? (*order_)[i] : i) * row_bytes_; }
 
-  /// These give one row, or all of them, as floats.
+  /// Writes one row as floats.
   void decode_row(size_t i, std::span<float> out) const;
+  /// Returns all the rows as floats.
   std::vector<float> values() const;
 
   /// Writes block `block` of row `row`, given the stored bytes of that row.

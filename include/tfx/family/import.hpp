@@ -37,6 +37,7 @@ void supply_defaults(Checkpoint& checkpoint, ConfigValues defaults);
 
 /// Throws if `config.json` gives one of these names another value. Flags are 0 and 1.
 void require_values(const Checkpoint& checkpoint, ConfigValues values);
+/// Does the same for a name whose value is a text.
 void require_text(const Checkpoint& checkpoint, std::string_view name, std::string_view value);
 
 /// Removes names that the family's transformers class does not read, so that no later step does.

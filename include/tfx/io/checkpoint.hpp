@@ -22,8 +22,9 @@ namespace tfx {
 /// whole name, with or without a last `.weight` or `.bias`.
 class Checkpoint {
  public:
-  /// Tensors by name, and pairs of an old and a new name.
+  /// Tensors by name.
   using Tensors = std::map<std::string, Tensor, std::less<>>;
+  /// Pairs of an old and a new name.
   using NamePairs = std::initializer_list<std::pair<std::string_view, std::string_view>>;
 
   Metadata metadata;
@@ -49,7 +50,9 @@ class Checkpoint {
   std::vector<std::string> names(std::string_view pattern) const;
   /// Takes pairs of {pattern, new name}, and renames what matches. Wildcards and the suffix carry over in order.
   void rename(NamePairs pairs);
+  /// Replaces each tensor that matches by what `change` makes of it.
   void edit(std::string_view pattern, const std::function<Tensor(const Tensor&)>& change);
+  /// Drops the tensors that match.
   void erase(std::string_view pattern);
 
   /// Throws `error`, for a setting that the family would run wrongly. `survey` notes it instead and goes on, so that it

@@ -30,11 +30,14 @@ class Metadata {
     Value& operator=(Value&& other) noexcept;
     ~Value();
   };
+  /// Values by their keys.
   using Entries = std::map<std::string, Value, std::less<>>;
 
-  /// All the keys, and whether there is one with a name or with a start.
+  /// All the keys, with their values.
   const Entries& entries() const { return entries_; }
+  /// Whether there is such a key.
   bool contains(std::string_view key) const;
+  /// Whether any key starts like this.
   bool contains_prefix(std::string_view prefix) const;
 
   /// Adds the key, or replaces its value.
@@ -49,6 +52,7 @@ class Metadata {
 
   /// Takes all of `other`'s keys, in place of any of the same names.
   void update(const Metadata& other);
+  /// Drops the key, if it is there.
   void erase(const std::string& key);
 
   /// `T` is a number, `bool`, `std::string` or a vector of those. With `index`, an array gives that element and a
@@ -130,6 +134,7 @@ std::optional<T> Metadata::find(std::string_view key, std::optional<size_t> inde
 
 /// Each type of key costs a visit of six alternatives, so `tfx::compiled` holds those that policies usually read.
 #define TFX_METADATA_FIND(T) std::optional<T> Metadata::find<T>(std::string_view, std::optional<size_t>) const
+/// Lists those types, each behind `instantiate`.
 #define TFX_USUAL_KEY_TYPES(instantiate)               \
   instantiate TFX_METADATA_FIND(bool);                 \
   instantiate TFX_METADATA_FIND(int64_t);              \

@@ -22,8 +22,9 @@ class Lfm2Voice {
         decoder_(decoder.empty() ? published_decoder(path) : decoder, options, path) {}
   TFX_CATCH_OUT_OF_MEMORY
 
-  /// The language model, and the decoder that turns its frames into sound.
+  /// The language model.
   const Model& backbone() const { return backbone_; }
+  /// The decoder that turns its frames into sound.
   const AudioDecoder& decoder() const { return decoder_; }
 
  private:

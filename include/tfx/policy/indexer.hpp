@@ -39,7 +39,9 @@ class TopKeys {
 
   /// The shape of the cache of keys.
   const AttentionShape& shape() const { return shape_; }
+  /// The positions that one key stands for.
   size_t block() const { return block_; }
+  /// The width of a row's queries, over all heads.
   size_t query_width() const { return shape_.heads * shape_.key_size; }
   /// The width of a selection.
   size_t width() const { return op::SelectKeys::width(budget_, block_, listing_); }

@@ -83,6 +83,7 @@ class Loader {
   size_t width() const { return size("embedding_length"); }
   /// The number of layers, without trailing multi-token-prediction blocks.
   size_t layer_count() const;
+  /// The key `vocab_size`, or else the rows of `token_embd`.
   size_t vocabulary_size() const;
   /// The longest sequence that the model is being loaded for.
   size_t context() const { return context_->context; }
@@ -125,11 +126,12 @@ class Loader {
     return runs_on<K>(device) ? device : Device{};
   }
 
-  /// These read a key. If it is missing, `find` returns nothing, and `get` takes the fallback or throws.
+  /// Reads a key, or returns nothing if it is missing.
   template <class T>
   std::optional<T> find(std::string_view key) const {
     return context_->checkpoint->metadata.find<T>(full_key(key), layer_);
   }
+  /// Reads a key. If that is missing, it throws, or returns the fallback.
   template <class T>
   T get(std::string_view key) const {
     if constexpr (std::is_arithmetic_v<T>) {
@@ -161,7 +163,9 @@ class Loader {
   /// The same for a tensor that only `Ops::look_up` reads. It takes no memory if a later matrix has the same rows.
   /// A predictor without "token_embd" gets its target's.
   Tensor table(std::string_view name, const Shape& shape) const;
+  /// Takes a small tensor as floats, which last as long as the model.
   Vector vector(std::string_view name, const Shape& shape) const;
+  /// The same, or an empty one if the file lacks it.
   Vector optional_vector(std::string_view name, const Shape& shape) const {
     return has(name) ? vector(name, shape) : Vector{};
   }

@@ -40,6 +40,7 @@ class ResidualStreams {
   size_t count() const { return count_; }
   /// The streams side by side.
   Rows all(const Step& step) const { return step.shared(value_); }
+  /// One of the streams.
   Rows one(const Step& step, size_t stream) const {
     const size_t width = all(step).width / count_;
     return all(step).columns(stream * width, width);

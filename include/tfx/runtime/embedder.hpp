@@ -54,6 +54,7 @@ class Embedder {
   std::vector<std::vector<float>> embed_batch(std::span<const std::string> texts, const EmbedOptions& options = {});
   std::vector<std::vector<float>> embed_batch(std::span<const std::vector<Token>> texts,
                                               const EmbedOptions& options = {});
+  /// The same for a mixture of texts and lists of tokens.
   std::vector<std::vector<float>> embed_inputs(std::span<const EmbeddingInput> inputs,
                                                const EmbedOptions& options = {});
 

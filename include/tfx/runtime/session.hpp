@@ -25,8 +25,9 @@ class Session {
   /// Returns an independent copy, on the same pool.
   Session fork() const;
 
-  /// The model, and the tokens that have been fed.
+  /// The model that it runs.
   const Model& model() const;
+  /// The tokens that it holds.
   std::span<const Token> tokens() const;
   /// How many of its tokens the latest `feed` or `assign` did not have to compute.
   size_t reused_tokens() const;

@@ -8,6 +8,7 @@ namespace tfx::notation {
 
 /// Short names for writing a `CallNotation`.
 using enum CallNotation::Field;
+/// A piece of a pattern.
 using Part = CallNotation::Part;
 
 /// Hermes, Qwen, SmolLM3 and Granite 4. Models without a notation of their own are taught this one.

@@ -15,8 +15,9 @@ struct Program;
 /// docs/output.md has the syntax, the keywords and the limits. Whatever is outside them throws.
 class Grammar {
  public:
-  /// These compile a grammar in llama.cpp's notation, and a JSON Schema.
+  /// Compiles a grammar in llama.cpp's notation.
   static Grammar from_gbnf(std::string_view source);
+  /// Compiles a JSON Schema.
   static Grammar from_json_schema(std::string_view schema);
   /// Matches one call of one of the tools, with arguments that fit its schema; or else, if there is one, JSON that fits
   /// `or_schema`. In a reply, the call is in the model's own notation. Anywhere else, it is in that of Hermes.

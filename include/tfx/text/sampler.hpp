@@ -19,8 +19,9 @@ class Setting {
   }
 
   operator T() const { return value_; }
-  /// Whether it was set, and this setting if so or else the other.
+  /// Whether it was set.
   bool given() const { return given_; }
+  /// This setting if it was given, and otherwise the other.
   Setting or_else(Setting other) const { return given_ ? *this : other; }
 
   friend T format_as(Setting setting) { return setting; }

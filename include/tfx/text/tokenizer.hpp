@@ -58,8 +58,11 @@ class Tokenizer {
 
   /// A token's bytes, which may be part of a character.
   std::string_view piece(Token token) const;
+  /// The token that starts a text, if there is one.
   std::optional<Token> bos() const;
+  /// The token that ends a text, if there is one.
   std::optional<Token> eos() const;
+  /// Whether it is a marker, such as `<|im_end|>`, and no text.
   bool is_control(Token token) const;
   /// Whether the token ends a turn or the text.
   bool is_end(Token token) const;

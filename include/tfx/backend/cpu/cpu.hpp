@@ -75,10 +75,13 @@ class Cpu {
   /// From now on, appends the number of items of each parallel loop to `sizes`.
   void record_loops(std::vector<size_t>& sizes) { loop_sizes_ = &sizes; }
 
-  /// The target's kernels, the cache of rotations, and the work that has been counted.
+  /// The target's kernels.
   const detail::Kernels& kernels() const { return *kernels_; }
+  /// The cache of rotations.
   detail::TurnTable& turns() { return *turns_; }
+  /// Adds to the workload.
   void count(size_t bytes, size_t products) { workload_ += {bytes, products}; }
+  /// Returns what has been counted since the last call.
   Workload take_workload() { return std::exchange(workload_, {}); }
 
  private:

@@ -41,8 +41,9 @@ struct DeltaRule {
   Rows out;
   StateView state;  ///< [value_heads][key_size][value_size]
 
-  /// The sizes of one head.
+  /// The size of one head's keys.
   constexpr size_t key_size() const { return q.width / key_heads; }
+  /// The size of one head's values.
   constexpr size_t value_size() const { return v.width / value_heads; }
 
   void operands(Operands& operands) {
@@ -107,9 +108,11 @@ struct SelectiveScan {
   Rows out;
   StateView state;  ///< [heads][state_size][head_size]
 
-  /// The sizes that the operands imply.
+  /// The number of heads.
   constexpr size_t heads() const { return decay.size(); }
+  /// The channels of one head.
   constexpr size_t head_size() const { return x.width / heads(); }
+  /// The floats that each channel keeps.
   constexpr size_t state_size() const { return b.width / groups; }
 
   void operands(Operands& operands) {

@@ -125,8 +125,9 @@ struct AttendSelected {
   Vector sinks;         ///< optional: for each head, a score that joins the softmax and has no value
   Rows q, out;          ///< heads side by side
 
-  /// The shape of the first source, and the sources that are in use.
+  /// The shape of the first source.
   const AttentionShape& shape() const { return sources[0].cache.shape; }
+  /// The sources that are in use.
   std::span<const Source> used() const { return {sources.data(), sources[1].cache.shape.heads > 0 ? 2U : 1U}; }
 
   void operands(Operands& operands) {

@@ -16,8 +16,9 @@ class Generation {
   /// An input iterator over the pieces of the text. Advancing it runs the model.
   class Iterator {
    public:
-    /// The traits of an input iterator.
+    /// A piece of the text.
     using value_type = std::string_view;
+    /// The type of a distance between two.
     using difference_type = ptrdiff_t;
 
     explicit Iterator(Generation& generation) : generation_(&generation), piece_(generation.next()) {}
@@ -46,6 +47,7 @@ class Generation {
 
   /// It is a range of the pieces of the text.
   Iterator begin() { return Iterator(*this); }
+  /// The end of that range.
   static std::default_sentinel_t end() { return {}; }
 
   /// Returns the next piece, which is empty only at the end.
@@ -54,22 +56,28 @@ class Generation {
   std::string text();
 
   // These cover all that has been read so far.
-  /// The other parts of the `completion` so far.
+  /// The reasoning so far.
   const std::string& reasoning() const { return completion().reasoning; }
+  /// The calls that are whole so far.
   const std::vector<ToolCall>& tool_calls() const { return completion().tool_calls; }
+  /// An entry for each token so far, if the options ask for them.
   const std::vector<Logprobs>& logprobs() const { return completion().logprobs; }
 
   /// Why it has ended.
   StopReason reason() const { return completion().reason; }
   /// The stop string that has ended the text, if one has.
   const std::string& stop_string() const { return completion().stop_string; }
+  /// The length of the prompt.
   size_t prompt_tokens() const { return completion().prompt_tokens; }
   /// How many tokens of the prompt were not computed again.
   size_t reused_tokens() const { return completion().reused_tokens; }
   /// The end token does not count.
   size_t generated_tokens() const { return completion().generated_tokens; }
+  /// Those of them that are reasoning.
   size_t reasoning_tokens() const { return completion().reasoning_tokens; }
+  /// The tokens that were guessed.
   size_t drafted_tokens() const { return completion().drafted_tokens; }
+  /// The guesses that were right.
   size_t accepted_tokens() const { return completion().accepted_tokens; }
 
  private:

@@ -37,6 +37,7 @@ class Engine {
   /// `step` in two halves, to keep the ranks of a pipeline busy: a step for each of `ModelInfo::ranks` may be under
   /// way. `finish` ends the oldest, even if it throws. Its rows are valid until the next `start`.
   void start(std::span<const Work> batch, const StepOptions& options = {});
+  /// The second half of `step`.
   Rows finish();
 
   /// Whether every layer can take guesses back without a checkpoint. It is false with a device, and in a pipeline.

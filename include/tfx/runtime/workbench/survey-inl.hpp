@@ -40,7 +40,8 @@ inline Checkpoint renamed_for(Checkpoint view, const Variant& variant) {
 inline size_t kinship(const Metadata& keys, const Variant& variant) {
   const auto plain = [](std::string_view text) {
     std::string letters;
-    for (const unsigned char c : text) {
+    for (const char given : text) {
+      const auto c = static_cast<unsigned char>(given);
       if (std::isalnum(c) != 0) letters += static_cast<char>(std::tolower(c));
     }
     return letters;

@@ -33,6 +33,7 @@ class Candidates {
   float* find(Token token);
   /// Returns those that are left, best first.
   std::span<Entry> keep_best(size_t count);
+  /// Takes out the entries for which `unwanted` holds.
   template <class Predicate>
   void drop_if(const Predicate& unwanted) {
     all();
