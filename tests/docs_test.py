@@ -14,7 +14,9 @@ PAGES = [*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")]
 class Docs(unittest.TestCase):
     def test_code_comes_from_the_sources(self):
         for page in PAGES:
-            for source, code in re.findall(r"(?:<!-- (\S+) -->\n)?```cpp\n(.*?)```", page.read_text(), re.DOTALL):
+            for source, code in re.findall(
+                r"(?:<!-- (\S+) -->\n)?```c(?:pp|make)\n(.*?)```", page.read_text(), re.DOTALL
+            ):
                 with self.subTest(page=page.name, code=code[:60]):
                     self.assertTrue(source)
                     self.assertTrue("".join(code.split()) in "".join((ROOT / source).read_text().split()))

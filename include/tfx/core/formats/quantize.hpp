@@ -50,11 +50,12 @@ Line fit_group(const float* x, const float* given, const std::array<float, tries
   // Eight bits gain nothing from a search, and other engines' kernels expect no level of -128.
   if constexpr (coding.bits == 8) return {std::abs(extreme) / 127, 0};
 
+  constexpr auto lowest = static_cast<float>(coding.lowest()), highest = static_cast<float>(coding.highest());
   // The innermost loops run over the grids, so that they vectorise without reordering a sum.
   std::array<float, tries> levels_per_unit{}, sums_l{}, sums_ll{}, sums_lx{};
   for (size_t t = 0; t < tries; ++t) {
-    levels_per_unit[t] = coding.minima ? (float{coding.highest()} + stretches[t]) * inverse_or_zero(high - low)
-                                       : (float{coding.lowest()} + stretches[t]) * inverse_or_zero(extreme);
+    levels_per_unit[t] = coding.minima ? (highest + stretches[t]) * inverse_or_zero(high - low)
+                                       : (lowest + stretches[t]) * inverse_or_zero(extreme);
   }
   const float typical = std::sqrt(squares / n), origin = coding.minima ? low : 0;
   double sum = 0, sum_x = 0;
