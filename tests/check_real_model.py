@@ -27,7 +27,7 @@ def main(program, name):
     text = TEXT + Path(__file__).read_text()
     # This class follows tokenizer.json. In transformers 5, AutoTokenizer drops SmolLM2's step that isolates digits.
     tokens = transformers.PreTrainedTokenizerFast.from_pretrained(name).encode(text, add_special_tokens=False)
-    ours = subprocess.check_output([program, "tokenize", "-m", f"hf:{name}", "-f", "-"], input=text.encode())
+    ours = subprocess.check_output([program, "tokenize", "-m", f"hf:{name}", "-p", text])  # A file would lose its CR.
     same = [int(token) for token in ours.split()] == tokens
     print(f"{len(tokens)} token ids are {'equal' if same else 'DIFFERENT'}")
 

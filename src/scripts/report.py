@@ -70,22 +70,19 @@ def policy_cases(runs: list[dict[str, Any]]) -> list[Case]:
     return list(cases.values())
 
 
-def model_cases(rows: list[dict[str, Any]]) -> list[Case]:
-    return [
-        Case(
-            "verify" if row.get("verifies") else "prefill" if row["n_prompt"] else f"decode of {row['n_gen']}",
-            {"rows": row["n_prompt"] or row["n_parallel"], "depth": row["n_depth"]},
-            {"tokens/s": [float(rate) for rate in row["samples_ts"]]},
-        )
-        for row in rows
-        if "samples_ts" in row
-    ]
+def model_case(row: dict[str, Any]) -> Case:
+    prompt, generated, sequences, depth = (int(row[f"n_{name}"]) for name in ("prompt", "gen", "parallel", "depth"))
+    title = "verify" if row.get("verifies") else "prefill" if prompt else f"decode of {generated}"
+    return Case(title, {"rows": prompt or sequences, "depth": depth}, {"tokens/s": [*map(float, row["samples_ts"])]})
 
 
 def read_cases(path: Path) -> list[Case]:
     try:
         results = json.loads(path.read_bytes())
-        cases = model_cases(results) if isinstance(results, list) else policy_cases(results["benchmarks"])
+        if isinstance(results, list):
+            cases = [model_case(row) for row in results if "samples_ts" in row]
+        else:
+            cases = policy_cases(results["benchmarks"])
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is not a whole file of results ({error})") from error
     if not cases or not all(case.mean() > 0 for case in cases):
