@@ -1,6 +1,6 @@
 #!/usr/bin/env python3
 """Builds the manual and the API reference into build/site/html. It fails on a broken link, and on a public name
-without a comment. Needs doxygen and mkdocs-material, which `.ci/run` installs in build/lint/bin.
+without a comment. Needs doxygen and mkdocs-material, which `.ci/run` installs in build/site-tools/bin.
 """
 
 import json
